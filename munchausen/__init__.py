@@ -1,0 +1,25 @@
+"""Fast, exactly resumable value-based deep reinforcement learning in JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["evaluate", "export", "load", "train"]
+
+if TYPE_CHECKING:
+    from munchausen.api import evaluate, export, load, train
+
+_PACKAGES = ("agents", "envs", "errors", "losses", "networks", "replay", "runs")
+
+
+def __getattr__(name: str) -> Any:
+    # Importing JAX takes a second, which `munchausen --help` should not wait for.
+    if name in __all__:
+        return getattr(importlib.import_module("munchausen.api"), name)
+    if name in _PACKAGES:
+        return importlib.import_module(f"munchausen.{name}")
+    raise AttributeError(f"module 'munchausen' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_PACKAGES, "__version__"])

@@ -1,0 +1,94 @@
+"""The agent: a record of parts and schedules, with no state of its own."""
+
+import dataclasses
+from dataclasses import field
+from fractions import Fraction
+from typing import Annotated
+
+import flax.linen as nn
+import optax
+
+from munchausen.agents.actor import Actor
+from munchausen.agents.exploration import EpsilonGreedy, Exploration, NoisyLayers
+from munchausen.agents.optimizers import create_optimizer
+from munchausen.losses import Double, Greedy, Head, ImplicitQuantile, Operator, Scalar
+from munchausen.networks import ConvNet, Hidden, QNetwork
+from munchausen.networks.layers import Initializer
+from munchausen.replay import Sampler, Uniform
+from munchausen.settings import Checked, Count, PositiveCount, Range, Share
+from munchausen.spec import Spec
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Agent(Checked):
+    """Head × operator × replay × exploration, on a network. The defaults are Dopamine's DQN on Atari.
+
+    Every period counts agent steps, summed over environments.
+    """
+
+    name: str = "dqn"
+
+    head: Head = field(default_factory=Scalar)
+    operator: Operator = field(default_factory=Greedy)
+    double: bool = False
+    sampler: Sampler = field(default_factory=Uniform)
+    update_horizon: PositiveCount = 1
+    exploration: Exploration = field(default_factory=EpsilonGreedy)
+
+    torso: nn.Module = field(default_factory=ConvNet)
+    hidden: nn.Module = field(default_factory=Hidden)
+    dueling: bool = False
+    initializer: Initializer = "xavier"
+    stack_size: PositiveCount = 4
+
+    optimizer: optax.GradientTransformation = field(default_factory=create_optimizer)
+    # After warm-up the optimiser's steps shrink linearly to the final scale; a period of 0 keeps them.
+    learning_rate_decay_period: Count = 0
+    final_learning_rate_scale: Share = 0.02
+
+    gamma: Share = 0.99
+    min_replay_history: Count = 20_000
+    update_period: Annotated[float, Range(0.001, 1e6)] = 4
+    target_update_period: PositiveCount = 8_000
+    epsilon_train: Share = 0.01
+    epsilon_eval: Share = 0.001
+    epsilon_decay_period: Count = 250_000
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.backup_operator()  # Refuses a pair that has no meaning.
+
+    def backup_operator(self) -> Operator:
+        return Double(self.operator) if self.double else self.operator
+
+    @property
+    def steps_per_update(self) -> Fraction:
+        """`update_period`, exactly: 0.1 is one tenth."""
+        return Fraction(self.update_period).limit_denominator(1000)
+
+    def epsilon(self, step: int) -> float:
+        """1 through the warm-up, then falling linearly to `epsilon_train`."""
+        if isinstance(self.exploration, NoisyLayers):
+            return 0.0
+        elapsed = step - self.min_replay_history
+        if elapsed >= self.epsilon_decay_period:
+            return self.epsilon_train
+        return 1.0 if elapsed <= 0 else 1.0 - (1.0 - self.epsilon_train) * elapsed / self.epsilon_decay_period
+
+    def network(self, spec: Spec) -> QNetwork:
+        """The network that these parts imply for an environment."""
+        head, exploration = self.head, self.exploration
+        return QNetwork(
+            spec=spec,
+            stack_size=self.stack_size,
+            torso=self.torso,
+            hidden=self.hidden,
+            num_outputs=head.num_outputs,
+            dueling=self.dueling,
+            noise_scale=exploration.noise_scale if isinstance(exploration, NoisyLayers) else None,
+            embedding_dim=head.quantile_embedding_dim if isinstance(head, ImplicitQuantile) else None,
+            initializer=self.initializer,
+        )
+
+    def actor(self, spec: Spec) -> Actor:
+        return Actor(self.network(spec), self.head, self.exploration, self.epsilon_eval)

@@ -1,0 +1,81 @@
+"""The one learner: gradient, optimiser and target update."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from munchausen.agents.agent import Agent
+from munchausen.agents.forward import init_params
+from munchausen.agents.loss import Report, ValueLoss
+from munchausen.errors import InputError
+from munchausen.replay import Batch
+from munchausen.spec import Spec, Tree
+
+
+class LearnerState(NamedTuple):
+    params: Tree
+    target_params: Tree
+    optimizer_state: Tree
+    updates: Array
+    target_age: Array  # Ticks since the target network was last due.
+
+
+class Learner:
+    """Pure `init` and `update` for an agent on an environment.
+
+    Update u stands for agent step `min_replay_history` + u · `update_period`. The target network is
+    copied after each update that reaches or passes a multiple of `target_update_period`.
+    """
+
+    def __init__(self, agent: Agent, spec: Spec) -> None:
+        self._agent, self._network = agent, agent.network(spec)
+        self._loss = ValueLoss(agent.head, agent.backup_operator())
+        self._optimizer = optax.with_extra_args_support(agent.optimizer)
+        # A step is a whole number of ticks and so is an update, which keeps fractional periods exact.
+        self._update_ticks, self._step_ticks = agent.steps_per_update.as_integer_ratio()
+        self._target_ticks = agent.target_update_period * self._step_ticks
+        if self._target_ticks + self._update_ticks >= 2**31:
+            most = (2**31 - 1 - self._update_ticks) // self._step_ticks
+            raise InputError(f"Agent.target_update_period must be at most {most:,} at this update_period.")
+
+    def init(self, key: Array) -> LearnerState:
+        params = init_params(self._network, key)
+        target_age = self._agent.min_replay_history * self._step_ticks % self._target_ticks
+        target_params = jax.tree.map(jnp.copy, params)
+        return LearnerState(
+            params, target_params, self._optimizer.init(params), jnp.int32(0), jnp.int32(target_age)
+        )
+
+    def update(self, state: LearnerState, batch: Batch, key: Array) -> tuple[LearnerState, Report]:
+        gradient = jax.value_and_grad(self._loss, argnums=1, has_aux=True)
+        (loss, report), grads = gradient(self._network, state.params, state.target_params, batch, key)
+        steps, optimizer_state = self._optimizer.update(
+            grads, state.optimizer_state, state.params, value=loss
+        )
+        params = optax.apply_updates(state.params, optax.tree.scale(self._rate_scale(state.updates), steps))
+
+        target_age = state.target_age + self._update_ticks
+        target_params = _copy_if(target_age >= self._target_ticks, params, state.target_params)
+        state = LearnerState(
+            params, target_params, optimizer_state, state.updates + 1, target_age % self._target_ticks
+        )
+        return state, report._replace(metrics=report.metrics | {"gradient_norm": optax.tree.norm(grads)})
+
+    def _rate_scale(self, updates: Array) -> Array | float:
+        agent = self._agent
+        if not agent.learning_rate_decay_period:
+            return 1.0
+        progress = jnp.minimum(updates * (agent.update_period / agent.learning_rate_decay_period), 1)
+        return 1 - (1 - agent.final_learning_rate_scale) * progress
+
+
+def _copy_if(due: Array, params: Tree, target_params: Tree) -> Tree:
+    # A CPU is short of memory bandwidth, so it branches. On a GPU a branch would make the host
+    # wait for `due`, and a select costs next to nothing.
+    return jax.lax.platform_dependent(
+        cpu=lambda: jax.lax.fori_loop(0, due.astype(jnp.int32), lambda *_: params, target_params),
+        default=lambda: optax.tree.where(due, params, target_params),
+    )

@@ -1,0 +1,62 @@
+"""Keeps a categorical head from clipping returns unnoticed."""
+
+import dataclasses
+
+import numpy as np
+
+from munchausen.errors import RunError
+from munchausen.losses import Categorical
+from munchausen.replay import Ring
+
+_MOST_ROWS, _LONGEST_HORIZON = 2_000, 1_000
+_WINDOW_UPDATES, _TOLERATED_SHARE, _STRIKES = 500, 0.005, 4
+
+
+def fit_support(head: Categorical, ring: Ring, episode_limit: int) -> Categorical:
+    """Fills in the unset ends of the support from the rewards seen so far.
+
+    Each end is what the largest rewards could add up to, unless that is far beyond both the
+    returns seen and what common rewards add up to: rare spikes would waste most of the atoms.
+    """
+    rows = ring.valid_rows()
+    rewards, _, terminal = ring.windows(rows, 1)
+    horizon = min(episode_limit, 1 / (1 - ring.gamma) if ring.gamma < 1 else np.inf)
+    some_rows = rows[:: -(-len(rows) // _MOST_ROWS)]
+    returns = ring.windows(some_rows, min(int(3 * horizon), ring.length, _LONGEST_HORIZON))[0]
+
+    def reach(rewards: np.ndarray) -> float:
+        running, last = rewards[~terminal], rewards[terminal].max(initial=0)
+        possible = max(running.max(initial=0) * horizon, last)
+        common = np.quantile(running, 0.9) * horizon if len(running) else 0
+        return float(min(possible, max(common, last, 2 * abs(returns).max())))
+
+    low, high = -reach(-rewards), reach(rewards)
+    margin = max(0.1 * (high - low), 1.0)
+    vmin = head.vmin if head.vmin is not None else min(low, head.vmax or 0.0) - margin
+    vmax = head.vmax if head.vmax is not None else max(high, vmin) + margin
+    return dataclasses.replace(head, vmin=vmin, vmax=vmax)
+
+
+@dataclasses.dataclass
+class ClippingWatch:
+    """Stops a run whose targets fall outside the support in several windows of updates in a row."""
+
+    updates: int = 0
+    outside: float = 0.0
+    strikes: int = 0
+
+    def observe(self, head: Categorical, shares: np.ndarray) -> None:
+        """Takes each update's share of targets outside the support."""
+        self.updates += len(shares)
+        self.outside += float(shares.sum())
+        if self.updates < _WINDOW_UPDATES:
+            return
+        share = self.outside / self.updates
+        self.updates, self.outside = 0, 0.0
+        self.strikes = self.strikes + 1 if share > _TOLERATED_SHARE else 0
+        if self.strikes >= _STRIKES:
+            raise RunError(
+                f"{share:.1%} of the targets keep falling outside the support [{head.vmin:g}, {head.vmax:g}]. "
+                "Bind Categorical.vmin and Categorical.vmax to cover the discounted returns, "
+                "or Categorical.allow_clipping = True."
+            )

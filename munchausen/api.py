@@ -1,0 +1,170 @@
+"""What the commands do, as functions."""
+
+import contextlib
+import dataclasses
+import os
+import re
+import shlex
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from munchausen import runs
+from munchausen.agents import Actor, Policy
+from munchausen.config.layers import Layers, isolated
+from munchausen.envs import EnvBatch, Environment
+from munchausen.errors import InputError
+from munchausen.runs import evaluation, xla
+from munchausen.runs.storage.descriptions import MissingCodeError, rebuild
+from munchausen.runs.storage.directory import CONFIG, read_manifest
+from munchausen.runs.storage.weights import Weights
+from munchausen.runs.video import check_video_path, film
+from munchausen.settings import Count, PositiveCount, Share, checked
+
+PathLike = str | os.PathLike
+
+_MOST_EVALUATION_ENVS = 32
+
+
+def train(
+    agent: PathLike | None = None,
+    env: str | Callable | None = None,
+    *,
+    base_dir: PathLike | None = None,
+    seed: int | None = None,
+    gin_files: PathLike | Sequence[PathLike] = (),
+    gin_bindings: str | Sequence[str] = (),
+    force: bool = False,
+) -> runs.Run:
+    """Trains `agent` on `env`, or continues the run in `base_dir`.
+
+    `agent` is a shipped name or a gin file, and `env` a Gymnasium id or a function that makes an
+    environment; gin files may name either instead. `force` accepts settings that differ from the run's.
+    """
+    directory = None if base_dir is None else Path(base_dir).expanduser()
+    manifest = read_manifest(directory) if directory else None
+    xla.request_cpu_threads(manifest["cpu_threads"] if manifest else None)
+    files, bindings = [*map(Path, _as_list(gin_files))], _as_list(gin_bindings)
+    if directory and manifest and agent is None and not files:
+        files = [directory / CONFIG]
+    if seed is not None:
+        bindings.append(f"Runner.seed = {checked('The seed', seed, Count)}")
+
+    with isolated(), xla.cached_compilation():
+        layers = Layers(None if agent is None else os.fspath(agent), env, files, bindings)
+        loop = runs.Loop(layers.experiment)
+        directory = directory or _fresh_directory(layers.experiment)
+        again = f"munchausen train --base_dir {shlex.quote(str(directory))}"
+        if callable(env):
+            again = f"the same call with base_dir={str(directory)!r}"
+        greeting = (
+            f"Training {loop.agent.name} on {layers.experiment.environment.name}. To continue it: {again}"
+        )
+        return runs.train(loop, directory, layers.configuration(), force=force, greeting=greeting)
+
+
+def load(source: PathLike, *, network: Any = (), seed: int = 0) -> Policy:
+    """The policy in a run directory or an export. It imports nothing that the file names.
+
+    If the agent has parts of your own, pass them as `network`: one, or a list.
+    """
+    weights = Weights.read(Path(source).expanduser())
+    actor = weights.actor(_as_list(network))
+    return Policy(actor, weights.params(actor), seed)
+
+
+def export(run: PathLike, file: PathLike) -> Path:
+    """Writes a run's latest weights to one safetensors file."""
+    path = Path(file).expanduser()
+    if path.suffix != ".safetensors":
+        raise InputError(f"The export's name must end in .safetensors: {path}")
+    Weights.read(Path(run).expanduser()).write(path)
+    return path
+
+
+def evaluate(
+    source: PathLike,
+    *,
+    episodes: int = 30,
+    seed: int = 0,
+    epsilon: float | None = None,
+    video: PathLike | None = None,
+    env: str | Callable | None = None,
+    gin_files: PathLike | Sequence[PathLike] = (),
+) -> runs.Evaluation:
+    """Plays `episodes` with a run's or an export's latest weights, and films one more to `video`.
+
+    Your own parts and environment come from a run's config.gin. An export never imports code, so
+    there they come from `gin_files` or `env`.
+    """
+    episodes, seed = checked("episodes", episodes, PositiveCount), checked("The seed", seed, Count)
+    epsilon = checked("epsilon", epsilon, Share | None)
+    if video is not None:
+        check_video_path(Path(video))
+    source = Path(source).expanduser()
+    weights = Weights.read(source)
+    files = [source / CONFIG] * (source / CONFIG).exists() + [*map(Path, _as_list(gin_files))]
+
+    with isolated(), xla.cached_compilation():
+        actor, environment, max_steps = (
+            _configured(weights, env, files) if files else _described(weights, env)
+        )
+        if epsilon is not None:
+            actor = dataclasses.replace(actor, epsilon_eval=epsilon)
+        params, rng = jax.device_put(weights.params(actor)), np.random.default_rng(seed)
+        with contextlib.closing(
+            EnvBatch(environment, min(episodes, _MOST_EVALUATION_ENVS), max_steps)
+        ) as envs:
+            if not envs.spec.matches(actor.network.spec):
+                raise InputError(f"{environment.name} has other observations or actions than this agent's.")
+            result = evaluation.evaluate(actor, params, envs, rng, episodes=episodes)
+        if video is not None:
+            with contextlib.closing(EnvBatch(environment, 1, max_steps, render=True)) as envs:
+                film(actor, params, envs, rng, Path(video))
+    return result
+
+
+def _configured(
+    weights: Weights, env: str | Callable | None, files: list[Path]
+) -> tuple[Actor, Environment, int | None]:
+    stored_id = weights.description["environment"]["fields"]["id"]
+    layers = Layers(None, env, files, default_env=stored_id if _is_plain(stored_id) else None)
+    agent, experiment = layers.experiment.agent, layers.experiment
+    actor = weights.actor([agent.torso, agent.hidden, agent.head, agent.exploration])
+    return actor, experiment.environment, experiment.runner.max_steps_per_episode
+
+
+def _described(weights: Weights, env: str | Callable | None) -> tuple[Actor, Environment, int | None]:
+    fields = weights.description["environment"]["fields"]
+    if env is None and not _is_plain(fields["id"]):
+        name = fields["id"] if isinstance(fields["id"], str) else "a Python function"
+        raise InputError(
+            f"This agent's environment ({name}) is your own code, so name it yourself, with --env."
+        )
+    try:
+        options = {name: rebuild(value) for name, value in fields.items() if name != "id"}
+    except MissingCodeError:
+        raise InputError(
+            "This agent's environment has wrappers. Give its gin file with --gin_files."
+        ) from None
+    environment = Environment(env or fields["id"], **options)
+    return weights.actor(), environment, weights.description["max_steps_per_episode"]
+
+
+def _is_plain(env_id: Any) -> bool:
+    """Whether a stored id can be opened without importing a module that it names."""
+    return isinstance(env_id, str) and ":" not in env_id and not env_id.startswith("GymV")
+
+
+def _fresh_directory(experiment: runs.Experiment) -> Path:
+    name = f"{experiment.agent.name}-{experiment.environment.name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    return Path("runs") / re.sub(r"[^\w.-]+", "_", f"{name}-{uuid.uuid4().hex[:4]}")
+
+
+def _as_list(items: Any) -> list:
+    return list(items) if isinstance(items, list | tuple) else [items]

@@ -1,0 +1,106 @@
+"""Resolves the names in a gin file to code, which needs no decorator to be configurable."""
+
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import gin
+
+from munchausen import agents, envs, losses, networks, replay, runs
+from munchausen.errors import InputError, unknown
+
+SHIPPED: dict[str, Callable] = {
+    part.__name__: gin.external_configurable(part, module="munchausen")
+    for part in (
+        *(agents.Agent, agents.EpsilonGreedy, agents.NoisyLayers, agents.Softmax, agents.create_optimizer),
+        *(losses.Categorical, losses.ImplicitQuantile, losses.Quantile, losses.Scalar),
+        *(losses.AdvantageLearning, losses.Greedy, losses.Munchausen),
+        *(networks.ConvNet, networks.Hidden, networks.Mlp),
+        *(replay.Prioritized, replay.ReplayBuffer, replay.Uniform),
+        *(envs.Atari, envs.Environment, runs.Runner),
+    )
+}
+
+# Usable by their full names without an import.
+_LIBRARIES = ("optax", "gymnasium.wrappers")
+
+
+class Names:
+    """The modules that one configuration has imported, and the names that they make available."""
+
+    def __init__(self) -> None:
+        self.modules: dict[str, str] = {}  # A module's name, by the name that the file calls it.
+
+    def add_import(self, module: str, alias: str | None = None) -> None:
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise  # One of the module's own imports.
+            raise InputError(
+                f"Cannot import {module}: it is not installed, beside the gin file or in the working directory."
+            ) from None
+        if module.partition(".")[0] != "munchausen":
+            self.modules[alias or module] = module
+
+    def selector(self, name: str) -> str:
+        """gin's full name for `name`: a shipped part, or anything in an imported module."""
+        prefix, _, last = name.rpartition(".")
+        if last in SHIPPED and prefix.partition(".")[0] in ("", "munchausen"):
+            return f"munchausen.{last}"
+        for library in _LIBRARIES:
+            if name.startswith(f"{library}."):
+                self.add_import(library)
+        for alias, module in self.modules.items():
+            if name.startswith(f"{alias}.") or not prefix:
+                path = name.removeprefix(f"{alias}.")
+                if callable(found := _lookup(importlib.import_module(module), path)):
+                    return _register(found, f"{module}.{path}")
+        try:
+            gin.get_configurable(name)  # Decorated with gin.configurable, perhaps under another name.
+        except (ValueError, KeyError):
+            own = [
+                f"{a}.{each}"
+                for a, module in self.modules.items()
+                for each in dir(importlib.import_module(module))
+            ]
+            raise unknown(
+                "name", name, [*SHIPPED, *own], "Your own code needs an `import` line first."
+            ) from None
+        return name
+
+
+def unknown_binding(selector: str, parameter: str) -> InputError:
+    """The error for a parameter that the configurable does not take."""
+    name = selector.rpartition(".")[2]
+    own = _parameters(selector)
+    elsewhere = [part for part in SHIPPED if parameter in _parameters(f"munchausen.{part}")]
+    if elsewhere:
+        return unknown("binding", f"{name}.{parameter}", [], f"Did you mean '{elsewhere[0]}.{parameter}'?")
+    takes = f"{name} takes: {', '.join(own) or 'nothing'}."
+    return unknown("binding", f"{name}.{parameter}", [f"{name}.{each}" for each in own], takes)
+
+
+def _parameters(selector: str) -> list[str]:
+    return [
+        name
+        for name in inspect.signature(gin.config._REGISTRY[selector].wrapped).parameters
+        if name != "parent"
+    ]
+
+
+def _lookup(owner: Any, path: str) -> Any:
+    for attribute in path.split("."):
+        owner = getattr(owner, attribute, None)
+    return owner
+
+
+def _register(code: Any, selector: str) -> str:
+    """Registers `code` with gin, unless it is there already, and returns its name there."""
+    if known := gin.config._inverse_lookup(code):
+        return known.selector
+    module, _, name = selector.rpartition(".")
+    with gin.config.interactive_mode():  # A notebook may define the same name again.
+        gin.external_configurable(code, name, module)
+    return selector

@@ -1,0 +1,7 @@
+"""One batched interface over ALE, MinAtar and any Gymnasium environment with discrete actions."""
+
+from munchausen.envs.atari import Atari
+from munchausen.envs.batch import EnvBatch, Step
+from munchausen.envs.environment import Environment
+
+__all__ = ["Atari", "EnvBatch", "Environment", "Step"]

@@ -1,0 +1,36 @@
+"""What a family of environments has to provide."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from munchausen.spec import Spec, Tree
+
+
+class Outcome(NamedTuple):
+    """What one action in each row led to, before any reset."""
+
+    observation: Tree
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    lost_life: np.ndarray | bool = False  # Terminal for learning, while the episode goes on.
+
+
+class Backend(Protocol):
+    """A batch of environments that resets only when asked to."""
+
+    spec: Spec
+    time_limit: int | None  # The limit that it applies itself.
+    frame_rate: float  # Steps a second, when filmed.
+    reseed_period: int  # Steps between reseedings of a row: fewer restore sooner, but cost more.
+
+    def reset(self, rows: np.ndarray, seeds: np.ndarray | None) -> Tree:
+        """Starts new episodes in `rows`, and returns their observations. A seed fixes a row's future."""
+
+    def step(self, actions: np.ndarray) -> Outcome: ...
+
+    def render(self) -> np.ndarray:
+        """A colour picture [h, w, 3] of the first row."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,134 @@
+"""The one batched interface: episodes, time limits, seeds, and restoring mid-episode."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from munchausen.envs.environment import Environment
+from munchausen.errors import RunError
+from munchausen.spec import Tree
+
+# 30 minutes of Atari. It also caps environments that have no limit of their own.
+DEFAULT_EPISODE_LIMIT = 27_000
+
+
+class Step(NamedTuple):
+    """One step of every row."""
+
+    reward: np.ndarray
+    terminated: np.ndarray  # Nothing follows, as far as learning is concerned.
+    truncated: np.ndarray  # Cut by a time limit: the value of `successor` still counts.
+    successor: Tree  # What the action led to.
+    observation: Tree  # What the next action sees: where an episode finished, the next one's start.
+    finished: np.ndarray  # The episode is over and was reset; a lost life terminates without that.
+    returns: np.ndarray  # The episode's raw return so far.
+    lengths: np.ndarray
+
+    def check_finite(self, when: str) -> None:
+        check_finite(when, reward=self.reward, observation=(self.successor, self.observation))
+
+
+class EnvBatch:
+    """`count` environments that run for ever, resetting within the step that ends an episode.
+
+    Emulators cannot be saved, but they can be replayed. So each row logs its actions since it was
+    last seeded, and is seeded again at the first episode's end after `reseed_period` steps.
+    """
+
+    def __init__(
+        self, environment: Environment, count: int, max_steps: int | None = None, *, render: bool = False
+    ) -> None:
+        self.backend = environment.open(count, own_time_limit=max_steps is None, render=render)
+        self.spec, self.count = self.backend.spec, count
+        own_limit = self.backend.time_limit
+        self.episode_limit = max_steps or own_limit or DEFAULT_EPISODE_LIMIT
+        self._limit = np.inf if max_steps is None and own_limit else self.episode_limit
+        self._rows = np.arange(count)
+        self._seeds, self._lengths, self._logged = np.zeros((3, count), np.int64)
+        self._returns = np.zeros(count)
+        self._log = np.zeros((count, 64), np.min_scalar_type(self.spec.num_actions))
+
+    def reset(self, rng: np.random.Generator) -> Tree:
+        """Starts every row afresh, with seeds from `rng`."""
+        self.observation = self._seed(self._rows, rng.integers(2**31, size=self.count))
+        return self.observation
+
+    def step(self, actions: np.ndarray) -> Step:
+        """Applies actions [count], counted from 0."""
+        if self._logged.max() == self._log.shape[1]:
+            self._log = np.concatenate([self._log, np.zeros_like(self._log)], axis=1)
+        self._log[self._rows, self._logged] = actions
+        self._logged += 1
+
+        outcome = self.backend.step(actions)
+        returns, lengths = self._returns + outcome.reward, self._lengths + 1
+        truncated = outcome.truncated | (lengths >= self._limit)
+        finished = outcome.terminated | truncated
+        self._returns, self._lengths = np.where(finished, 0, returns), lengths * ~finished
+
+        self.observation = outcome.observation
+        if finished.any():
+            due = self._logged >= self.backend.reseed_period
+            if len(rows := self._rows[finished & ~due]):
+                self._replace(rows, self.backend.reset(rows, None))
+            if len(rows := self._rows[finished & due]):
+                self._replace(rows, self._seed(rows, np.array([*map(_next_seed, self._seeds[rows], rows)])))
+        terminated = outcome.terminated | outcome.lost_life
+        return Step(
+            outcome.reward,
+            terminated,
+            truncated,
+            outcome.observation,
+            self.observation,
+            finished,
+            returns,
+            lengths,
+        )
+
+    def state(self) -> Tree:
+        """What `restore` needs, as live arrays."""
+        progress = {"observation": self.observation, "returns": self._returns, "lengths": self._lengths}
+        log = self._log[:, : self._logged.max()]
+        return {"seeds": self._seeds, "log": log, "logged": self._logged, "progress": progress}
+
+    def restore(self, state: Tree, between_steps: Callable[[], None] = lambda: None) -> bool:
+        """Replays the logs, and says whether that led to the saved observations and returns."""
+        # All rows step together, so the logs are aligned at their ends, and a row idles until its log begins.
+        starts = state["logged"].max() - state["logged"]
+        self.observation = self._seed(self._rows, state["seeds"])
+        for time in range(state["logged"].max() + 1):
+            if time and len(rows := self._rows[starts == time]):
+                self._replace(rows, self._seed(rows, state["seeds"][rows]))
+            if time < state["logged"].max():
+                self.step(state["log"][self._rows, np.maximum(time - starts, 0)].astype(np.int32))
+            between_steps()
+        return jax.tree.all(jax.tree.map(np.array_equal, self.state()["progress"], state["progress"]))
+
+    def close(self) -> None:
+        self.backend.close()
+
+    def _seed(self, rows: np.ndarray, seeds: np.ndarray) -> Tree:
+        self._seeds[rows], self._log[rows] = seeds, 0
+        self._logged[rows] = self._lengths[rows] = self._returns[rows] = 0
+        return self.backend.reset(rows, seeds)
+
+    def _replace(self, rows: np.ndarray, observations: Tree) -> None:
+        def replaced(array: np.ndarray, new: np.ndarray) -> np.ndarray:
+            array = array.copy()
+            array[rows] = new
+            return array
+
+        self.observation = jax.tree.map(replaced, self.observation, observations)
+
+
+def _next_seed(seed: int, row: int) -> int:
+    return int(np.random.default_rng([seed, row]).integers(2**31))
+
+
+def check_finite(when: str, **values: Tree) -> None:
+    """Stops the run if the environment gave a NaN or an infinity."""
+    for name, tree in values.items():
+        if not all(np.isfinite(array).all() for array in jax.tree.leaves(tree) if array.dtype.kind == "f"):
+            raise RunError(f"The environment gave a non-finite {name} at {when}.")

@@ -1,0 +1,126 @@
+"""Names an environment, and opens batches of it."""
+
+import dataclasses
+import functools
+import importlib
+import inspect
+import warnings
+from collections.abc import Callable
+from dataclasses import field
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from munchausen.envs.atari import Atari, AtariBackend
+from munchausen.envs.backend import Backend
+from munchausen.envs.gymnasium_backend import GymnasiumBackend
+from munchausen.envs.minatar import ForgetActionWhenSeeded, register_minatar
+from munchausen.errors import InputError, unknown
+from munchausen.settings import Checked
+
+
+@dataclasses.dataclass(frozen=True)
+class Environment(Checked):
+    """A Gymnasium id, or a function that makes an environment, with its arguments and wrappers."""
+
+    id: str | Callable
+    kwargs: dict = field(default_factory=dict)
+    wrappers: tuple[Callable, ...] = ()
+    atari: Atari = field(default_factory=Atari)
+
+    @property
+    def name(self) -> str:
+        return self.id if isinstance(self.id, str) else getattr(self.id, "__name__", type(self.id).__name__)
+
+    @property
+    def is_atari(self) -> bool:
+        return self.name.startswith("ALE/")
+
+    @property
+    def is_minatar(self) -> bool:
+        return self.name.startswith("MinAtar/")
+
+    def open(self, count: int, *, own_time_limit: bool = True, render: bool = False) -> Backend:
+        """`count` copies, with or without the time limit that the id was registered with."""
+        if callable(self.id):
+            return GymnasiumBackend(functools.partial(self._wrapped, self.id), count)
+        registered = self.registration()
+        if self.is_atari:
+            if self.kwargs or self.wrappers:
+                raise InputError(
+                    "Atari games run natively and take no Environment.kwargs or Environment.wrappers. "
+                    "Their options are bound on Atari, as in Atari.noop_max = 30."
+                )
+            return AtariBackend(registered.kwargs["game"], count, self.atari, render)
+
+        creator = registered.entry_point
+        creator = load_env_creator(creator) if isinstance(creator, str) else creator
+        _check_arguments(creator, self.kwargs)
+        can_render = render and "rgb_array" in getattr(creator, "metadata", {}).get(
+            "render_modes", ["rgb_array"]
+        )
+        make = functools.partial(
+            gymnasium.make,
+            registered,
+            max_episode_steps=None if own_time_limit else -1,
+            disable_env_checker=True,
+            **({"render_mode": "rgb_array"} if can_render else {}),
+        )
+        return GymnasiumBackend(functools.partial(self._wrapped, make), count)
+
+    def registration(self) -> EnvSpec:
+        """The id's entry in Gymnasium's registry, once the module that it names is imported."""
+        module, _, name = self.name.rpartition(":")
+        if module:
+            try:
+                importlib.import_module(module)
+            except ModuleNotFoundError as error:
+                if not f"{module}.".startswith(f"{error.name}."):
+                    raise  # One of the module's own imports.
+                raise InputError(
+                    f"No module {module!r} for {self.name!r} in the working directory."
+                ) from None
+        if name.lower().startswith("minatar"):
+            register_minatar()
+        if name not in gymnasium.registry:
+            usable = [id for id, spec in gymnasium.registry.items() if not _is_raw_atari(spec)]
+            # A game's name without its prefix, or with an old version, is far from its id letter by letter.
+            same_game = [id for id in usable if _game(id).lower() == _game(name).lower()]
+            hint = f"Did you mean {same_game[-1]!r}?" if same_game else "See `munchausen list`."
+            near = (
+                [id for id in same_game if id.lower().startswith(name.lower()[:3])] if same_game else usable
+            )
+            raise unknown("environment", name, near, hint)
+        registered = gymnasium.registry[name]
+        if _is_raw_atari(registered):
+            raise InputError(f"{name} is a retired form of the game. Use 'ALE/{_game(name)}-v5'.")
+        return registered
+
+    def _wrapped(self, make: Callable[..., gymnasium.Env]) -> gymnasium.Env:
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*is out of date")  # MinAtar's v0 is the full action set.
+                env = make(**self.kwargs)
+        except gymnasium.error.DependencyNotInstalled as error:
+            raise InputError(f"{self.name}: {error}") from error
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(f"{self.name} must return a gymnasium.Env, not {type(env).__name__}.")
+        for wrapper in (ForgetActionWhenSeeded,) * self.is_minatar + self.wrappers:
+            env = wrapper(env)
+        return env
+
+
+def _is_raw_atari(spec: EnvSpec) -> bool:
+    """Ids such as PongNoFrameskip-v4, which would bypass the Atari protocol."""
+    return str(spec.entry_point).startswith("ale_py") and spec.namespace != "ALE"
+
+
+def _game(name: str) -> str:
+    return name.rpartition("/")[2].partition("-v")[0].removesuffix("NoFrameskip")
+
+
+def _check_arguments(creator: Callable | None, kwargs: dict) -> None:
+    parameters = inspect.signature(creator).parameters if creator else {}
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for name in kwargs.keys() - parameters.keys() - {"max_episode_steps"}:
+            raise unknown("argument in Environment.kwargs", name, parameters)

@@ -1,0 +1,48 @@
+"""Reads Gymnasium's spaces into a `Spec`."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from munchausen.errors import InputError
+from munchausen.spec import Field, Spec, Tree
+
+
+def read_spaces(observation_space: spaces.Space, action_space: spaces.Space) -> Spec:
+    if not isinstance(action_space, spaces.Discrete):
+        kind = "continuous actions" if isinstance(action_space, spaces.Box) else "actions of another kind"
+        raise InputError(
+            f"Value-based agents need Discrete actions, and this environment has {kind}: {action_space}. "
+            "A wrapper in Environment.wrappers can make them discrete."
+        )
+    return Spec(_fields(observation_space), int(action_space.n), int(action_space.start))
+
+
+def _fields(space: spaces.Space) -> Tree:
+    match space:
+        case spaces.Dict():
+            return {key: _fields(part) for key, part in space.items()}
+        case spaces.Tuple():
+            return tuple(map(_fields, space))
+        case spaces.Discrete():
+            return Field((), "int32", int(space.start), int(space.start + space.n - 1), categorical=True)
+        case spaces.MultiDiscrete():
+            high = space.start + space.nvec - 1
+            return Field(space.shape, "int32", _bound(space.start), _bound(high), categorical=True)
+        case spaces.MultiBinary():
+            return Field(space.shape, "bool", 0, 1)
+        case spaces.Box():
+            # The network computes in float32, so anything wider would only cost memory.
+            dtype = np.dtype(space.dtype)
+            name = dtype.name if dtype.itemsize <= 2 else "float32"
+            return Field(space.shape, name, _bound(space.low), _bound(space.high))
+    raise InputError(
+        f"The observation space {space} has no fixed size. A wrapper in Environment.wrappers can give it one."
+    )
+
+
+def _bound(values: np.ndarray) -> Any:
+    """One number if it serves for all. JSON has no infinity, and the largest float means the same."""
+    values = np.nan_to_num(values.astype(np.float64))
+    return values.flat[0].item() if values.size and (values == values.flat[0]).all() else values.tolist()

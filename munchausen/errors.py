@@ -1,0 +1,38 @@
+"""The failures that need a message and no traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class MunchausenError(Exception):
+    """A failure whose message says all that the user needs."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(message)
+        # gin re-raises with its own text appended to str(); this keeps the original.
+        self.message = message
+
+
+class InputError(MunchausenError, ValueError):
+    """A name, setting or file that cannot be used."""
+
+
+class RunError(MunchausenError, RuntimeError):
+    """A run that cannot go on."""
+
+
+class DamagedFileError(RunError):
+    """A stored file that is missing, cut short or corrupt."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> InputError:
+    """The error for a mistyped name, offering the nearest known one."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    hint = f"Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else otherwise
+    return InputError(f"Unknown {kind} {name!r}. {hint}".strip())
+
+
+def missing_extra(feature: str, extra: str) -> InputError:
+    """The error for an optional dependency that is not installed."""
+    return InputError(f"{feature} needs the '{extra}' extra: pip install \"munchausen[{extra}]\"")

@@ -1,0 +1,34 @@
+"""Pure array functions: heads, target operators, and the published losses made from them."""
+
+from munchausen.losses.categorical import Categorical, project
+from munchausen.losses.head import Head, ItemLoss, Prediction, Target, bellman_loss
+from munchausen.losses.named import (
+    c51_loss,
+    dqn_loss,
+    iqn_loss,
+    m_dqn_loss,
+    m_iqn_loss,
+    qr_dqn_loss,
+    rainbow_loss,
+)
+from munchausen.losses.operators import (
+    AdvantageLearning,
+    Backup,
+    Double,
+    Greedy,
+    Munchausen,
+    Operator,
+    QValues,
+    greedy_policy,
+    select,
+    soft_policy,
+)
+from munchausen.losses.quantile import ImplicitQuantile, Quantile, quantile_regression
+from munchausen.losses.scalar import Scalar
+
+__all__ = [
+    "AdvantageLearning", "Backup", "Categorical", "Double", "Greedy", "Head", "ImplicitQuantile", "ItemLoss",
+    "Munchausen", "Operator", "Prediction", "QValues", "Quantile", "Scalar", "Target", "bellman_loss",
+    "c51_loss", "dqn_loss", "greedy_policy", "iqn_loss", "m_dqn_loss", "m_iqn_loss", "project", "qr_dqn_loss",
+    "quantile_regression", "rainbow_loss", "select", "soft_policy",
+]  # fmt: skip

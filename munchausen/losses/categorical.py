@@ -1,0 +1,77 @@
+"""The head that predicts probabilities on a fixed grid of returns."""
+
+import dataclasses
+import math
+from typing import Annotated, Literal
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from munchausen.errors import InputError
+from munchausen.losses.head import ItemLoss, Prediction, Target
+from munchausen.settings import Checked, Range
+
+OUTSIDE_SUPPORT = "outside_support"
+
+
+def project(values: Array, probabilities: Array, atoms: Array) -> Array:
+    """Moves mass at `values` [..., n] onto evenly spaced `atoms`, splitting it between neighbours."""
+    position = (values - atoms[0]) / (atoms[-1] - atoms[0]) * (len(atoms) - 1)
+    # In units of the grid, the two shares sum to 1 even for a value that lands on an atom.
+    distance = jnp.abs(jnp.clip(position, 0, len(atoms) - 1)[..., None] - jnp.arange(len(atoms)))
+    return (probabilities[..., None] * jnp.maximum(1 - distance, 0)).sum(-2)
+
+
+@dataclasses.dataclass(frozen=True)
+class Categorical(Checked):
+    """Logits over atoms: ℓ = −Σᵢ mᵢ ln pᵢ, where m is the projected target. Bellemare et al. 2017.
+
+    Under a soft operator m mixes the next actions' distributions, which is this project's own variant.
+    A run fits an unset `vmin` or `vmax` to its warm-up, and stops if targets keep falling
+    outside them, unless `allow_clipping`.
+    """
+
+    num_atoms: Annotated[int, Range(2)] = 51
+    vmin: float | None = None
+    vmax: float | None = None
+    priority: Literal["cross_entropy", "kl"] = "cross_entropy"
+    allow_clipping: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        both_known = isinstance(self.vmin, float) and isinstance(self.vmax, float)
+        if both_known and not -math.inf < self.vmin < self.vmax < math.inf:  # type: ignore[operator]
+            raise InputError(f"Categorical.vmin ({self.vmin}) must be below Categorical.vmax ({self.vmax}).")
+
+    @property
+    def num_outputs(self) -> int:
+        return self.num_atoms
+
+    @property
+    def has_support(self) -> bool:
+        return self.vmin is not None and self.vmax is not None
+
+    @property
+    def atoms(self) -> Array:
+        """The grid of returns. Until it is fitted, a unit grid ranks actions just as any other would."""
+        if self.vmin is None or self.vmax is None:
+            return jnp.linspace(-1.0, 1.0, self.num_atoms)
+        return jnp.linspace(self.vmin, self.vmax, self.num_atoms)
+
+    def q_values(self, outputs: Array) -> Array:
+        return (jax.nn.softmax(outputs) * self.atoms).sum(-1)
+
+    def loss(self, taken: Prediction, target: Target) -> ItemLoss:
+        chex.assert_shape([taken.outputs, target.next_outputs], (..., self.num_atoms))
+        atoms = self.atoms
+        mixture = (target.weights[..., None] * jax.nn.softmax(target.next_outputs)).sum(-2)
+        values = target.shift[..., None] + target.discount[..., None] * atoms
+        projected = project(values, mixture, atoms)
+        loss = -(projected * jax.nn.log_softmax(taken.outputs)).sum(-1)
+        kl = jnp.maximum(loss - jax.scipy.special.entr(projected).sum(-1), 0)
+        # A mean that rests on an end of the support has lost nothing, whatever its rounding.
+        mean, slack = (mixture * values).sum(-1), 1e-5 * (atoms[-1] - atoms[0])
+        outside = (mean < atoms[0] - slack) | (mean > atoms[-1] + slack)
+        return ItemLoss(loss, kl if self.priority == "kl" else loss, {OUTSIDE_SUPPORT: outside})

@@ -1,0 +1,89 @@
+"""What a head is, and the one place where a head meets an operator."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import NamedTuple, Protocol, runtime_checkable
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from munchausen.losses.operators import Operator, QValues
+
+
+class Prediction(NamedTuple):
+    """A head's numbers [..., actions, n], and the quantile fractions [..., n] behind them, if sampled."""
+
+    outputs: Array
+    fractions: Array | None = None
+
+
+class Target(NamedTuple):
+    """The return `shift + discount · Z̄(s′, a)`, with a drawn from `weights`. It carries no gradient."""
+
+    next_outputs: Array  # [..., actions, n′]
+    weights: Array  # [..., actions]
+    shift: Array  # [...]: the reward and both bonuses
+    discount: Array  # [...]
+
+    def values(self) -> Array:
+        """The target of each output [..., n′], for heads whose outputs are returns."""
+        next_values = (self.weights[..., None] * self.next_outputs).sum(-2)
+        return self.shift[..., None] + self.discount[..., None] * next_values
+
+
+class ItemLoss(NamedTuple):
+    """Each item's loss, replay priority and named metrics, all [...]."""
+
+    loss: Array
+    priority: Array
+    metrics: Mapping[str, Array] = MappingProxyType({})
+
+
+@runtime_checkable
+class Head(Protocol):
+    """How a return is represented, and how far a prediction is from its target."""
+
+    @property
+    def num_outputs(self) -> int:
+        """How many numbers the network gives for each action."""
+
+    def q_values(self, outputs: Array) -> Array:
+        """Expected returns [..., actions] from outputs [..., actions, n]."""
+
+    def loss(self, taken: Prediction, target: Target) -> ItemLoss:
+        """Compares the outputs of the action taken, [..., n], with the target."""
+
+
+def bellman_loss(
+    head: Head,
+    operator: Operator,
+    prediction: Prediction,
+    *,
+    action: Array,
+    reward: Array,
+    discount: Array,
+    next_outputs: Array,
+    q: QValues,
+) -> ItemLoss:
+    """Head × operator: the loss of `prediction` against the operator's backup of `next_outputs`."""
+    action, reward, discount = jnp.asarray(action), jnp.asarray(reward), jnp.asarray(discount)
+    *batch, num_actions, _ = prediction.outputs.shape
+    chex.assert_type(action, int)
+    chex.assert_shape([action, reward, discount], tuple(batch))
+    chex.assert_shape(list(q), (*batch, num_actions))
+    chex.assert_shape(next_outputs, (*batch, num_actions, None))
+
+    backup = operator(q, action)
+    shift = reward + backup.reward_bonus + discount * backup.next_bonus
+    owner = f"{type(operator).__name__} must return weights [..., actions] and bonuses [...]"
+    chex.assert_shape(backup.weights, (*batch, num_actions), custom_message=owner)
+    chex.assert_shape(shift, tuple(batch), custom_message=owner)
+
+    target = jax.lax.stop_gradient(Target(next_outputs, backup.weights, shift, discount))
+    taken = jnp.take_along_axis(prediction.outputs, action[..., None, None], axis=-2)[..., 0, :]
+    items = head.loss(prediction._replace(outputs=taken), target)
+    owner = f"{type(head).__name__} must return one loss and one priority for each item"
+    chex.assert_shape([items.loss, items.priority], tuple(batch), custom_message=owner)
+    return items

@@ -1,0 +1,112 @@
+"""Target operators: which next actions are backed up, and with what bonuses."""
+
+import dataclasses
+from typing import Annotated, NamedTuple, Protocol, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from munchausen.errors import InputError
+from munchausen.settings import Checked, NonNegative, Range, Share
+
+
+class QValues(NamedTuple):
+    """Expected values, each [..., actions]. Under jit, one that is not read is not computed."""
+
+    target: Array
+    target_next: Array
+    online_next: Array
+
+
+class Backup(NamedTuple):
+    """The target r + reward_bonus + discount · (Σₐ weights(a) · Z̄(s′, a) + next_bonus)."""
+
+    weights: Array
+    reward_bonus: Array | float = 0.0
+    next_bonus: Array | float = 0.0
+
+
+@runtime_checkable
+class Operator(Protocol):
+    """Turns Q-values and the action taken [...] into weights [..., actions] and bonuses [...]."""
+
+    def __call__(self, q: QValues, action: Array) -> Backup: ...
+
+
+def select(values: Array, action: Array) -> Array:
+    """The entries of `values` [..., actions] at `action` [...]."""
+    return jnp.take_along_axis(values, action[..., None], axis=-1)[..., 0]
+
+
+def greedy_policy(q: Array) -> Array:
+    """All weight on the best action; ties go to the lowest index."""
+    return jax.nn.one_hot(q.argmax(-1), q.shape[-1], dtype=q.dtype)
+
+
+def soft_policy(q: Array, tau: float) -> tuple[Array, Array]:
+    """π = softmax(q / τ) and τ ln π, with their limits at τ = 0.
+
+    τ ln π comes from q − τ·logsumexp(q / τ), so it stays finite where π underflows.
+    """
+    advantage = q - q.max(-1, keepdims=True)
+    logits = advantage / jnp.where(tau > 0, tau, 1.0)
+    policy = jnp.where(tau > 0, jax.nn.softmax(logits), greedy_policy(q))
+    return policy, advantage - tau * jax.nn.logsumexp(logits, -1, keepdims=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Greedy:
+    """Q-learning: y = r + γ maxₐ Q̄(s′, a). Mnih et al. 2015."""
+
+    def __call__(self, q: QValues, action: Array) -> Backup:
+        return Backup(greedy_policy(q.target_next))
+
+
+@dataclasses.dataclass(frozen=True)
+class AdvantageLearning(Checked):
+    """Widens the action gap: y = r − α (maxₐ Q̄(s, a) − Q̄(s, a)) + γ maxₐ Q̄(s′, a). Bellemare et al. 2016."""
+
+    alpha: Share = 0.9
+
+    def __call__(self, q: QValues, action: Array) -> Backup:
+        advantage = select(q.target, action) - q.target.max(-1)
+        return Backup(greedy_policy(q.target_next), reward_bonus=self.alpha * advantage)
+
+
+@dataclasses.dataclass(frozen=True)
+class Munchausen(Checked):
+    """Adds the scaled log-policy to the reward of a soft backup. Vieillard et al. 2020.
+
+    y = r + α clip(τ ln π(a|s), l₀, 0) + γ Σₐ π(a|s′) (Q̄(s′, a) − τ ln π(a|s′)),  π = softmax(Q̄ / τ).
+    `clip_value_min` is l₀; None removes the clip.
+    """
+
+    tau: NonNegative = 0.03
+    alpha: Share = 0.9
+    clip_value_min: Annotated[float, Range(high=0)] | None = -1.0
+
+    def __call__(self, q: QValues, action: Array) -> Backup:
+        policy, scaled_log_policy = soft_policy(q.target_next, self.tau)
+        backup = Backup(policy, next_bonus=-(policy * scaled_log_policy).sum(-1))
+        if isinstance(self.alpha, float) and self.alpha == 0:  # Soft-DQN needs no pass over s.
+            return backup
+        taken = select(soft_policy(q.target, self.tau)[1], action)
+        return backup._replace(reward_bonus=self.alpha * jnp.clip(taken, self.clip_value_min, 0.0))
+
+
+@dataclasses.dataclass(frozen=True)
+class Double:
+    """Lets the online network choose the next action for another operator. Van Hasselt et al. 2016."""
+
+    operator: Operator = Greedy()  # noqa: RUF009
+
+    def __post_init__(self) -> None:
+        if isinstance(self.operator, Munchausen):
+            raise InputError(
+                "Agent.double cannot be combined with Munchausen, whose policy is by definition "
+                "the target network's."
+            )
+
+    def __call__(self, q: QValues, action: Array) -> Backup:
+        return self.operator(q._replace(target_next=q.online_next), action)

@@ -1,0 +1,68 @@
+"""The heads that predict quantiles of the return, at fixed or at sampled fractions."""
+
+import dataclasses
+
+import chex
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from munchausen.losses.head import ItemLoss, Prediction, Target
+from munchausen.settings import Checked, NonNegative, PositiveCount
+
+
+def quantile_regression(quantiles: Array, fractions: Array, targets: Array, kappa: float) -> Array:
+    """Σᵢ meanⱼ |σᵢ − 1[uᵢⱼ < 0]| H_κ(uᵢⱼ) / κ, with uᵢⱼ = targetⱼ − quantileᵢ; |u| at κ = 0."""
+    error = targets[..., None, :] - quantiles[..., :, None]
+    width = jnp.where(kappa > 0, kappa, 1.0)
+    distance = jnp.where(kappa > 0, optax.huber_loss(error, delta=width) / width, jnp.abs(error))
+    return (jnp.abs(fractions[..., :, None] - (error < 0)) * distance).mean(-1).sum(-1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Quantile(Checked):
+    """Quantiles at σᵢ = (i + ½) / N, under the Huber loss not divided by κ. Dabney et al. 2018 (QR-DQN)."""
+
+    num_quantiles: PositiveCount = 200
+    kappa: NonNegative = 1.0
+
+    @property
+    def num_outputs(self) -> int:
+        return self.num_quantiles
+
+    def q_values(self, outputs: Array) -> Array:
+        return outputs.mean(-1)
+
+    def loss(self, taken: Prediction, target: Target) -> ItemLoss:
+        fractions = (jnp.arange(self.num_quantiles) + 0.5) / self.num_quantiles
+        loss = quantile_regression(taken.outputs, fractions, target.values(), self.kappa)
+        loss *= jnp.where(self.kappa > 0, self.kappa, 1.0)
+        return ItemLoss(loss, priority=loss)
+
+
+@dataclasses.dataclass(frozen=True)
+class ImplicitQuantile(Checked):
+    """Quantiles at fractions drawn afresh for each item and use. Dabney et al. 2018 (IQN).
+
+    The loss compares N = `num_tau_samples` predictions with N′ = `num_tau_prime_samples` targets,
+    and Q is the mean over K = `num_quantile_samples`.
+    """
+
+    num_tau_samples: PositiveCount = 64
+    num_tau_prime_samples: PositiveCount = 64
+    num_quantile_samples: PositiveCount = 32
+    quantile_embedding_dim: PositiveCount = 64
+    kappa: NonNegative = 1.0
+
+    @property
+    def num_outputs(self) -> int:
+        return 1  # For each fraction.
+
+    def q_values(self, outputs: Array) -> Array:
+        return outputs.mean(-1)
+
+    def loss(self, taken: Prediction, target: Target) -> ItemLoss:
+        assert taken.fractions is not None
+        chex.assert_equal_shape([taken.outputs, taken.fractions])
+        loss = quantile_regression(taken.outputs, taken.fractions, target.values(), self.kappa)
+        return ItemLoss(loss, priority=loss)

@@ -1,0 +1,19 @@
+"""What this process may use of the machine."""
+
+from pathlib import Path
+
+import psutil
+
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on; a cluster job gets fewer than the node has."""
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
+
+
+def usable_memory() -> int:
+    """The machine's memory in bytes, or a container's limit if that is lower."""
+    limits = [path.read_text().strip() for path in map(Path, _CGROUP_LIMITS) if path.exists()]
+    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])

@@ -1,0 +1,34 @@
+"""Turns stacks of raw observations into the float arrays that a torso sees."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from munchausen.spec import Field, Tree
+
+# Environments write bounds this large to mean that there are none.
+_UNBOUNDED = 1e6
+
+
+def encode(fields: Tree, stacks: Tree) -> Tree:
+    """Maps each [batch, stack, ...] leaf to an image [batch, h, w, channels] or a vector [batch, d]."""
+    return jax.tree.map(_encode_field, fields, stacks)
+
+
+def _encode_field(field: Field, stack: Array) -> Array:
+    low, high = np.asarray(field.low, np.float64), np.asarray(field.high, np.float64)
+    if field.categorical:
+        one_hot = jax.nn.one_hot(stack - low.astype(np.int32), int((high - low).max()) + 1)
+        return one_hot.reshape(len(stack), -1)
+
+    # Bounded pixels and flags go to [0, 1], other bounded numbers to [−1, 1].
+    bounded = (np.maximum(abs(low), abs(high)) < _UNBOUNDED) & (high > low)
+    low, high = np.where(bounded, low, 0), np.where(bounded, high, 0)
+    centred = not field.is_image and field.dtype != "bool"
+    origin, span = ((low + high) / 2, (high - low) / 2) if centred else (low, high - low)
+    scaled = (stack.astype(jnp.float32) - np.float32(origin)) / np.float32(np.where(bounded, span, 1))
+    if not field.is_image:
+        return scaled.reshape(len(stack), -1)
+    image = jnp.moveaxis(scaled, [2 + axis for axis in field.image_axes], [1, 2])
+    return image.reshape(*image.shape[:3], -1)

@@ -1,0 +1,44 @@
+"""Initialisers and the noisy dense layer."""
+
+from typing import Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+Initializer = Literal["xavier", "fan_in"]
+INITIALIZERS = {
+    "xavier": nn.initializers.xavier_uniform(),
+    "fan_in": nn.initializers.variance_scaling(3**-0.5, "fan_in", "uniform"),
+}
+
+
+class NoisyDense(nn.Module):
+    """A dense layer with factorised Gaussian noise: W = μ + σ ⊙ f(a) f(b)ᵀ. Fortunato et al. 2018.
+
+    One draw serves the whole call. Without a "noise" key the layer uses μ alone.
+    """
+
+    features: int
+    noise_scale: float
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        inputs = x.shape[-1]
+        bound = inputs**-0.5
+
+        def uniform(key: Array, shape: tuple[int, ...]) -> Array:
+            return jax.random.uniform(key, shape, minval=-bound, maxval=bound)
+
+        sigma = nn.initializers.constant(self.noise_scale * bound)
+        kernel = self.param("kernel", uniform, (inputs, self.features))
+        bias = self.param("bias", uniform, (self.features,))
+        kernel_sigma = self.param("kernel_sigma", sigma, (inputs, self.features))
+        bias_sigma = self.param("bias_sigma", sigma, (self.features,))
+        if not self.has_rng("noise"):
+            return x @ kernel + bias
+        noise = jax.random.normal(self.make_rng("noise"), (inputs + self.features,))
+        noise = jnp.sign(noise) * jnp.sqrt(jnp.abs(noise))
+        # Scaling the input and the output gives the same result without ever forming W.
+        return x @ kernel + bias + ((x * noise[:inputs]) @ kernel_sigma + bias_sigma) * noise[inputs:]

@@ -1,0 +1,61 @@
+"""The network of every value-based agent: torso, quantile embedding, hidden block, outputs."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from munchausen.errors import InputError
+from munchausen.networks.encoding import encode
+from munchausen.networks.layers import INITIALIZERS, Initializer, NoisyDense
+from munchausen.spec import Spec, Tree
+
+
+class QNetwork(nn.Module):
+    """Maps stacks of observations to [batch, actions, n] outputs.
+
+    `features` and `outputs` are separate so that several sets of fractions share one torso pass.
+    """
+
+    spec: Spec
+    stack_size: int
+    torso: nn.Module
+    hidden: nn.Module
+    num_outputs: int
+    dueling: bool = False
+    noise_scale: float | None = None
+    embedding_dim: int | None = None
+    initializer: Initializer = "xavier"
+
+    def __call__(self, stacks: Tree, fractions: Array | None = None) -> Array:
+        return self.outputs(self.features(stacks), fractions)
+
+    def features(self, stacks: Tree) -> Array:
+        """The torso's [batch, d] features of [batch, stack, ...] observations."""
+        features = self.torso(encode(self.spec.observation, stacks))
+        if features.ndim != 2:
+            name = type(self.torso).__name__
+            raise InputError(f"The torso {name} must return [batch, features], not shape {features.shape}.")
+        return features
+
+    @nn.compact
+    def outputs(self, x: Array, fractions: Array | None = None) -> Array:
+        """The outputs for features `x`; given `fractions` [batch, n], there is one for each."""
+        batch, actions = len(x), self.spec.num_actions
+        if fractions is not None:
+            assert self.embedding_dim is not None
+            cosines = jnp.cos(jnp.pi * jnp.arange(1, self.embedding_dim + 1) * fractions.reshape(-1, 1))
+            embed = nn.Dense(x.shape[-1], kernel_init=INITIALIZERS[self.initializer], name="embedding")
+            embedding = nn.relu(embed(cosines)).reshape(*fractions.shape, -1)
+            x = (x[:, None] * embedding).reshape(fractions.size, -1)
+        x = self.hidden(x, self._dense)
+        outputs = self._dense(actions * self.num_outputs, "actions")(x).reshape(len(x), actions, -1)
+        if self.dueling:
+            value = self._dense(self.num_outputs, "value")(x)
+            outputs = value[:, None] + outputs - outputs.mean(1, keepdims=True)
+        return outputs if fractions is None else outputs.reshape(batch, -1, actions).swapaxes(1, 2)
+
+    @nn.nowrap
+    def _dense(self, size: int, name: str | None = None) -> nn.Module:
+        if self.noise_scale is None:
+            return nn.Dense(size, kernel_init=INITIALIZERS[self.initializer], name=name)
+        return NoisyDense(size, self.noise_scale, name=name)

@@ -1,0 +1,78 @@
+"""Torsos, which map encoded observations to features [batch, d], and the hidden block after them."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from munchausen.errors import InputError
+from munchausen.networks.convolution import Conv
+from munchausen.networks.layers import INITIALIZERS, Initializer
+from munchausen.settings import PositiveCount, check_fields
+from munchausen.spec import Tree
+
+
+def _join(arrays: list[Array]) -> Array:
+    return jnp.concatenate([array.reshape(len(array), -1) for array in arrays], axis=-1)
+
+
+class _CheckedModule(nn.Module):
+    def __post_init__(self) -> None:
+        check_fields(self)
+        super().__post_init__()
+
+
+class Mlp(_CheckedModule):
+    """Dense ReLU layers over all of the observation's arrays, flattened and joined."""
+
+    hidden_sizes: tuple[PositiveCount, ...] = (128, 128)
+    layer_norm: bool = True
+
+    @nn.compact
+    def __call__(self, observation: Tree) -> Array:
+        x = _join(jax.tree.leaves(observation))
+        for size in self.hidden_sizes:
+            x = nn.Dense(size, kernel_init=INITIALIZERS["xavier"])(x)
+            x = nn.relu(nn.LayerNorm()(x) if self.layer_norm else x)
+        return x
+
+
+class ConvNet(_CheckedModule):
+    """ReLU convolutions over each image, joined with any vectors. The default is Mnih et al. 2015."""
+
+    filters: tuple[PositiveCount, ...] = (32, 64, 64)
+    kernel_sizes: tuple[PositiveCount, ...] = (8, 4, 3)
+    strides: tuple[PositiveCount, ...] = (4, 2, 1)
+    padding: Literal["SAME", "VALID"] = "SAME"
+    initializer: Initializer = "xavier"
+
+    @nn.compact
+    def __call__(self, observation: Tree) -> Array:
+        if not len(self.filters) == len(self.kernel_sizes) == len(self.strides):
+            raise InputError("ConvNet.filters, ConvNet.kernel_sizes and ConvNet.strides differ in length.")
+        features = []
+        for x in jax.tree.leaves(observation):
+            if x.ndim == 4:
+                for layer in zip(self.filters, self.kernel_sizes, self.strides, strict=True):
+                    if self.padding == "VALID" and min(x.shape[1:3]) < layer[1]:
+                        raise InputError(
+                            "The image is too small for ConvNet.kernel_sizes with VALID padding."
+                        )
+                    x = nn.relu(Conv(*layer, self.padding, INITIALIZERS[self.initializer])(x))
+            features.append(x)
+        return _join(features)
+
+
+class Hidden(_CheckedModule):
+    """ReLU layers between the torso and the outputs. `dense(size)` is noisy when the agent is."""
+
+    sizes: tuple[PositiveCount, ...] = (512,)
+
+    @nn.compact
+    def __call__(self, x: Array, dense: Callable[[int], nn.Module]) -> Array:
+        for size in self.sizes:
+            x = nn.relu(dense(size)(x))
+        return x

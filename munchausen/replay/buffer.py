@@ -1,0 +1,59 @@
+"""The replay settings, and the checks that a ring of that size can work."""
+
+import dataclasses
+from typing import Literal
+
+import jax
+
+from munchausen.errors import InputError
+from munchausen.machine import usable_memory
+from munchausen.replay.frames import DeviceFrames, HostFrames
+from munchausen.replay.ring import Ring, row_bytes
+from munchausen.replay.samplers import Sampler
+from munchausen.settings import Checked, PositiveCount
+from munchausen.spec import Spec
+
+# The rest of the accelerator is left to the network, and to other runs.
+_DEVICE_SHARE = 0.6
+
+
+@dataclasses.dataclass(frozen=True)
+class ReplayBuffer(Checked):
+    """`max_capacity` counts steps over all environments. "auto" keeps frames on an accelerator if they fit."""
+
+    max_capacity: PositiveCount = 1_000_000
+    batch_size: PositiveCount = 32
+    placement: Literal["auto", "host", "device"] = "auto"
+
+    def create(
+        self, spec: Spec, *, streams: int, stack_size: int, horizon: int, gamma: float, sampler: Sampler
+    ) -> Ring:
+        """An empty ring with one stream for each environment."""
+        if self.max_capacity < (least := streams * (stack_size + horizon)):
+            raise InputError(
+                f"ReplayBuffer.max_capacity = {self.max_capacity} is too small: the minimum is {least}, which is "
+                f"Runner.num_envs ({streams}) × (Agent.stack_size ({stack_size}) + Agent.update_horizon ({horizon}))."
+            )
+        needed = self.max_capacity * row_bytes(spec)
+        on_device = self.placement == "device" or (self.placement == "auto" and needed <= _device_room())
+        room = (on_device and _device_room() / _DEVICE_SHARE) or usable_memory()
+        if needed > room:
+            raise InputError(
+                f"ReplayBuffer.max_capacity = {self.max_capacity:,} needs {needed / 1e9:,.1f} GB of memory "
+                f"({row_bytes(spec):,} bytes a step), and there are {room / 1e9:,.1f} GB. Bind a smaller one."
+            )
+        return Ring(
+            spec,
+            streams=streams,
+            length=-(-self.max_capacity // streams),
+            stack_size=stack_size,
+            horizon=horizon,
+            gamma=gamma,
+            sampler=sampler,
+            storage=DeviceFrames if on_device else HostFrames,
+        )
+
+
+def _device_room() -> float:
+    memory = jax.local_devices()[0].memory_stats() or {}  # A CPU reports none.
+    return _DEVICE_SHARE * (memory.get("bytes_limit", 0) - memory.get("bytes_in_use", 0))

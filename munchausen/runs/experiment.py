@@ -1,0 +1,39 @@
+"""Everything that defines a run."""
+
+import dataclasses
+from dataclasses import field
+from typing import Annotated
+
+from munchausen.agents import Agent
+from munchausen.envs import Environment
+from munchausen.replay import ReplayBuffer
+from munchausen.settings import Checked, Count, Positive, PositiveCount, Range
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Runner(Checked):
+    """The length and shape of a run. The defaults are Dopamine's for Atari, on several environments."""
+
+    seed: Count = 0
+    num_envs: Annotated[int, Range(1, 4096)] = 32
+    num_iterations: PositiveCount = 200
+    training_steps: PositiveCount = 250_000
+    evaluation_steps: Count = 0
+    # None keeps the environment's own limit; a number replaces it.
+    max_steps_per_episode: PositiveCount | None = None
+    clip_rewards: bool = False
+    # An export or a run whose weights this run starts from.
+    initial_weights: str | None = None
+
+    checkpoint_frequency: PositiveCount = 1  # In iterations.
+    checkpoint_minutes: Positive = 15.0
+    checkpoint_replay: bool = True
+    tensorboard: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment(Checked):
+    agent: Agent
+    environment: Environment
+    runner: Runner = field(default_factory=Runner)
+    replay: ReplayBuffer = field(default_factory=ReplayBuffer)

@@ -1,0 +1,188 @@
+"""The one loop. A round steps the environments, chooses their next actions, and starts learning.
+
+The actions are asked for before the updates, so they never wait for them, and the next round's
+emulation runs while the device learns. The lag is exactly one round, and so is reproducible.
+"""
+
+import collections
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from munchausen.agents import Agent, Learner
+from munchausen.agents.support import ClippingWatch, fit_support
+from munchausen.envs import EnvBatch, Step
+from munchausen.envs.batch import check_finite
+from munchausen.errors import RunError
+from munchausen.losses import Categorical
+from munchausen.losses.categorical import OUTSIDE_SUPPORT
+from munchausen.runs.experiment import Experiment
+from munchausen.runs.storage.trees import from_named, to_named
+from munchausen.runs.tally import Tally
+from munchausen.runs.updates import Call, Updater
+from munchausen.spec import Tree
+
+# Independent random streams of one seed.
+TRAINING, ENVIRONMENTS, EVALUATION = range(3)
+
+
+class Loop:
+    """A run's live state. Building one checks the experiment; `start` or `restore` makes it ready."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment, runner, agent = experiment, experiment.runner, experiment.agent
+        self.envs = EnvBatch(experiment.environment, runner.num_envs, runner.max_steps_per_episode)
+        self.ring = experiment.replay.create(
+            self.envs.spec,
+            streams=runner.num_envs,
+            stack_size=agent.stack_size,
+            horizon=agent.update_horizon,
+            gamma=agent.gamma,
+            sampler=agent.sampler,
+        )
+        self._use(agent)
+        # Tracing finds a part with the wrong shapes now, and is reused by the first real call.
+        self._init = jax.jit(lambda seed: self._learner.init(jax.random.key(seed)))
+        self.state_shapes = self._init.eval_shape(np.uint32(0))
+        report = self.updater.compiled.eval_shape(self.state_shapes, *self.updater.example_inputs())[1]
+        self.metric_names = list(report.metrics)
+
+        self.steps = self.updates = 0
+        self.tally, self.recent_returns = Tally(), collections.deque[float](maxlen=100)
+        self._rng = np.random.default_rng([runner.seed, TRAINING])
+        self._warm_up_end = agent.min_replay_history
+        self._debt = 0  # Steps since warm-up that have had no update, in the agent's exact fraction.
+        self._watch = ClippingWatch()
+        self._calls: list[Call] = []
+        self._priorities: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def start(self, params: Tree | None = None) -> None:
+        """Begins a new run, from `params` if given."""
+        self.learner_state = self._init(self._rng.integers(2**32, dtype=np.uint32))
+        if params is not None:
+            online, target = (jax.tree.map(jax.numpy.array, params) for _ in range(2))
+            self.learner_state = self.learner_state._replace(params=online, target_params=target)
+        self._begin_episodes()
+
+    def round(self) -> None:
+        """Takes one step in every environment, and starts the updates that this makes due."""
+        step = self.envs.step(self._actions)
+        self._record(step)
+        chosen = self._choose()
+        calls = self._learn()
+        self._actions = self.actor.randomise(chosen, self.agent.epsilon(self.steps), self._rng)
+        # The actions came after the last round's updates, so those are done, and reading them costs no wait.
+        self.settle()
+        for rows, priorities in self._priorities:
+            self.ring.set_priorities(rows, priorities)
+        self._calls, self._priorities = calls, []
+
+    def settle(self) -> None:
+        """Waits for the updates under way and tallies them. Their priorities keep their turn."""
+        for call in self._calls:
+            metrics = call.metrics()
+            self.tally.add_updates(metrics)
+            self._priorities.append((call.rows, np.asarray(call.report.priorities)))
+            if isinstance(head := self.agent.head, Categorical) and not head.allow_clipping:
+                self._watch.observe(head, metrics[OUTSIDE_SUPPORT])
+        self._calls = []
+
+    def snapshot(self) -> Tree:
+        """A copy of all state but the ring, with nothing non-finite in it."""
+        self.settle()
+        learner = to_named(self.learner_state)
+        for name, array in learner.items():
+            if array.dtype.kind == "f" and np.isnan(array).any() | (
+                "params/" in name and np.isinf(array).any()
+            ):
+                raise RunError(f"Learning diverged at step {self.steps:,}: non-finite values in {name}.")
+        head = self.agent.head
+        return {
+            "learner": learner,
+            "support": (head.vmin, head.vmax) if isinstance(head, Categorical) and head.has_support else None,
+            "envs": jax.tree.map(np.array, self.envs.state()),
+            "actions": self._actions.copy(),
+            "priorities": [(rows.copy(), priorities.copy()) for rows, priorities in self._priorities],
+            "rng": self._rng.bit_generator.state,
+            "tally": dataclasses.asdict(self.tally),
+            "watch": dataclasses.asdict(self._watch),
+            "steps": self.steps,
+            "updates": self.updates,
+            "debt": (self._debt, self.agent.steps_per_update.denominator),
+            "warm_up_end": self._warm_up_end,
+        }
+
+    def restore(self, snapshot: Tree, between_steps: Callable[[], None] = lambda: None) -> bool:
+        """Continues from a snapshot, with the ring already loaded or left empty.
+
+        Returns whether the environments are back in mid-episode; if not, they start new episodes.
+        """
+        self.learner_state = jax.tree.map(jax.numpy.array, from_named(snapshot["learner"], self.state_shapes))
+        head = self.agent.head
+        if isinstance(head, Categorical) and not head.has_support and snapshot["support"]:
+            vmin, vmax = (
+                fitted if given is None else given
+                for given, fitted in zip((head.vmin, head.vmax), snapshot["support"], strict=True)
+            )
+            self._use(dataclasses.replace(self.agent, head=dataclasses.replace(head, vmin=vmin, vmax=vmax)))
+        self._rng.bit_generator.state = snapshot["rng"]
+        self.tally, self._watch = Tally(**snapshot["tally"]), ClippingWatch(**snapshot["watch"])
+        self.steps, self.updates = snapshot["steps"], snapshot["updates"]
+        debt, ticks = snapshot["debt"]
+        self._debt = debt * self.agent.steps_per_update.denominator // ticks
+        self._warm_up_end, self._actions = snapshot["warm_up_end"], snapshot["actions"]
+
+        has_replay = bool(self.ring.written.any())
+        if not has_replay:  # Learning from a handful of transitions would wreck the agent.
+            self._warm_up_end, self._debt = self.steps + self.agent.min_replay_history, 0
+        if has_replay and self.envs.restore(snapshot["envs"], between_steps):
+            self._priorities = snapshot["priorities"]
+            return True
+        self._begin_episodes()
+        return False
+
+    def _use(self, agent: Agent) -> None:
+        self.agent, self.actor = agent, agent.actor(self.envs.spec)
+        self._learner = Learner(agent, self.envs.spec)
+        self._update_ticks, self._step_ticks = agent.steps_per_update.as_integer_ratio()
+        per_round = self.envs.count / agent.steps_per_update
+        self.updater = Updater(self._learner, self.ring, self.experiment.replay.batch_size, per_round)
+
+    def _begin_episodes(self) -> None:
+        observation = self.envs.reset(
+            np.random.default_rng([self.experiment.runner.seed, ENVIRONMENTS, self.steps])
+        )
+        check_finite(f"step {self.steps:,}", observation=observation)
+        self.ring.begin(observation)
+        self._actions = self.actor.randomise(self._choose(), self.agent.epsilon(self.steps), self._rng)
+
+    def _record(self, step: Step) -> None:
+        self.steps += self.envs.count
+        step.check_finite(f"step {self.steps:,}")
+        reward = step.reward.clip(-1, 1) if self.experiment.runner.clip_rewards else step.reward
+        self.ring.add(
+            self._actions, reward, step.terminated, step.truncated, step.successor, step.observation
+        )
+        self.tally.add_step(step)
+        self.recent_returns.extend(step.returns[step.finished].tolist())
+
+    def _choose(self) -> np.ndarray | jax.Array:
+        if self.agent.epsilon(self.steps) == 1:
+            return np.zeros(self.envs.count, np.int32)  # Every one will be replaced.
+        return self.actor.choose(self.learner_state.params, self.ring.latest(), self._rng, training=True)
+
+    def _learn(self) -> list[Call]:
+        self._debt += min(max(self.steps - self._warm_up_end, 0), self.envs.count) * self._step_ticks
+        count = self._debt // self._update_ticks
+        if not count or not len(self.ring):
+            return []
+        if isinstance(head := self.agent.head, Categorical) and not head.has_support:
+            self._use(
+                dataclasses.replace(self.agent, head=fit_support(head, self.ring, self.envs.episode_limit))
+            )
+        self._debt -= count * self._update_ticks
+        self.updates += count
+        self.learner_state, calls = self.updater.dispatch(self.learner_state, count, self.steps, self._rng)
+        return calls

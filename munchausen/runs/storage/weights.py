@@ -1,0 +1,71 @@
+"""A trained agent as one safetensors file that describes itself."""
+
+import dataclasses
+import json
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from munchausen.agents import Actor
+from munchausen.agents.forward import init_params
+from munchausen.errors import DamagedFileError, InputError
+from munchausen.runs.storage.descriptions import rebuild
+from munchausen.runs.storage.files import check_version, reading, write_bytes
+from munchausen.runs.storage.trees import from_named
+from munchausen.spec import Tree
+
+FORMAT = 1
+FILE_NAME = "weights.safetensors"
+
+
+@dataclasses.dataclass(frozen=True)
+class Weights:
+    """Named parameters, and JSON that describes the actor, its environment and its training."""
+
+    arrays: dict[str, np.ndarray]
+    description: dict[str, Any]
+
+    def write(self, path: Path) -> None:
+        text = json.dumps(self.description)
+        header = {"format": FORMAT, "description": text, "crc32": _checksum(self.arrays, text)}
+        # One entry: safetensors orders several at random, and equal weights should give equal files.
+        write_bytes(path, safetensors.numpy.save(self.arrays, {"munchausen": json.dumps(header)}))
+
+    @classmethod
+    def read(cls, source: Path) -> "Weights":
+        """Opens an export, or a run directory's latest weights."""
+        path = source / FILE_NAME if source.is_dir() else source
+        if not path.exists():
+            reason = (
+                "it is not a run, or has saved no weights yet" if source.is_dir() else "there is no such file"
+            )
+            raise InputError(f"Cannot load {source}: {reason}.")
+        with reading(path), safetensors.safe_open(path, "numpy") as file:
+            if "munchausen" not in (metadata := file.metadata() or {}):
+                raise InputError(f"{path} is not a munchausen export.")
+            header = json.loads(metadata["munchausen"])
+            check_version(path, header["format"], FORMAT)
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            if _checksum(arrays, header["description"]) != header["crc32"]:
+                raise DamagedFileError(f"{path} is damaged (its checksum does not match).")
+            return cls(arrays, json.loads(header["description"]))
+
+    def actor(self, own_parts: Sequence[Any] = ()) -> Actor:
+        return rebuild(self.description["actor"], own_parts)
+
+    def params(self, actor: Actor) -> Tree:
+        """The parameters, checked against the network that is to use them."""
+        return from_named(self.arrays, jax.eval_shape(lambda: init_params(actor.network, jax.random.key(0))))
+
+
+def _checksum(arrays: dict[str, np.ndarray], description: str) -> int:
+    checksum = zlib.crc32(description.encode())
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].tobytes(), checksum)
+    return checksum

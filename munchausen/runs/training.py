@@ -1,0 +1,223 @@
+"""A run from start to finish: iterations, evaluation, logs and checkpoints around the loop."""
+
+import contextlib
+import dataclasses
+import functools
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from munchausen import __version__
+from munchausen.envs import EnvBatch
+from munchausen.errors import DamagedFileError
+from munchausen.runs.evaluation import evaluate
+from munchausen.runs.interrupts import Stopped, deferred_signals
+from munchausen.runs.loop import EVALUATION, Loop
+from munchausen.runs.progress import Progress, say
+from munchausen.runs.storage import directory as run_directory
+from munchausen.runs.storage import metrics, weights
+from munchausen.runs.storage.background import BackgroundWriter
+from munchausen.runs.storage.checkpoints import Checkpoints, check_disk_space
+from munchausen.runs.storage.configuration import Configuration
+from munchausen.runs.storage.descriptions import describe
+from munchausen.runs.storage.metrics import MetricsLog, Row, parse_rows
+from munchausen.runs.storage.weights import Weights
+from munchausen.runs.tally import Tally
+from munchausen.spec import Tree
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """A finished run. It can be passed wherever a path can."""
+
+    directory: Path
+    metrics: list[Row] = dataclasses.field(repr=False)
+
+    def __fspath__(self) -> str:
+        return str(self.directory)
+
+
+def train(
+    loop: Loop,
+    directory: Path | str,
+    configuration: Configuration | None = None,
+    *,
+    force: bool = False,
+    greeting: str | None = None,
+) -> Run:
+    """Runs the loop's experiment in `directory`, continuing from what is there."""
+    directory, runner = Path(directory), loop.experiment.runner
+    configuration = configuration or Configuration.of(loop.experiment)
+    with contextlib.ExitStack() as stack:
+        stack.callback(loop.envs.close)
+        writer = stack.enter_context(contextlib.closing(BackgroundWriter()))
+        checkpoints = Checkpoints(
+            directory / "checkpoints", loop.ring, writer, with_replay=runner.checkpoint_replay
+        )
+        trainer = _Trainer(loop, directory, writer, checkpoints, stack)
+        if not checkpoints.exist():
+            run_directory.read_manifest(directory)  # Every refusal comes before the first write.
+            trainer.start()
+
+        stack.enter_context(run_directory.locked(directory))
+        stack.callback(writer.close)  # The last write ends before the lock is released.
+        for change in run_directory.check_unchanged(directory, configuration, force=force):
+            say(f"Continuing with {change}")
+        if checkpoints.exist() and not trainer.resume():
+            say(f"{directory} has finished. To make it longer, raise Runner.num_iterations.")
+            return Run(directory, parse_rows(trainer.metrics_text))
+        run_directory.record(directory, configuration, loop.steps, say)
+        say(greeting or f"Training in {directory}")
+        with deferred_signals() as safe_point:
+            trainer.run(safe_point)
+        return Run(directory, parse_rows(trainer.metrics_text))
+
+
+class _Trainer:
+    """The state of a run between rounds: which iteration it is in, and what it has logged."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        directory: Path,
+        writer: BackgroundWriter,
+        checkpoints: Checkpoints,
+        stack: contextlib.ExitStack,
+    ) -> None:
+        self._loop, self._directory, self._writer, self._checkpoints = loop, directory, writer, checkpoints
+        self._runner, self._stack = loop.experiment.runner, stack
+        self._iteration = self._iteration_start = 0
+        self._saved_at = time.monotonic()
+        self.metrics_text = bytearray()
+
+    def start(self) -> None:
+        if (self._directory / metrics.FILE_NAME).exists():
+            raise DamagedFileError(
+                f"{self._directory} has trained, but {self._directory / 'checkpoints'} holds no checkpoint. "
+                "A new run can start from its weights with Runner.initial_weights."
+            )
+        self._check_disk_space()
+        source = self._runner.initial_weights
+        self._loop.start(Weights.read(Path(source)).params(self._loop.actor) if source else None)
+
+    def resume(self) -> bool:
+        """Loads the last checkpoint, and says whether any iteration is left."""
+        state = self._checkpoints.load(lambda state: state["iteration"] < self._runner.num_iterations, say)
+        self._iteration, self._iteration_start = state["iteration"], state["iteration_start"]
+        self.metrics_text = bytearray(state["metrics"])
+        if self._iteration >= self._runner.num_iterations:
+            return False
+        say(f"Resuming at step {state['loop']['steps']:,}, in iteration {self._iteration}.")
+        self._check_disk_space()
+        has_replay = self._loop.ring.written.any()
+        if self._loop.restore(state["loop"]):
+            return True
+        if has_replay:
+            say("The environments could not be restored in mid-episode, so they start new episodes.")
+        else:
+            say("There is no saved replay: new episodes start, and learning waits for a fresh warm-up.")
+        return True
+
+    def run(self, safe_point: Callable[[], None]) -> None:
+        runner, loop = self._runner, self._loop
+        if not self._checkpoints.exist():
+            # With a checkpoint before the first metrics, a run that has lost its checkpoints is recognisable.
+            self._checkpoints.save(self._state())
+            self._writer.wait()
+        log = MetricsLog(self._directory, bytes(self.metrics_text), tensorboard=runner.tensorboard)
+        self._stack.callback(log.close)
+        self.metrics_text = log.text
+        progress = Progress(loop.steps, self._iteration_start + self._steps_left())
+        self._stack.callback(progress.close)
+        try:
+            while self._iteration < runner.num_iterations:
+                self._train(progress, safe_point)
+                row = self._row(safe_point)
+                log.append(row)
+                progress.iteration(row)
+                self._iteration, loop.tally = self._iteration + 1, Tally()
+                self._iteration_start += runner.training_steps
+                is_due = self._iteration % runner.checkpoint_frequency == 0
+                self._save(checkpoint=is_due or self._iteration == runner.num_iterations)
+        except Stopped:
+            self._save(checkpoint=True)
+            self._writer.wait()
+            say(f"Saved at step {loop.steps:,}. The same command continues the run.")
+            raise
+        self._writer.wait()
+
+    def _train(self, progress: Progress, safe_point: Callable[[], None]) -> None:
+        """Plays rounds to the end of the iteration."""
+        loop, end = self._loop, self._iteration_start + self._runner.training_steps
+        before = time.monotonic()
+        while loop.steps < end:
+            safe_point()
+            loop.round()
+            if loop.steps >= end:
+                loop.settle()
+            self._checkpoints.spill()
+            self._writer.poll()
+            now = time.monotonic()
+            loop.tally.seconds, before = loop.tally.seconds + now - before, now
+            if now - self._saved_at >= 60 * self._runner.checkpoint_minutes:
+                self._save(checkpoint=True)
+            progress.update(loop.steps, loop.recent_returns)
+
+    def _row(self, safe_point: Callable[[], None]) -> Row:
+        loop, runner = self._loop, self._runner
+        row = {"iteration": self._iteration, "steps": loop.steps, "updates": loop.updates}
+        row |= loop.tally.averages(loop.metric_names) | {"epsilon": loop.agent.epsilon(loop.steps)}
+        if not runner.evaluation_steps:
+            return row
+        rng = np.random.default_rng([runner.seed, EVALUATION, self._iteration])
+        params, steps = loop.learner_state.params, runner.evaluation_steps
+        result = evaluate(
+            loop.actor, params, self._evaluation_envs, rng, steps=steps, between_steps=safe_point
+        )
+        return row | {"eval_average_return": result.mean_return, "eval_episodes": len(result.returns)}
+
+    def _save(self, *, checkpoint: bool) -> None:
+        """Writes the weights, and then a checkpoint, so that the weights are never behind it."""
+        state, experiment = self._state(), self._loop.experiment
+        learner = state["loop"]["learner"]
+        arrays = {
+            name.removeprefix("params/"): learner[name] for name in learner if name.startswith("params/")
+        }
+        description = {
+            "agent": experiment.agent.name,
+            "steps": self._loop.steps,
+            "munchausen_version": __version__,
+            "actor": describe(self._loop.actor),
+            "environment": describe(experiment.environment),
+            "max_steps_per_episode": self._runner.max_steps_per_episode,
+        }
+        self._writer.submit(
+            functools.partial(Weights(arrays, description).write, self._directory / weights.FILE_NAME)
+        )
+        if checkpoint:
+            self._checkpoints.save(state)
+            self._saved_at = time.monotonic()
+
+    def _state(self) -> Tree:
+        return {
+            "loop": self._loop.snapshot(),
+            "iteration": self._iteration,
+            "iteration_start": self._iteration_start,
+            "metrics": np.array(self.metrics_text, np.uint8),
+        }
+
+    def _steps_left(self) -> int:
+        return (self._runner.num_iterations - self._iteration) * self._runner.training_steps
+
+    def _check_disk_space(self) -> None:
+        if self._runner.checkpoint_replay:
+            check_disk_space(self._directory, self._loop.ring, self._steps_left())
+
+    @functools.cached_property
+    def _evaluation_envs(self) -> EnvBatch:
+        environment, runner = self._loop.experiment.environment, self._runner
+        envs = EnvBatch(environment, runner.num_envs, runner.max_steps_per_episode)
+        self._stack.callback(envs.close)
+        return envs

@@ -1,0 +1,80 @@
+"""Hands batches to the learner, several to a compiled call, and collects the results a round later."""
+
+from fractions import Fraction
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import numpy as np
+from jax import Array
+
+from munchausen.agents.loss import Report
+from munchausen.errors import RunError
+from munchausen.replay import Batch, Ring
+from munchausen.spec import Tree
+
+# Bounds the memory that a round's batches take when a round owes very many.
+_MOST_PER_CALL = 32
+
+
+class AnyLearner(Protocol):
+    """All that a run knows of a learner. Its state has `params`, to act with."""
+
+    def init(self, key: Array) -> Any: ...
+
+    def update(self, state: Any, batch: Batch, key: Array) -> tuple[Any, Report]: ...
+
+
+class Call(NamedTuple):
+    """Updates that the device may still be making."""
+
+    step: int
+    rows: np.ndarray
+    report: Report
+
+    def metrics(self) -> dict[str, np.ndarray]:
+        """Waits for each update's metrics, and stops the run if one is not finite."""
+        metrics = {name: np.asarray(values) for name, values in self.report.metrics.items()}
+        if not np.isfinite(sum(metrics.values())).all():
+            causes = [name for name, values in metrics.items() if not np.isfinite(values).all()]
+            raise RunError(
+                f"Learning diverged at step {self.step:,}: non-finite {', '.join(causes)}. "
+                "Check the learning rate and the scale of rewards and observations."
+            )
+        return metrics
+
+
+class Updater:
+    """Compiles at most two programs: a round's usual number of updates, and a single one."""
+
+    def __init__(self, learner: AnyLearner, ring: Ring, batch_size: int, per_round: Fraction) -> None:
+        self._ring, self._batch_size = ring, batch_size
+        whole = max(int(per_round), 1)
+        self.per_call = max(count for count in range(1, _MOST_PER_CALL + 1) if whole % count == 0)
+
+        def update(state: Tree, inputs: tuple[Batch, Array]) -> tuple[Tree, Report]:
+            batch, seed = inputs
+            return learner.update(state, batch, jax.random.key(seed))
+
+        def updates(state: Tree, batches: Batch, seeds: Array) -> tuple[Tree, Report]:
+            return jax.lax.scan(update, state, (batches, seeds))
+
+        self.compiled = jax.jit(updates, donate_argnums=0)
+
+    def example_inputs(self) -> tuple[Batch, np.ndarray]:
+        """Blank inputs of the usual shapes."""
+        shape = (self.per_call, self._batch_size)
+        batches = self._ring.batch(np.zeros(shape, np.int64), np.ones(shape, np.float32))
+        return batches, np.zeros(self.per_call, np.uint32)
+
+    def dispatch(
+        self, state: Tree, count: int, step: int, rng: np.random.Generator
+    ) -> tuple[Tree, list[Call]]:
+        """Starts `count` updates and returns without waiting for them. `state` is given up."""
+        calls = []
+        for size in [self.per_call] * (count // self.per_call) + [1] * (count % self.per_call):
+            rows, batches = self._ring.sample((size, self._batch_size), step, rng)
+            state, report = self.compiled(state, batches, rng.integers(2**32, size=size, dtype=np.uint32))
+            for array in (report.priorities, *report.metrics.values()):
+                array.copy_to_host_async()
+            calls.append(Call(step, rows, report))
+        return state, calls

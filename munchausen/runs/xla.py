@@ -1,0 +1,44 @@
+"""Process-wide settings of JAX that a run depends on."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+from jax._src.xla_bridge import backends_are_initialized
+from jax.experimental.compilation_cache import compilation_cache
+
+from munchausen.machine import usable_cores
+
+
+def cpu_threads() -> int:
+    """The number of threads that XLA splits its sums over, which decides their last bits."""
+    return int(os.environ.get("PJRT_NPROC") or os.environ.get("NPROC") or usable_cores())
+
+
+def request_cpu_threads(count: int | None) -> None:
+    """Sets the number of threads, which is possible only until JAX first computes."""
+    if not backends_are_initialized():
+        os.environ["PJRT_NPROC"] = str(count or cpu_threads())
+
+
+@contextlib.contextmanager
+def cached_compilation() -> Iterator[None]:
+    """Keeps compiled programs in the user's cache folder, unless JAX has been given a cache already."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "munchausen"
+    settings = {"jax_compilation_cache_dir": str(folder), "jax_persistent_cache_min_compile_time_secs": 0}
+    previous = {name: getattr(jax.config, name) for name in settings}
+    writable = os.access(next(path for path in (folder, *folder.parents) if path.exists()), os.W_OK)
+
+    def apply(values: dict) -> None:
+        if writable and previous["jax_compilation_cache_dir"] is None:
+            for name, value in values.items():
+                jax.config.update(name, value)
+            compilation_cache.reset_cache()
+
+    apply(settings)
+    try:
+        yield
+    finally:
+        apply(previous)

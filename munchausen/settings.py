@@ -1,0 +1,122 @@
+"""Checks a dataclass's fields against their annotations, so that a bad setting fails by name."""
+
+import collections.abc
+import dataclasses
+import functools
+import math
+import numbers
+import types
+import typing
+from typing import Annotated, Any, Literal
+
+import jax
+
+from munchausen.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """The values that a number may take; `low` itself is excluded if `strict`."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    strict: bool = False
+
+    def __contains__(self, value: float) -> bool:
+        return (self.low < value if self.strict else self.low <= value) and value <= self.high
+
+    def __str__(self) -> str:
+        low = f"{'above' if self.strict else 'at least'} {self.low}" * (self.low > -math.inf)
+        high = f"at most {self.high}" * (self.high < math.inf)
+        return " and ".join(filter(None, [low, high]))
+
+
+Count = Annotated[int, Range(0)]
+PositiveCount = Annotated[int, Range(1)]
+NonNegative = Annotated[float, Range(0)]
+Positive = Annotated[float, Range(0, strict=True)]
+Share = Annotated[float, Range(0, 1)]
+
+_NOUNS = {
+    int: "a whole number",
+    float: "a number",
+    bool: "True or False",
+    str: "a string in quotes",
+    dict: "a dict",
+    type(None): "None",
+    collections.abc.Callable: "a function or class, written @name",
+}
+
+
+class Checked:
+    """Base of the parts: checks each field on construction, and reads 1e6 as a count."""
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+
+
+def check_fields(part: Any) -> None:
+    """Checks and normalises the fields of a frozen dataclass in place."""
+    for name, hint in _hints(type(part)).items():
+        object.__setattr__(part, name, checked(f"{type(part).__name__}.{name}", getattr(part, name), hint))
+
+
+def checked(binding: str, value: Any, hint: Any) -> Any:
+    """Returns `value` as the type `hint`, or raises an InputError that names `binding`."""
+    if isinstance(value, jax.Array):  # Hyper-parameters may be traced.
+        return value
+    try:
+        return _convert(value, hint)
+    except TypeError:
+        raise InputError(f"{binding} must be {_wanted(hint)}, not {value!r}.") from None
+
+
+@functools.cache
+def _hints(cls: Any) -> dict[str, Any]:
+    # Flax adds `parent` and `name` to each module, as keyword-only fields of its own.
+    hints = {field.name: field.type for field in dataclasses.fields(cls)}
+    flax_fields = {"parent", "name"} if "parent" in hints else set()
+    return {
+        name: hint for name, hint in hints.items() if name not in flax_fields and not isinstance(hint, str)
+    }
+
+
+def _convert(value: Any, hint: Any) -> Any:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        for option in arguments:
+            try:
+                return _convert(value, option)
+            except TypeError:
+                continue
+    elif origin is Annotated:
+        if (number := _convert(value, arguments[0])) in arguments[1]:
+            return number
+    elif origin is Literal:
+        if value in arguments:
+            return value
+    elif origin is tuple:
+        if isinstance(value, list | tuple):
+            return tuple(_convert(item, arguments[0]) for item in value)
+    elif hint in (int, float):
+        is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if is_number and (not math.isnan(value) if hint is float else value % 1 == 0):
+            return hint(value)
+    elif hint is Any or (
+        isinstance(value, origin or hint) and (origin is not None or not isinstance(value, type))
+    ):
+        return value
+    raise TypeError
+
+
+def _wanted(hint: Any) -> str:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        return " or ".join(map(_wanted, arguments))
+    if origin is Annotated:
+        return f"{_wanted(arguments[0])} ({arguments[1]})"
+    if origin is Literal:
+        return " or ".join(map(repr, arguments))
+    if origin is tuple:
+        return f"a list in which each item is {_wanted(arguments[0])}"
+    return _NOUNS.get(origin or hint) or f"an instance of {hint.__name__}, written @Name() in gin"

@@ -1,0 +1,80 @@
+"""What an environment shows and accepts, in terms that need no Gymnasium."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from munchausen.errors import InputError
+
+# An array, or dicts and tuples of them.
+Tree = Any
+
+_SMALLEST_GREY_IMAGE = 32
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Field:
+    """One array of an observation. `low` and `high` are numbers, or nested lists of its shape."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    low: Any
+    high: Any
+    categorical: bool = False
+
+    @property
+    def is_image(self) -> bool:
+        is_grey_image = len(self.shape) == 2 and min(self.shape) >= _SMALLEST_GREY_IMAGE
+        return not self.categorical and (len(self.shape) >= 3 or is_grey_image)
+
+    @property
+    def image_axes(self) -> tuple[int, int]:
+        """The axes of height and width: the last two, unless the channels come last."""
+        rank = len(self.shape)
+        channels_last = rank >= 3 and self.shape[-3] >= min(self.shape[-2:])
+        return (rank - 3, rank - 2) if channels_last else (rank - 2, rank - 1)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Spec:
+    """A tree of `Field`s and the actions. Agents count actions from 0, environments from `first_action`."""
+
+    observation: Tree
+    num_actions: int
+    first_action: int = 0
+
+    @property
+    def fields(self) -> list[Field]:
+        return jax.tree.leaves(self.observation)
+
+    def matches(self, other: "Spec") -> bool:
+        """Whether a network made for one can act in the other."""
+        shapes = [jax.tree.map(lambda field: str(field.shape), spec.observation) for spec in (self, other)]
+        return shapes[0] == shapes[1] and self.num_actions == other.num_actions
+
+    def zeros(self, *leading: int) -> Tree:
+        """Blank observations with the given leading axes."""
+        return jax.tree.map(lambda field: np.zeros((*leading, *field.shape), field.dtype), self.observation)
+
+    def pack(self, observations: Sequence[Any]) -> Tree:
+        """Copies observations, as an environment gives them, into arrays with a batch axis."""
+        return _pack(self.observation, observations)
+
+
+def _pack(spec: Tree, observations: Sequence[Any]) -> Tree:
+    if isinstance(spec, dict):
+        return {key: _pack(part, [each[key] for each in observations]) for key, part in spec.items()}
+    if isinstance(spec, tuple):
+        return tuple(_pack(part, [each[i] for each in observations]) for i, part in enumerate(spec))
+    batch = np.array(observations, spec.dtype)
+    if batch.shape[1:] != spec.shape:
+        raise InputError(f"An observation has shape {batch.shape[1:]}, but its space says {spec.shape}.")
+    return batch
