@@ -55,14 +55,18 @@ class Learner:
         steps, optimizer_state = self._optimizer.update(
             grads, state.optimizer_state, state.params, value=loss
         )
-        params = optax.apply_updates(state.params, optax.tree.scale(self._rate_scale(state.updates), steps))
+        norm = _norm(grads)
+        # The scale is 0 only in a run that is about to stop. But depending on the whole gradient puts
+        # each write after every read of the old weights, without which XLA would copy them first.
+        scale = jnp.where(jnp.isfinite(norm), self._rate_scale(state.updates), 0.0)
+        params = optax.apply_updates(state.params, optax.tree.scale(scale, steps))
 
         target_age = state.target_age + self._update_ticks
-        target_params = _copy_if(target_age >= self._target_ticks, params, state.target_params)
+        params, target_params = _copy_if(target_age >= self._target_ticks, params, state.target_params)
         state = LearnerState(
             params, target_params, optimizer_state, state.updates + 1, target_age % self._target_ticks
         )
-        return state, report._replace(metrics=report.metrics | {"gradient_norm": optax.tree.norm(grads)})
+        return state, report._replace(metrics=report.metrics | {"gradient_norm": norm})
 
     def _rate_scale(self, updates: Array) -> Array | float:
         agent = self._agent
@@ -72,10 +76,24 @@ class Learner:
         return 1 - (1 - agent.final_learning_rate_scale) * progress
 
 
-def _copy_if(due: Array, params: Tree, target_params: Tree) -> Tree:
-    # A CPU is short of memory bandwidth, so it branches. On a GPU a branch would make the host
-    # wait for `due`, and a select costs next to nothing.
-    return jax.lax.platform_dependent(
-        cpu=lambda: jax.lax.fori_loop(0, due.astype(jnp.int32), lambda *_: params, target_params),
-        default=lambda: optax.tree.where(due, params, target_params),
-    )
+def _copy_if(due: Array, params: Tree, target_params: Tree) -> tuple[Tree, Tree]:
+    """Both sets of parameters, with the second made a copy of the first if that is `due`."""
+
+    def branch() -> tuple[Tree, Tree]:
+        # Of all the ways to branch, only a loop that carries both sets touches neither when skipped.
+        return jax.lax.fori_loop(0, due.astype(int), lambda _, both: (both[0],) * 2, (params, target_params))
+
+    def select() -> tuple[Tree, Tree]:
+        return params, optax.tree.where(due, params, target_params)
+
+    # A CPU is short of memory bandwidth. On a GPU it is a branch that costs: the host would wait for it.
+    return jax.lax.platform_dependent(cpu=branch, default=select)
+
+
+def _norm(tree: Tree) -> Array:
+    def squares(leaf: Array) -> Array:
+        # On a CPU the squares are written out before they are summed; folding first writes an eighth of them.
+        parts = leaf.reshape(8 if leaf.size > 50_000 and leaf.size % 8 == 0 else 1, -1)
+        return jnp.sum(sum(part * part for part in parts))
+
+    return jnp.sqrt(sum(map(squares, jax.tree.leaves(tree))))

@@ -9,6 +9,7 @@ import functools
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
 Padding = tuple[tuple[int, int], ...]
@@ -44,23 +45,42 @@ def _forward(x: Array, kernel: Array, stride: int, padding: Padding) -> tuple[Ar
 
 def _backward(stride: int, padding: Padding, inputs: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
     x, kernel = inputs
-    strides, size = (stride, stride), len(kernel)
 
     def in_fast_layout() -> tuple[Array, Array]:
-        # A stride may leave the last rows and columns of the input unread.
-        unread = [(n + sum(pad) - size) % stride for n, pad in zip(x.shape[1:3], padding, strict=True)]
-        read = [(low, high - rest) for (low, high), rest in zip(padding, unread, strict=True)]
-        full = [(size - 1 - low, size - 1 - high) for low, high in read]
-        x_grad = _convolve(grad, kernel[::-1, ::-1].swapaxes(2, 3), (1, 1), full, lhs_dilation=strides)
-        kernel_grad = _convolve(
-            x.swapaxes(0, 3), grad.transpose(1, 2, 0, 3), (1, 1), read, rhs_dilation=strides
+        return _input_gradient(x, kernel, grad, stride, padding), _kernel_gradient(
+            x, kernel, grad, stride, padding
         )
-        return x_grad, kernel_grad.transpose(1, 2, 0, 3)
 
     def by_autodiff() -> tuple[Array, Array]:
-        return jax.vjp(lambda x, kernel: _convolve(x, kernel, strides, padding), x, kernel)[1](grad)
+        return jax.vjp(lambda x, kernel: _convolve(x, kernel, (stride, stride), padding), x, kernel)[1](grad)
 
     return lax.platform_dependent(cpu=in_fast_layout, default=by_autodiff)
+
+
+def _kernel_gradient(x: Array, kernel: Array, grad: Array, stride: int, padding: Padding) -> Array:
+    """Correlates the input with the output's gradient, with the batch in the place of channels."""
+    taps = _convolve(
+        x.swapaxes(0, 3), grad.transpose(1, 2, 0, 3), (1, 1), padding, rhs_dilation=(stride, stride)
+    )
+    # Rows that the stride leaves unread would add taps beyond the kernel.
+    return taps.transpose(1, 2, 0, 3)[: len(kernel), : len(kernel)]
+
+
+def _input_gradient(x: Array, kernel: Array, grad: Array, stride: int, padding: Padding) -> Array:
+    """A transposed convolution that multiplies no inserted zeros: each output is a stride × stride tile."""
+    size, _, inputs, outputs = kernel.shape
+    tiles = -(-size // stride)
+    kernel = jnp.pad(kernel, [(0, tiles * stride - size)] * 2 + [(0, 0)] * 2)
+    kernel = kernel.reshape(tiles, stride, tiles, stride, inputs, outputs)[::-1, :, ::-1]
+    kernel = kernel.transpose(0, 2, 5, 1, 3, 4).reshape(tiles, tiles, outputs, -1)
+    if stride == 1:
+        return _convolve(grad, kernel, (1, 1), [(size - 1 - low, size - 1 - high) for low, high in padding])
+    tiled = _convolve(grad, kernel, (1, 1), [(tiles - 1, tiles - 1)] * 2)
+    batch, rows, columns, _ = tiled.shape
+    padded = tiled.reshape(batch, rows, columns, stride, stride, inputs).swapaxes(2, 3)
+    padded = padded.reshape(batch, rows * stride, columns * stride, inputs)
+    edges = [(-low, x.shape[axis] + low - padded.shape[axis], 0) for axis, (low, _) in enumerate(padding, 1)]
+    return lax.pad(padded, jnp.zeros((), padded.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
 
 
 convolve.defvjp(_forward, _backward)

@@ -46,7 +46,7 @@ class Loop:
         # Tracing finds a part with the wrong shapes now, and is reused by the first real call.
         self._init = jax.jit(lambda seed: self._learner.init(jax.random.key(seed)))
         self.state_shapes = self._init.eval_shape(np.uint32(0))
-        report = self.updater.compiled.eval_shape(self.state_shapes, *self.updater.example_inputs())[1]
+        report = self.updater.compiled.trace(self.state_shapes, *self.updater.example_inputs()).out_info[1]
         self.metric_names = list(report.metrics)
 
         self.steps = self.updates = 0

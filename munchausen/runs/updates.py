@@ -10,6 +10,7 @@ from jax import Array
 from munchausen.agents.loss import Report
 from munchausen.errors import RunError
 from munchausen.replay import Batch, Ring
+from munchausen.runs.xla import learner_compiler_options
 from munchausen.spec import Tree
 
 # Bounds the memory that a round's batches take when a round owes very many.
@@ -58,7 +59,7 @@ class Updater:
         def updates(state: Tree, batches: Batch, seeds: Array) -> tuple[Tree, Report]:
             return jax.lax.scan(update, state, (batches, seeds))
 
-        self.compiled = jax.jit(updates, donate_argnums=0)
+        self.compiled = jax.jit(updates, donate_argnums=0, compiler_options=learner_compiler_options())
 
     def example_inputs(self) -> tuple[Batch, np.ndarray]:
         """Blank inputs of the usual shapes."""

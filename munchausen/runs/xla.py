@@ -1,6 +1,7 @@
-"""Process-wide settings of JAX that a run depends on."""
+"""How a run sets up XLA: its threads, compiler options and cache."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +22,19 @@ def request_cpu_threads(count: int | None) -> None:
     """Sets the number of threads, which is possible only until JAX first computes."""
     if not backends_are_initialized():
         os.environ["PJRT_NPROC"] = str(count or cpu_threads())
+
+
+@functools.cache
+def learner_compiler_options() -> dict[str, str]:
+    """On a CPU, leaves convolutions to Eigen, which spreads their gradients over the cores; YNNPACK does not."""
+    options = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+    if jax.default_backend() != "cpu":
+        return {}
+    try:
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:  # The option is experimental, and a later XLA may not know it.
+        return {}
+    return options
 
 
 @contextlib.contextmanager
