@@ -62,9 +62,7 @@ def train(
         again = f"munchausen train --base_dir {shlex.quote(str(directory))}"
         if callable(env):
             again = f"the same call with base_dir={str(directory)!r}"
-        greeting = (
-            f"Training {loop.agent.name} on {layers.experiment.environment.name}. To continue it: {again}"
-        )
+        greeting = f"Training {loop.agent.name} on {layers.experiment.environment.name}. To continue it: {again}"
         return runs.train(loop, directory, layers.configuration(), force=force, greeting=greeting)
 
 
@@ -111,15 +109,11 @@ def evaluate(
     files = [source / CONFIG] * (source / CONFIG).exists() + [*map(Path, _as_list(gin_files))]
 
     with isolated(), xla.cached_compilation():
-        actor, environment, max_steps = (
-            _configured(weights, env, files) if files else _described(weights, env)
-        )
+        actor, environment, max_steps = _configured(weights, env, files) if files else _described(weights, env)
         if epsilon is not None:
             actor = dataclasses.replace(actor, epsilon_eval=epsilon)
         params, rng = jax.device_put(weights.params(actor)), np.random.default_rng(seed)
-        with contextlib.closing(
-            EnvBatch(environment, min(episodes, _MOST_EVALUATION_ENVS), max_steps)
-        ) as envs:
+        with contextlib.closing(EnvBatch(environment, min(episodes, _MOST_EVALUATION_ENVS), max_steps)) as envs:
             if not envs.spec.matches(actor.network.spec):
                 raise InputError(f"{environment.name} has other observations or actions than this agent's.")
             result = evaluation.evaluate(actor, params, envs, rng, episodes=episodes)
@@ -143,15 +137,11 @@ def _described(weights: Weights, env: str | Callable | None) -> tuple[Actor, Env
     fields = weights.description["environment"]["fields"]
     if env is None and not _is_plain(fields["id"]):
         name = fields["id"] if isinstance(fields["id"], str) else "a Python function"
-        raise InputError(
-            f"This agent's environment ({name}) is your own code, so name it yourself, with --env."
-        )
+        raise InputError(f"This agent's environment ({name}) is your own code, so name it yourself, with --env.")
     try:
         options = {name: rebuild(value) for name, value in fields.items() if name != "id"}
     except MissingCodeError:
-        raise InputError(
-            "This agent's environment has wrappers. Give its gin file with --gin_files."
-        ) from None
+        raise InputError("This agent's environment has wrappers. Give its gin file with --gin_files.") from None
     environment = Environment(env or fields["id"], **options)
     return weights.actor(), environment, weights.description["max_steps_per_episode"]
 

@@ -57,7 +57,7 @@ class Checked:
 
 def check_fields(part: Any) -> None:
     """Checks and normalises the fields of a frozen dataclass in place."""
-    for name, hint in _hints(type(part)).items():
+    for name, hint in _hints(part.__class__).items():
         object.__setattr__(part, name, checked(f"{type(part).__name__}.{name}", getattr(part, name), hint))
 
 
@@ -76,9 +76,7 @@ def _hints(cls: Any) -> dict[str, Any]:
     # Flax adds `parent` and `name` to each module, as keyword-only fields of its own.
     hints = {field.name: field.type for field in dataclasses.fields(cls)}
     flax_fields = {"parent", "name"} if "parent" in hints else set()
-    return {
-        name: hint for name, hint in hints.items() if name not in flax_fields and not isinstance(hint, str)
-    }
+    return {name: hint for name, hint in hints.items() if name not in flax_fields and not isinstance(hint, str)}
 
 
 def _convert(value: Any, hint: Any) -> Any:
@@ -102,9 +100,11 @@ def _convert(value: Any, hint: Any) -> Any:
         is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
         if is_number and (not math.isnan(value) if hint is float else value % 1 == 0):
             return hint(value)
-    elif hint is Any or (
-        isinstance(value, origin or hint) and (origin is not None or not isinstance(value, type))
-    ):
+    elif (origin or hint) is collections.abc.Callable:
+        if callable(value):
+            return value
+    # A class has its instances' methods, so `@Name` without brackets would pass for a protocol.
+    elif hint is Any or (isinstance(value, origin or hint) and not isinstance(value, type)):
         return value
     raise TypeError
 

@@ -16,9 +16,7 @@ class Forward:
     Built and used under jit, where anything that is not read is not computed.
     """
 
-    def __init__(
-        self, network: QNetwork, head: Head, params: Tree, states: Tree, key: Array, noisy: bool
-    ) -> None:
+    def __init__(self, network: QNetwork, head: Head, params: Tree, states: Tree, key: Array, noisy: bool) -> None:
         self._network, self._head, self._params = network, head, params
         torso_key, self._noise_key, self._prediction_key, self._q_key = jax.random.split(key, 4)
         self._noisy = noisy

@@ -45,16 +45,12 @@ class Learner:
         params = init_params(self._network, key)
         target_age = self._agent.min_replay_history * self._step_ticks % self._target_ticks
         target_params = jax.tree.map(jnp.copy, params)
-        return LearnerState(
-            params, target_params, self._optimizer.init(params), jnp.int32(0), jnp.int32(target_age)
-        )
+        return LearnerState(params, target_params, self._optimizer.init(params), jnp.int32(0), jnp.int32(target_age))
 
     def update(self, state: LearnerState, batch: Batch, key: Array) -> tuple[LearnerState, Report]:
         gradient = jax.value_and_grad(self._loss, argnums=1, has_aux=True)
         (loss, report), grads = gradient(self._network, state.params, state.target_params, batch, key)
-        steps, optimizer_state = self._optimizer.update(
-            grads, state.optimizer_state, state.params, value=loss
-        )
+        steps, optimizer_state = self._optimizer.update(grads, state.optimizer_state, state.params, value=loss)
         norm = _norm(grads)
         # The scale is 0 only in a run that is about to stop. But depending on the whole gradient puts
         # each write after every read of the old weights, without which XLA would copy them first.
@@ -63,9 +59,7 @@ class Learner:
 
         target_age = state.target_age + self._update_ticks
         params, target_params = _copy_if(target_age >= self._target_ticks, params, state.target_params)
-        state = LearnerState(
-            params, target_params, optimizer_state, state.updates + 1, target_age % self._target_ticks
-        )
+        state = LearnerState(params, target_params, optimizer_state, state.updates + 1, target_age % self._target_ticks)
         return state, report._replace(metrics=report.metrics | {"gradient_norm": norm})
 
     def _rate_scale(self, updates: Array) -> Array | float:

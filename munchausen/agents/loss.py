@@ -55,9 +55,7 @@ class ValueLoss:
         loss = (batch.weight * items.loss).mean()
         q = self.head.q_values(prediction.outputs)
         metrics = {"loss": loss, "mean_q": q.mean(), "action_gap": action_gap(q).mean()}
-        return loss, Report(
-            metrics | {name: value.mean() for name, value in items.metrics.items()}, items.priority
-        )
+        return loss, Report(metrics | {name: value.mean() for name, value in items.metrics.items()}, items.priority)
 
 
 def action_gap(q: Array) -> Array:

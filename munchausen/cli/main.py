@@ -41,15 +41,9 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     train = add("train", _train, "train an agent, or continue the run in --base_dir")
-    train.add_argument(
-        "agent", nargs="?", default=None, metavar="AGENT", help="a shipped agent or a gin file"
-    )
-    train.add_argument(
-        "env", nargs="?", default=None, metavar="ENV", help="a Gymnasium id, such as ALE/Pong-v5"
-    )
-    train.add_argument(
-        "--base_dir", metavar="DIR", help="the run's directory (default: a new one under runs/)"
-    )
+    train.add_argument("agent", nargs="?", default=None, metavar="AGENT", help="a shipped agent or a gin file")
+    train.add_argument("env", nargs="?", default=None, metavar="ENV", help="a Gymnasium id, such as ALE/Pong-v5")
+    train.add_argument("--base_dir", metavar="DIR", help="the run's directory (default: a new one under runs/)")
     train.add_argument("--seed", type=int, metavar="N", help="the seed of everything (default: 0)")
     train.add_argument("--gin_files", action="append", metavar="FILE", help="a gin file; may be repeated")
     train.add_argument(

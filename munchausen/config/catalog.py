@@ -4,9 +4,7 @@ from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # Inside the package once installed, and beside it in a checkout.
-GIN_CONFIGS = next(
-    path for path in (_PACKAGE / "gin_configs", _PACKAGE.parent / "gin_configs") if path.is_dir()
-)
+GIN_CONFIGS = next(path for path in (_PACKAGE / "gin_configs", _PACKAGE.parent / "gin_configs") if path.is_dir())
 
 
 def agent_files() -> dict[str, Path]:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import importlib
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -13,12 +14,12 @@ import gin
 from munchausen.agents import Agent
 from munchausen.config import catalog
 from munchausen.config.names import SHIPPED
+from munchausen.config.operative import operative_configuration
 from munchausen.config.reader import Binding, Reader
 from munchausen.envs import Environment
 from munchausen.errors import InputError, unknown
 from munchausen.runs import Experiment
-from munchausen.runs.storage import sources
-from munchausen.runs.storage.configuration import Configuration, setting_text
+from munchausen.runs.storage.configuration import Configuration
 
 _SMALLEST_SCREEN = 36  # The Atari torso needs at least this many pixels a side.
 
@@ -34,9 +35,7 @@ def isolated() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(error.message).with_traceback(
-            error.__traceback__
-        ) from None  # Without gin's additions.
+        raise InputError(error.message).with_traceback(error.__traceback__) from None  # Without gin's additions.
     finally:
         gin.clear_config()
         sys.path[:], sys.dont_write_bytecode = path, bytecode
@@ -63,17 +62,9 @@ class Layers:
         self._function = env if callable(env) else None
         # The user's lines beat the domain's even where they stand in an agent's file.
         self._own = [binding for binding in given if not binding.is_shipped]
-        base = reader.text(_default_parts(), catalog.GIN_CONFIGS) + [
-            each for each in given if each.is_shipped
-        ]
-        if (
-            agent is None
-            and not reader.agents
-            and not any(each.key[1] == "munchausen.Agent" for each in given)
-        ):
-            raise InputError(
-                "No agent is named. Give AGENT, or a gin file that includes one. See `munchausen list`."
-            )
+        base = reader.text(_default_parts(), catalog.GIN_CONFIGS) + [each for each in given if each.is_shipped]
+        if agent is None and not reader.agents and not any(each.key[1] == "munchausen.Agent" for each in given):
+            raise InputError("No agent is named. Give AGENT, or a gin file that includes one. See `munchausen list`.")
 
         _bind(base + self._own)
         domain = _domain(self._environment())
@@ -81,33 +72,13 @@ class Layers:
         for name in dict.fromkeys(reader.agents):
             if (path := catalog.agent_in_domain_file(name, domain)).exists():
                 base += reader.file(path)
-        _bind(base + self._own)
-        self.experiment = Experiment(
-            _build("Agent"), self._environment(), _build("Runner"), _build("ReplayBuffer")
-        )
+        self._bindings = base + self._own
+        _bind(self._bindings)
+        self.experiment = Experiment(_build("Agent"), self._environment(), _build("Runner"), _build("ReplayBuffer"))
 
     def configuration(self) -> Configuration:
-        """The settings in effect, once everything is built. A binding of the user's that nothing read is refused."""
-        modules = sorted(set(self._reader.names.modules.values()))
-        operative = gin.operative_config_str(max_line_length=100)
-        used = self._reader.text(operative, Path("config.gin"))
-        used_keys = {binding.key for binding in used}
-        for binding in self._own:
-            if binding.key not in used_keys:
-                raise InputError(
-                    f"{binding.name} has no effect: nothing in {self.experiment.agent.name} on "
-                    f"{self.experiment.environment.name} uses {binding.name.partition('.')[0]} ({binding.place})."
-                )
-        settings = {binding.name: _text(binding.value) for binding in used}
-        if self._function:
-            settings["Environment.id"] = setting_text(self._function)
-        own = sources.own_sources([*modules, self.experiment.environment.name.rpartition(":")[0]])
-        settings |= {f"the code in {path}": sources.digest(source) for path, source in own.items()}
-        lines = [line for line in operative.splitlines() if not line.startswith("#")]
-        text = "\n".join([*(f"import {module}" for module in modules), "", *lines])
-        return Configuration(
-            settings, "\n\n".join(filter(None, map(str.strip, text.split("\n\n")))) + "\n", own
-        )
+        """The settings in effect; call it once the networks and environments are built."""
+        return operative_configuration(self.experiment, self._reader.names, self._bindings)
 
     def _read_agent(self, agent: str) -> list[Binding]:
         shipped = catalog.agent_files()
@@ -121,26 +92,22 @@ class Layers:
     def _environment(self) -> Environment:
         if self._function:
             return _build("Environment", id=self._function)
-        if not any(binding.name == "Environment.id" for binding in self._own):
+        if not any(binding.key[1:] == ("munchausen.Environment", "id") for binding in self._own):
             raise InputError("No environment is named. Give ENV, or bind Environment.id in a gin file.")
         return _build("Environment")
 
 
 def _default_parts() -> str:
-    """Binds each default part by reference, so that bindings reach it too."""
-    return "\n".join(
-        f"{owner.__name__}.{field.name} = @{name}()"
-        for owner in (Agent, Environment)
-        for field in dataclasses.fields(owner)
-        if (name := getattr(field.default_factory, "__name__", None)) in SHIPPED
-    )
+    """Binds each of the agent's default parts by reference, so that bindings reach it too."""
+    factories = {field.name: getattr(field.default_factory, "__name__", None) for field in dataclasses.fields(Agent)}
+    return "\n".join(f"Agent.{part} = @{name}()" for part, name in factories.items() if name in SHIPPED)
 
 
 def _bind(bindings: list[Binding]) -> None:
     gin.clear_config()
     for binding in bindings:
         gin.bind_parameter(binding.key, binding.value)
-    macros = {binding.name for binding in bindings if binding.key[1] == "gin.macro"}
+    macros = {binding.key[0] for binding in bindings if binding.key[1] == "gin.macro"}
     for binding in bindings:
         for reference in gin.config.iterate_references([binding.value], to=gin.get_configurable("gin.macro")):
             if (name := "/".join(reference.scopes)) not in macros:
@@ -148,7 +115,15 @@ def _bind(bindings: list[Binding]) -> None:
 
 
 def _build(name: str, **arguments: Any) -> Any:
-    return SHIPPED[name](**arguments)
+    try:
+        return SHIPPED[name](**arguments)
+    except TypeError as error:
+        unbound = re.search(
+            r"No values supplied by Gin .*: \['(\w+)'.*?In call to configurable '(\w+)'", str(error), re.S
+        )
+        if unbound is None:
+            raise
+        raise InputError(f"{unbound[2]}.{unbound[1]} has no default, so it must be bound.") from None
 
 
 def _domain(environment: Environment) -> str:
@@ -156,25 +131,5 @@ def _domain(environment: Environment) -> str:
         environment.registration()
         return "atari" if environment.is_atari else "minatar"
     with contextlib.closing(environment.open(1)) as probe:
-        sides = [
-            field.shape[axis] for field in probe.spec.fields if field.is_image for axis in field.image_axes
-        ]
+        sides = [field.shape[axis] for field in probe.spec.fields if field.is_image for axis in field.image_axes]
     return "classic" if not sides else "pixels" if max(sides) >= _SMALLEST_SCREEN else "grids"
-
-
-def _text(value: Any) -> str:
-    """A value as it is compared on resuming, free of module names, which gin shortens as it can."""
-
-    def plain(node: Any) -> Any:
-        if isinstance(node, gin.config.ConfigurableReference):
-            return _Verbatim("@" + "/".join([*node.scopes, node.configurable.name]) + "()" * node.evaluate)
-        if isinstance(node, dict):
-            return {key: plain(item) for key, item in node.items()}
-        return [*map(plain, node)] if isinstance(node, list | tuple) else node
-
-    return setting_text(plain(value))
-
-
-class _Verbatim(str):
-    def __repr__(self) -> str:
-        return str(self)

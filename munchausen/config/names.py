@@ -2,16 +2,24 @@
 
 import importlib
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
+import flax.linen as nn
 import gin
 
 from munchausen import agents, envs, losses, networks, replay, runs
 from munchausen.errors import InputError, unknown
 
+
+def _configurable(code: Any, name: str, module: str) -> Callable:
+    is_module = isinstance(code, type) and issubclass(code, nn.Module)
+    return gin.external_configurable(code, name, module, denylist=["parent", "name"] if is_module else None)
+
+
 SHIPPED: dict[str, Callable] = {
-    part.__name__: gin.external_configurable(part, module="munchausen")
+    part.__name__: _configurable(part, part.__name__, "munchausen")
     for part in (
         *(agents.Agent, agents.EpsilonGreedy, agents.NoisyLayers, agents.Softmax, agents.create_optimizer),
         *(losses.Categorical, losses.ImplicitQuantile, losses.Quantile, losses.Scalar),
@@ -48,6 +56,8 @@ class Names:
         """gin's full name for `name`: a shipped part, or anything in an imported module."""
         prefix, _, last = name.rpartition(".")
         if last in SHIPPED and prefix.partition(".")[0] in ("", "munchausen"):
+            if not prefix and (rival := self._rival(last)):
+                raise InputError(f"{last} is ambiguous: write munchausen.{last} or {rival}.{last}.")
             return f"munchausen.{last}"
         for library in _LIBRARIES:
             if name.startswith(f"{library}."):
@@ -55,20 +65,26 @@ class Names:
         for alias, module in self.modules.items():
             if name.startswith(f"{alias}.") or not prefix:
                 path = name.removeprefix(f"{alias}.")
-                if callable(found := _lookup(importlib.import_module(module), path)):
+                if callable(found := _lookup(sys.modules[module], path)):
                     return _register(found, f"{module}.{path}")
         try:
             gin.get_configurable(name)  # Decorated with gin.configurable, perhaps under another name.
         except (ValueError, KeyError):
-            own = [
-                f"{a}.{each}"
-                for a, module in self.modules.items()
-                for each in dir(importlib.import_module(module))
-            ]
-            raise unknown(
-                "name", name, [*SHIPPED, *own], "Your own code needs an `import` line first."
-            ) from None
+            own = [f"{a}.{each}" for a, module in self.modules.items() for each in dir(sys.modules[module])]
+            raise unknown("name", name, [*SHIPPED, *own], "Your own code needs an `import` line first.") from None
         return name
+
+    def shortest(self, selector: str) -> str:
+        """The name to write for a full one: shipped parts need no prefix, unless the user has one of that name."""
+        prefix, _, last = selector.rpartition(".")
+        return last if prefix == "munchausen" and not self._rival(last) else selector
+
+    def _rival(self, name: str) -> str | None:
+        """An imported module with something of its own under a shipped part's name."""
+        for module in self.modules.values():
+            if not getattr(_lookup(sys.modules[module], name), "__module__", "munchausen.").startswith("munchausen."):
+                return module
+        return None
 
 
 def unknown_binding(selector: str, parameter: str) -> InputError:
@@ -83,10 +99,9 @@ def unknown_binding(selector: str, parameter: str) -> InputError:
 
 
 def _parameters(selector: str) -> list[str]:
+    configurable = gin.config._REGISTRY[selector]
     return [
-        name
-        for name in inspect.signature(gin.config._REGISTRY[selector].wrapped).parameters
-        if name != "parent"
+        name for name in inspect.signature(configurable.wrapped).parameters if name not in (configurable.denylist or ())
     ]
 
 
@@ -102,5 +117,5 @@ def _register(code: Any, selector: str) -> str:
         return known.selector
     module, _, name = selector.rpartition(".")
     with gin.config.interactive_mode():  # A notebook may define the same name again.
-        gin.external_configurable(code, name, module)
+        _configurable(code, name, module)
     return selector

@@ -4,7 +4,7 @@ import dataclasses
 import io
 import sys
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -27,20 +27,11 @@ class Binding:
     place: str
     is_shipped: bool
 
-    @property
-    def name(self) -> str:
-        """The left-hand side, without module names."""
-        scope, selector, parameter = self.key
-        if selector == "gin.macro":
-            return scope
-        return f"{scope}{'/' * bool(scope)}{selector.rpartition('.')[2]}.{parameter}"
 
-
-class Reader(gin.config.ParserDelegate):
+class Reader:
     """Reads all the sources of one configuration. gin's own reader looks for includes in the wrong places."""
 
     def __init__(self) -> None:
-        super().__init__()
         self.names = Names()
         self.agents: list[str] = []  # The shipped agents read so far, each after those that it builds on.
         self._open: list[Path] = []
@@ -68,77 +59,71 @@ class Reader(gin.config.ParserDelegate):
     def text(self, text: str, path: Path | None = None) -> list[Binding]:
         """The bindings in `text`, which is the content of `path` or was typed."""
         is_shipped = path is not None and path.resolve().is_relative_to(catalog.GIN_CONFIGS)
-        bindings: list[Binding] = []
-        for place, statement in self._statements(text, path):
-            if isinstance(statement, config_parser.IncludeStatement):
-                bindings += self.file(_find_include(statement.filename, path, place))
-            elif isinstance(statement, Binding):
-                bindings.append(dataclasses.replace(statement, is_shipped=is_shipped))
-        return bindings
-
-    def configurable_reference(self, scoped_selector: str, evaluate: bool) -> Any:
-        scope, slash, name = scoped_selector.rpartition("/")
-        return super().configurable_reference(scope + slash + self.names.selector(name), evaluate)
-
-    def _statements(self, text: str, path: Path | None) -> Iterator[tuple[str, Any]]:
-        lines = _Lines(text.strip() if path is None else text)
 
         def place(line: int) -> str:
-            return f"{path}, line {line}" if path else f"binding {text.strip()!r}"
+            return f"{path}, line {line}" if path else f"in the binding {text.strip()}"
 
-        try:
-            for statement in config_parser.ConfigParser(lines, self):
-                here = place(statement.location.line_num)
-                try:
-                    yield here, self._resolve(statement, here)
-                except InputError as error:
-                    raise _Placed(f"{error.message} ({here})") from None
-        except _Placed:
-            raise
-        except InputError as error:
-            raise InputError(f"{error.message} ({place(lines.count)})") from None
-        except (SyntaxError, tokenize.TokenError) as error:
-            if isinstance(error, SyntaxError) and str(error.filename).endswith(".py"):
-                raise  # In the user's own module.
-            line = getattr(error, "lineno", None) or lines.count
-            raise InputError(
-                f"Cannot parse {place(line)}: {str(error.args[0]).splitlines()[0]} "
-                "The form is Name.parameter = value, with text in quotes and parts as @Name()."
-            ) from None
+        bindings = []
+        for statement in _parse(text, place):
+            here = place(statement.location.line_num)
+            if isinstance(statement, config_parser.IncludeStatement):
+                bindings += self.file(_find_include(statement.filename, path, here))
+                continue
+            try:
+                bindings += self._resolve(statement, here, is_shipped)
+            except InputError as error:
+                raise InputError(f"{error.message} ({here})") from None
+        return bindings
 
-    def _resolve(self, statement: Any, place: str) -> Any:
-        if isinstance(statement, config_parser.ImportStatement) and not statement.module.startswith(
-            "__gin__"
-        ):
-            self.names.add_import(
-                statement.module, statement.bound_name() if statement.is_from else statement.alias
-            )
+    def _resolve(self, statement: Any, place: str, is_shipped: bool) -> list[Binding]:
+        if isinstance(statement, config_parser.ImportStatement) and not statement.module.startswith("__gin__"):
+            self.names.add_import(statement.module, statement.bound_name() if statement.is_from else statement.alias)
         if not isinstance(statement, config_parser.BindingStatement):
-            return statement
+            return []
+        selector = (lambda name: f"munchausen.{name}") if is_shipped else self.names.selector
         scope, name, parameter, value, _ = statement
         if not parameter:
-            return Binding((f"{scope}{'/' * bool(scope)}{name}", "gin.macro", "value"), value, place, False)
-        key = (scope, self.names.selector(name), parameter)
-        try:
-            return Binding(gin.config.ParsedBindingKey.parse(key).scope_selector_arg, value, place, False)
-        except ValueError:
-            raise unknown_binding(key[1], parameter) from None
+            key = (f"{scope}{'/' * bool(scope)}{name}", "gin.macro", "value")
+        else:
+            full_name = selector(name)
+            try:
+                key = gin.config.ParsedBindingKey.parse((scope, full_name, parameter)).scope_selector_arg
+            except ValueError:
+                raise unknown_binding(full_name, parameter) from None
+        return [Binding(key, _with_references(value, selector), place, is_shipped)]
 
 
-class _Placed(InputError):
-    """An error that already says where it is."""
+@dataclasses.dataclass(frozen=True)
+class _Reference:
+    name: str
+    evaluate: bool
 
 
-class _Lines:
-    """Hands the parser one line at a time, and counts them."""
+class _Unresolved(gin.config.ParserDelegate):
+    """Leaves each @reference as a name, for `_with_references` to look up."""
 
-    def __init__(self, text: str) -> None:
-        self._file, self.count = io.StringIO(text + "\n", newline=None), 0
+    def configurable_reference(self, scoped_selector: str, evaluate: bool) -> _Reference:
+        return _Reference(scoped_selector, evaluate)
 
-    def readline(self) -> str:
-        line = self._file.readline()
-        self.count += bool(line)
-        return line
+
+def _with_references(value: Any, selector: Callable[[str], str]) -> Any:
+    if isinstance(value, _Reference):
+        scope, slash, name = value.name.rpartition("/")
+        return gin.config.ConfigurableReference(scope + slash + selector(name), value.evaluate)
+    if isinstance(value, dict):
+        return {key: _with_references(item, selector) for key, item in value.items()}
+    return type(value)(_with_references(item, selector) for item in value) if isinstance(value, list | tuple) else value
+
+
+def _parse(text: str, place: Callable[[int], str]) -> list[Any]:
+    try:
+        return list(config_parser.ConfigParser(io.StringIO(text + "\n", newline=None), _Unresolved()))
+    except (SyntaxError, tokenize.TokenError) as error:
+        line = error.args[1][0] if isinstance(error, tokenize.TokenError) else error.lineno
+        raise InputError(
+            f"Cannot parse this: {str(error.args[0]).splitlines()[0].rstrip('.')}. The form is Name.parameter = value, "
+            f"with text in quotes and parts as @Name(). ({place(line or 1)})"
+        ) from None
 
 
 def _find_include(name: str, includer: Path | None, place: str) -> Path:

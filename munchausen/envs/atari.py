@@ -12,7 +12,7 @@ from munchausen.machine import usable_cores
 from munchausen.settings import Checked, Count, PositiveCount, Share
 from munchausen.spec import Field, Spec
 
-_NATIVE_SCREEN = {"img_height": 210, "img_width": 160, "grayscale": False, "maxpool": False}
+_NATIVE_SCREEN: dict[str, Any] = {"img_height": 210, "img_width": 160, "grayscale": False, "maxpool": False}
 _OPENINGS = 8
 
 
@@ -31,7 +31,7 @@ class Atari(Checked):
 class AtariBackend:
     """`count` copies of a game, stepped by ALE's own threads."""
 
-    time_limit = None
+    time_limit: int | None = None
     reseed_period = 10_000  # Seeding reloads the ROM, which takes as long as several hundred steps.
 
     def __init__(self, game: str, count: int, protocol: Atari, render: bool = False) -> None:
@@ -57,6 +57,7 @@ class AtariBackend:
         self.frame_rate = 60 / protocol.frame_skip
         self._terminal_on_life_loss = protocol.terminal_on_life_loss
         self._restarted = np.zeros(count, bool)  # Rows that ALE has just reset by itself.
+        self._lives = np.zeros(count, np.int32)
         screen = Field((protocol.screen_size,) * 2, "uint8", 0, 255)
         self.spec = Spec(screen, int(self._games.single_action_space.n))  # type: ignore[attr-defined]
 

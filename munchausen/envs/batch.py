@@ -1,6 +1,5 @@
 """The one batched interface: episodes, time limits, seeds, and restoring mid-episode."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -93,21 +92,26 @@ class EnvBatch:
         log = self._log[:, : self._logged.max()]
         return {"seeds": self._seeds, "log": log, "logged": self._logged, "progress": progress}
 
-    def restore(self, state: Tree, between_steps: Callable[[], None] = lambda: None) -> bool:
+    def restore(self, state: Tree) -> bool:
         """Replays the logs, and says whether that led to the saved observations and returns."""
-        # All rows step together, so the logs are aligned at their ends, and a row idles until its log begins.
-        starts = state["logged"].max() - state["logged"]
-        self.observation = self._seed(self._rows, state["seeds"])
-        for time in range(state["logged"].max() + 1):
-            if time and len(rows := self._rows[starts == time]):
-                self._replace(rows, self._seed(rows, state["seeds"][rows]))
-            if time < state["logged"].max():
-                self.step(state["log"][self._rows, np.maximum(time - starts, 0)].astype(np.int32))
-            between_steps()
+        try:
+            self._replay(state)
+        except Exception:  # An environment that has strayed from its log may refuse the logged actions.
+            return False
         return jax.tree.all(jax.tree.map(np.array_equal, self.state()["progress"], state["progress"]))
 
     def close(self) -> None:
         self.backend.close()
+
+    def _replay(self, state: Tree) -> None:
+        # All rows step together, so the logs are aligned at their ends, and a row idles until its log begins.
+        end = state["logged"].max()
+        starts = end - state["logged"]
+        self.observation = self._seed(self._rows, state["seeds"])
+        for time in range(end):
+            self.step(state["log"][self._rows, np.maximum(time - starts, 0)].astype(np.int32))
+            if len(rows := self._rows[starts == time + 1]):
+                self._replace(rows, self._seed(rows, state["seeds"][rows]))
 
     def _seed(self, rows: np.ndarray, seeds: np.ndarray) -> Tree:
         self._seeds[rows], self._log[rows] = seeds, 0

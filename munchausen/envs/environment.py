@@ -53,12 +53,10 @@ class Environment(Checked):
                 )
             return AtariBackend(registered.kwargs["game"], count, self.atari, render)
 
-        creator = registered.entry_point
-        creator = load_env_creator(creator) if isinstance(creator, str) else creator
+        entry_point = registered.entry_point
+        creator = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
         _check_arguments(creator, self.kwargs)
-        can_render = render and "rgb_array" in getattr(creator, "metadata", {}).get(
-            "render_modes", ["rgb_array"]
-        )
+        can_render = render and "rgb_array" in getattr(creator, "metadata", {}).get("render_modes", ["rgb_array"])
         make = functools.partial(
             gymnasium.make,
             registered,
@@ -77,9 +75,7 @@ class Environment(Checked):
             except ModuleNotFoundError as error:
                 if not f"{module}.".startswith(f"{error.name}."):
                     raise  # One of the module's own imports.
-                raise InputError(
-                    f"No module {module!r} for {self.name!r} in the working directory."
-                ) from None
+                raise InputError(f"No module {module!r} for {self.name!r} in the working directory.") from None
         if name.lower().startswith("minatar"):
             register_minatar()
         if name not in gymnasium.registry:
@@ -87,9 +83,7 @@ class Environment(Checked):
             # A game's name without its prefix, or with an old version, is far from its id letter by letter.
             same_game = [id for id in usable if _game(id).lower() == _game(name).lower()]
             hint = f"Did you mean {same_game[-1]!r}?" if same_game else "See `munchausen list`."
-            near = (
-                [id for id in same_game if id.lower().startswith(name.lower()[:3])] if same_game else usable
-            )
+            near = [id for id in same_game if id.lower().startswith(name.lower()[:3])] if same_game else usable
             raise unknown("environment", name, near, hint)
         registered = gymnasium.registry[name]
         if _is_raw_atari(registered):

@@ -27,9 +27,7 @@ class GymnasiumBackend:
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray | None) -> Tree:
         each_seed = [None] * len(rows) if seeds is None else seeds.tolist()
-        starts = [
-            self._envs[row].reset(seed=seed) for row, seed in zip(rows.tolist(), each_seed, strict=True)
-        ]
+        starts = [self._envs[row].reset(seed=seed) for row, seed in zip(rows.tolist(), each_seed, strict=True)]
         return self.spec.pack([observation for observation, _ in starts])
 
     def step(self, actions: np.ndarray) -> Outcome:

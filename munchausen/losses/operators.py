@@ -99,13 +99,12 @@ class Munchausen(Checked):
 class Double:
     """Lets the online network choose the next action for another operator. Van Hasselt et al. 2016."""
 
-    operator: Operator = Greedy()  # noqa: RUF009
+    operator: Operator = Greedy()
 
     def __post_init__(self) -> None:
         if isinstance(self.operator, Munchausen):
             raise InputError(
-                "Agent.double cannot be combined with Munchausen, whose policy is by definition "
-                "the target network's."
+                "Agent.double cannot be combined with Munchausen, whose policy is by definition the target network's."
             )
 
     def __call__(self, q: QValues, action: Array) -> Backup:

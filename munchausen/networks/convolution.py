@@ -47,9 +47,7 @@ def _backward(stride: int, padding: Padding, inputs: tuple[Array, Array], grad: 
     x, kernel = inputs
 
     def in_fast_layout() -> tuple[Array, Array]:
-        return _input_gradient(x, kernel, grad, stride, padding), _kernel_gradient(
-            x, kernel, grad, stride, padding
-        )
+        return _input_gradient(x, kernel, grad, stride, padding), _kernel_gradient(x, kernel, grad, stride, padding)
 
     def by_autodiff() -> tuple[Array, Array]:
         return jax.vjp(lambda x, kernel: _convolve(x, kernel, (stride, stride), padding), x, kernel)[1](grad)
@@ -59,9 +57,7 @@ def _backward(stride: int, padding: Padding, inputs: tuple[Array, Array], grad: 
 
 def _kernel_gradient(x: Array, kernel: Array, grad: Array, stride: int, padding: Padding) -> Array:
     """Correlates the input with the output's gradient, with the batch in the place of channels."""
-    taps = _convolve(
-        x.swapaxes(0, 3), grad.transpose(1, 2, 0, 3), (1, 1), padding, rhs_dilation=(stride, stride)
-    )
+    taps = _convolve(x.swapaxes(0, 3), grad.transpose(1, 2, 0, 3), (1, 1), padding, rhs_dilation=(stride, stride))
     # Rows that the stride leaves unread would add taps beyond the kernel.
     return taps.transpose(1, 2, 0, 3)[: len(kernel), : len(kernel)]
 

@@ -1,5 +1,6 @@
 """Initialisers and the noisy dense layer."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import flax.linen as nn
@@ -12,6 +13,11 @@ INITIALIZERS = {
     "xavier": nn.initializers.xavier_uniform(),
     "fan_in": nn.initializers.variance_scaling(3**-0.5, "fan_in", "uniform"),
 }
+
+
+def symmetric_uniform(bound: float) -> Callable[..., Array]:
+    """An initialiser that draws from [−bound, bound]."""
+    return lambda key, shape, dtype=jnp.float32: jax.random.uniform(key, shape, dtype, -bound, bound)
 
 
 class NoisyDense(nn.Module):
@@ -27,10 +33,7 @@ class NoisyDense(nn.Module):
     def __call__(self, x: Array) -> Array:
         inputs = x.shape[-1]
         bound = inputs**-0.5
-
-        def uniform(key: Array, shape: tuple[int, ...]) -> Array:
-            return jax.random.uniform(key, shape, minval=-bound, maxval=bound)
-
+        uniform = symmetric_uniform(bound)
         sigma = nn.initializers.constant(self.noise_scale * bound)
         kernel = self.param("kernel", uniform, (inputs, self.features))
         bias = self.param("bias", uniform, (self.features,))

@@ -10,7 +10,7 @@ from jax import Array
 
 from munchausen.errors import InputError
 from munchausen.networks.convolution import Conv
-from munchausen.networks.layers import INITIALIZERS, Initializer
+from munchausen.networks.layers import INITIALIZERS, Initializer, symmetric_uniform
 from munchausen.settings import PositiveCount, check_fields
 from munchausen.spec import Tree
 
@@ -35,7 +35,9 @@ class Mlp(_CheckedModule):
     def __call__(self, observation: Tree) -> Array:
         x = _join(jax.tree.leaves(observation))
         for size in self.hidden_sizes:
-            x = nn.Dense(size, kernel_init=INITIALIZERS["xavier"])(x)
+            # With zero biases, layer norm would give x and 2x the same features, and x = 0 no gradient.
+            bias_init = symmetric_uniform(x.shape[-1] ** -0.5) if self.layer_norm else nn.initializers.zeros
+            x = nn.Dense(size, kernel_init=INITIALIZERS["xavier"], bias_init=bias_init)(x)
             x = nn.relu(nn.LayerNorm()(x) if self.layer_norm else x)
         return x
 
@@ -58,9 +60,7 @@ class ConvNet(_CheckedModule):
             if x.ndim == 4:
                 for layer in zip(self.filters, self.kernel_sizes, self.strides, strict=True):
                     if self.padding == "VALID" and min(x.shape[1:3]) < layer[1]:
-                        raise InputError(
-                            "The image is too small for ConvNet.kernel_sizes with VALID padding."
-                        )
+                        raise InputError("The image is too small for ConvNet.kernel_sizes with VALID padding.")
                     x = nn.relu(Conv(*layer, self.padding, INITIALIZERS[self.initializer])(x))
             features.append(x)
         return _join(features)

@@ -149,9 +149,7 @@ class Ring:
         # Padding to a power of two keeps device storage from compiling a gather for each length.
         padded = np.resize(rows, 1 << (len(rows) - 1).bit_length()) if self._on_device else rows
         frames = jax.tree.map(lambda array: np.asarray(array)[: len(rows)], self._frames.read(padded))
-        return {"rows": rows, "frames": frames} | {
-            name: column[rows] for name, column in self._columns.items()
-        }
+        return {"rows": rows, "frames": frames} | {name: column[rows] for name, column in self._columns.items()}
 
     def load(self, dump: Tree) -> None:
         self._frames.write(dump["rows"], dump["frames"])

@@ -28,9 +28,7 @@ class Evaluation:
         """Student's 95% interval for the mean; a single episode has none."""
         if (count := len(self.returns)) < 2:
             return None
-        radius = float(
-            scipy.special.stdtrit(count - 1, 0.975) * np.std(self.returns, ddof=1) / math.sqrt(count)
-        )
+        radius = float(scipy.special.stdtrit(count - 1, 0.975) * np.std(self.returns, ddof=1) / math.sqrt(count))
         return self.mean_return - radius, self.mean_return + radius
 
 

@@ -6,7 +6,6 @@ emulation runs while the device learns. The lag is exactly one round, and so is 
 
 import collections
 import dataclasses
-from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -55,6 +54,7 @@ class Loop:
         self._warm_up_end = agent.min_replay_history
         self._debt = 0  # Steps since warm-up that have had no update, in the agent's exact fraction.
         self._watch = ClippingWatch()
+        self._actions = np.zeros(runner.num_envs, np.int32)
         self._calls: list[Call] = []
         self._priorities: list[tuple[np.ndarray, np.ndarray]] = []
 
@@ -94,9 +94,7 @@ class Loop:
         self.settle()
         learner = to_named(self.learner_state)
         for name, array in learner.items():
-            if array.dtype.kind == "f" and np.isnan(array).any() | (
-                "params/" in name and np.isinf(array).any()
-            ):
+            if array.dtype.kind == "f" and np.isnan(array).any() | ("params/" in name and np.isinf(array).any()):
                 raise RunError(f"Learning diverged at step {self.steps:,}: non-finite values in {name}.")
         head = self.agent.head
         return {
@@ -114,7 +112,7 @@ class Loop:
             "warm_up_end": self._warm_up_end,
         }
 
-    def restore(self, snapshot: Tree, between_steps: Callable[[], None] = lambda: None) -> bool:
+    def restore(self, snapshot: Tree) -> bool:
         """Continues from a snapshot, with the ring already loaded or left empty.
 
         Returns whether the environments are back in mid-episode; if not, they start new episodes.
@@ -137,7 +135,7 @@ class Loop:
         has_replay = bool(self.ring.written.any())
         if not has_replay:  # Learning from a handful of transitions would wreck the agent.
             self._warm_up_end, self._debt = self.steps + self.agent.min_replay_history, 0
-        if has_replay and self.envs.restore(snapshot["envs"], between_steps):
+        if has_replay and self.envs.restore(snapshot["envs"]):
             self._priorities = snapshot["priorities"]
             return True
         self._begin_episodes()
@@ -151,9 +149,7 @@ class Loop:
         self.updater = Updater(self._learner, self.ring, self.experiment.replay.batch_size, per_round)
 
     def _begin_episodes(self) -> None:
-        observation = self.envs.reset(
-            np.random.default_rng([self.experiment.runner.seed, ENVIRONMENTS, self.steps])
-        )
+        observation = self.envs.reset(np.random.default_rng([self.experiment.runner.seed, ENVIRONMENTS, self.steps]))
         check_finite(f"step {self.steps:,}", observation=observation)
         self.ring.begin(observation)
         self._actions = self.actor.randomise(self._choose(), self.agent.epsilon(self.steps), self._rng)
@@ -162,9 +158,7 @@ class Loop:
         self.steps += self.envs.count
         step.check_finite(f"step {self.steps:,}")
         reward = step.reward.clip(-1, 1) if self.experiment.runner.clip_rewards else step.reward
-        self.ring.add(
-            self._actions, reward, step.terminated, step.truncated, step.successor, step.observation
-        )
+        self.ring.add(self._actions, reward, step.terminated, step.truncated, step.successor, step.observation)
         self.tally.add_step(step)
         self.recent_returns.extend(step.returns[step.finished].tolist())
 
@@ -179,9 +173,7 @@ class Loop:
         if not count or not len(self.ring):
             return []
         if isinstance(head := self.agent.head, Categorical) and not head.has_support:
-            self._use(
-                dataclasses.replace(self.agent, head=fit_support(head, self.ring, self.envs.episode_limit))
-            )
+            self._use(dataclasses.replace(self.agent, head=fit_support(head, self.ring, self.envs.episode_limit)))
         self._debt -= count * self._update_ticks
         self.updates += count
         self.learner_state, calls = self.updater.dispatch(self.learner_state, count, self.steps, self._rng)

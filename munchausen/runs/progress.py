@@ -23,9 +23,7 @@ class Progress:
 
     def __init__(self, steps: int, total: int) -> None:
         live = sys.stdout.isatty() or "ipykernel" in sys.modules
-        self._bar = (
-            tqdm(total=total, initial=min(steps, total), bar_format=_BAR, file=sys.stdout) if live else None
-        )
+        self._bar = tqdm(total=total, initial=min(steps, total), bar_format=_BAR, file=sys.stdout) if live else None
         self._total, self._steps, self._time, self._rate = total, steps, time.monotonic(), 0.0
 
     def update(self, steps: int, returns: Collection[float]) -> None:
@@ -37,9 +35,7 @@ class Progress:
         self._steps, self._time = steps, self._time + elapsed
         left = tqdm.format_interval(max(self._total - steps, 0) / self._rate)
         recent = _number(statistics.fmean(returns) if returns else None)
-        line = (
-            f"step {steps:,}/{self._total:,}  {self._rate:,.0f} steps/s  recent return {recent}  {left} left"
-        )
+        line = f"step {steps:,}/{self._total:,}  {self._rate:,.0f} steps/s  recent return {recent}  {left} left"
         if self._bar is None:
             say(line)
         else:

@@ -53,9 +53,7 @@ def train(
     with contextlib.ExitStack() as stack:
         stack.callback(loop.envs.close)
         writer = stack.enter_context(contextlib.closing(BackgroundWriter()))
-        checkpoints = Checkpoints(
-            directory / "checkpoints", loop.ring, writer, with_replay=runner.checkpoint_replay
-        )
+        checkpoints = Checkpoints(directory / "checkpoints", loop.ring, writer, with_replay=runner.checkpoint_replay)
         trainer = _Trainer(loop, directory, writer, checkpoints, stack)
         if not checkpoints.exist():
             run_directory.read_manifest(directory)  # Every refusal comes before the first write.
@@ -108,6 +106,9 @@ class _Trainer:
         self._iteration, self._iteration_start = state["iteration"], state["iteration_start"]
         self.metrics_text = bytearray(state["metrics"])
         if self._iteration >= self._runner.num_iterations:
+            log = self._directory / metrics.FILE_NAME
+            if not log.exists() or log.read_bytes() != self.metrics_text:
+                MetricsLog(self._directory, bytes(self.metrics_text), tensorboard=self._runner.tensorboard).close()
             return False
         say(f"Resuming at step {state['loop']['steps']:,}, in iteration {self._iteration}.")
         self._check_disk_space()
@@ -167,24 +168,20 @@ class _Trainer:
 
     def _row(self, safe_point: Callable[[], None]) -> Row:
         loop, runner = self._loop, self._runner
-        row = {"iteration": self._iteration, "steps": loop.steps, "updates": loop.updates}
+        row: Row = {"iteration": self._iteration, "steps": loop.steps, "updates": loop.updates}
         row |= loop.tally.averages(loop.metric_names) | {"epsilon": loop.agent.epsilon(loop.steps)}
         if not runner.evaluation_steps:
             return row
         rng = np.random.default_rng([runner.seed, EVALUATION, self._iteration])
         params, steps = loop.learner_state.params, runner.evaluation_steps
-        result = evaluate(
-            loop.actor, params, self._evaluation_envs, rng, steps=steps, between_steps=safe_point
-        )
+        result = evaluate(loop.actor, params, self._evaluation_envs, rng, steps=steps, between_steps=safe_point)
         return row | {"eval_average_return": result.mean_return, "eval_episodes": len(result.returns)}
 
     def _save(self, *, checkpoint: bool) -> None:
         """Writes the weights, and then a checkpoint, so that the weights are never behind it."""
         state, experiment = self._state(), self._loop.experiment
         learner = state["loop"]["learner"]
-        arrays = {
-            name.removeprefix("params/"): learner[name] for name in learner if name.startswith("params/")
-        }
+        arrays = {name.removeprefix("params/"): learner[name] for name in learner if name.startswith("params/")}
         description = {
             "agent": experiment.agent.name,
             "steps": self._loop.steps,
@@ -193,9 +190,7 @@ class _Trainer:
             "environment": describe(experiment.environment),
             "max_steps_per_episode": self._runner.max_steps_per_episode,
         }
-        self._writer.submit(
-            functools.partial(Weights(arrays, description).write, self._directory / weights.FILE_NAME)
-        )
+        self._writer.submit(functools.partial(Weights(arrays, description).write, self._directory / weights.FILE_NAME))
         if checkpoint:
             self._checkpoints.save(state)
             self._saved_at = time.monotonic()

@@ -67,9 +67,7 @@ class Updater:
         batches = self._ring.batch(np.zeros(shape, np.int64), np.ones(shape, np.float32))
         return batches, np.zeros(self.per_call, np.uint32)
 
-    def dispatch(
-        self, state: Tree, count: int, step: int, rng: np.random.Generator
-    ) -> tuple[Tree, list[Call]]:
+    def dispatch(self, state: Tree, count: int, step: int, rng: np.random.Generator) -> tuple[Tree, list[Call]]:
         """Starts `count` updates and returns without waiting for them. `state` is given up."""
         calls = []
         for size in [self.per_call] * (count // self.per_call) + [1] * (count % self.per_call):

@@ -49,10 +49,7 @@ class Checkpoints:
     def spill(self) -> None:
         """Writes the ring's new rows, if they have grown to a segment's worth."""
         ring = self._ring
-        if (
-            self._with_replay
-            and min((ring.written - self._saved).sum(), ring.size) * ring.row_bytes > SEGMENT_BYTES
-        ):
+        if self._with_replay and min((ring.written - self._saved).sum(), ring.size) * ring.row_bytes > SEGMENT_BYTES:
             self._cut_segment()
 
     def exist(self) -> bool:
@@ -126,9 +123,7 @@ class Checkpoints:
 
     def _write(self, name: str, content: Tree, *, compress: bool) -> None:
         needed = set(self._segments).union(*self._kept)
-        self._writer.submit(
-            functools.partial(_write_and_sweep, self._folder / name, content, compress, needed)
-        )
+        self._writer.submit(functools.partial(_write_and_sweep, self._folder / name, content, compress, needed))
 
     def _next_name(self, kind: str) -> str:
         self._serial += 1

@@ -1,7 +1,7 @@
 """The record of how a run was set up, against which a resume is compared."""
 
+import ast
 import dataclasses
-import json
 from collections.abc import Iterator
 from dataclasses import field
 from typing import Any
@@ -25,32 +25,33 @@ _FREE_SETTINGS = {
 
 @dataclasses.dataclass(frozen=True)
 class Configuration:
-    """Each setting as text by its name, the text of config.gin, and the user's modules by relative path."""
-
-    settings: dict[str, str]
+    settings: dict[str, str]  # Each value as text, by its binding's name.
+    defaults: frozenset[str] = frozenset()  # The settings that nothing has bound.
     gin_text: str | None = None
-    sources: dict[str, str] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)  # The user's modules, by relative path.
 
     @classmethod
     def of(cls, experiment: Experiment) -> "Configuration":
         """For an experiment built in Python. It cannot see inside an optax transformation."""
         return cls({name: text for part in vars(experiment).values() for name, text in _settings(part)})
 
+    def differences(self, before: dict[str, str]) -> list[str]:
+        """One line for each change that matters. A setting that a later release adds is none, at its default."""
+        added = self.defaults - before.keys()
+        return [
+            f"{name}: {before.get(name, '(unset)')} -> {self.settings.get(name, '(unset)')}"
+            for name in sorted((before.keys() | self.settings.keys()) - _FREE_SETTINGS - added)
+            if _value(before.get(name)) != _value(self.settings.get(name))
+        ]
 
-def differences(before: dict[str, str], after: dict[str, str]) -> list[str]:
-    """One line for each change that matters."""
-    return [
-        f"{name}: {before.get(name, '(unset)')} -> {after.get(name, '(unset)')}"
-        for name in sorted((before.keys() | after.keys()) - _FREE_SETTINGS)
-        if not _same(before.get(name), after.get(name))
-    ]
 
-
-def _same(before: str | None, after: str | None) -> bool:
-    try:  # 1e6 and 1000000 are one value.
-        return before == after or json.loads(before or "") == json.loads(after or "")
-    except ValueError:
-        return False
+def _value(text: str | None) -> Any:
+    """What a setting means, so that 1e6 equals 1000000 and a list equals a tuple."""
+    try:
+        value = ast.literal_eval(text or "")
+    except (ValueError, SyntaxError):
+        return text
+    return list(value) if isinstance(value, tuple) else value
 
 
 def _settings(part: Any) -> Iterator[tuple[str, str]]:

@@ -14,7 +14,7 @@ import jax
 from munchausen import __version__
 from munchausen.errors import InputError
 from munchausen.runs.storage import sources
-from munchausen.runs.storage.configuration import Configuration, differences
+from munchausen.runs.storage.configuration import Configuration
 from munchausen.runs.storage.files import PARTIAL, check_version, reading, write_bytes
 from munchausen.runs.xla import cpu_threads
 
@@ -32,10 +32,7 @@ def read_manifest(directory: Path) -> dict[str, Any] | None:
             manifest = json.loads(path.read_bytes())
             if "munchausen_run_format" in manifest:
                 check_version(path, manifest["munchausen_run_format"], FORMAT)
-                return {
-                    key: manifest[key]
-                    for key in ("munchausen_run_format", "cpu_threads", "settings", "versions")
-                }
+                return {key: manifest[key] for key in ("munchausen_run_format", "cpu_threads", "settings", "versions")}
     if directory.exists() and not directory.is_dir():
         raise InputError(f"{directory} is a file, not a directory.")
     others = sorted(entry.name for entry in directory.glob("[!.]*") if entry.name != MANIFEST + PARTIAL)
@@ -67,7 +64,7 @@ def locked(directory: Path) -> Iterator[None]:
 def check_unchanged(directory: Path, configuration: Configuration, *, force: bool) -> list[str]:
     """The settings that differ from the run's, which are refused unless `force`."""
     manifest = read_manifest(directory)
-    changes = differences(manifest["settings"], configuration.settings) if manifest else []
+    changes = configuration.differences(manifest["settings"]) if manifest else []
     if changes and not force:
         raise InputError(
             f"{directory} holds a run with other settings:\n  " + "\n  ".join(changes) + "\n"
@@ -96,9 +93,7 @@ def record(directory: Path, configuration: Configuration, step: int, report: Cal
         manifest["versions"].append(versions | {"from_step": step})
         if last:
             report(f"Changed since this run last ran, so the last bits may differ: {', '.join(changed)}.")
-    write_bytes(
-        directory / MANIFEST, json.dumps(manifest | {"settings": configuration.settings}, indent=1).encode()
-    )
+    write_bytes(directory / MANIFEST, json.dumps(manifest | {"settings": configuration.settings}, indent=1).encode())
     if configuration.gin_text is not None:
         write_bytes(directory / CONFIG, configuration.gin_text.encode())
     for relative, source in configuration.sources.items():

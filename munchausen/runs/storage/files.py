@@ -66,6 +66,4 @@ def reading(path: Path) -> Iterator[None]:
 
 def check_version(path: Path, found: int, known: int) -> None:
     if found > known:
-        raise InputError(
-            f"{path} has format {found}, and this release reads up to {known}. Upgrade munchausen."
-        )
+        raise InputError(f"{path} has format {found}, and this release reads up to {known}. Upgrade munchausen.")

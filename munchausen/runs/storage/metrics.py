@@ -26,7 +26,7 @@ _TAGS = {
 }
 
 
-def parse_rows(text: bytes) -> list[Row]:
+def parse_rows(text: bytes | bytearray) -> list[Row]:
     return [json.loads(line) for line in text.splitlines()]
 
 
@@ -68,7 +68,5 @@ class MetricsLog:
                 if value is not None and name != "iteration"
             ]
             summary = summary_pb2.Summary(value=values)
-            self._events.write_event(
-                event_pb2.Event(wall_time=time.time(), step=row["iteration"], summary=summary)
-            )
+            self._events.write_event(event_pb2.Event(wall_time=time.time(), step=row["iteration"], summary=summary))
         self._events.flush()

@@ -35,7 +35,7 @@ def own_sources(module_names: Iterable[str]) -> dict[str, str]:
 
 def digest(source: str) -> str:
     """A short hash that comments and layout do not change."""
-    return hashlib.sha256(ast.unparse(ast.parse(source)).encode()).hexdigest()[:12]
+    return "#" + hashlib.sha256(ast.unparse(ast.parse(source)).encode()).hexdigest()[:12]
 
 
 def object_digest(definition: Any) -> str | None:
@@ -46,9 +46,7 @@ def object_digest(definition: Any) -> str | None:
 
 
 def _is_own(file: Path) -> bool:
-    installed = {"site-packages", "dist-packages"} & {*file.parts} or any(
-        map(file.is_relative_to, _LIBRARIES)
-    )
+    installed = {"site-packages", "dist-packages"} & {*file.parts} or any(map(file.is_relative_to, _LIBRARIES))
     return file.suffix == ".py" and file.exists() and not installed
 
 

@@ -9,10 +9,7 @@ from munchausen.spec import Tree
 
 def to_named(tree: Tree) -> dict[str, np.ndarray]:
     """Copies of the leaves by path; a view of a JAX array would keep it from being donated."""
-    return {
-        name: np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
-        for name, leaf in _named(tree).items()
-    }
+    return {name: np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf) for name, leaf in _named(tree).items()}
 
 
 def from_named(arrays: dict[str, np.ndarray], like: Tree) -> Tree:
@@ -20,7 +17,8 @@ def from_named(arrays: dict[str, np.ndarray], like: Tree) -> Tree:
     wanted = _named(like)
     leaves = []
     for name in [*wanted, *arrays.keys() - wanted.keys()]:
-        array, leaf = arrays.get(name), wanted.get(name)
+        array: Tree = arrays.get(name)
+        leaf = wanted.get(name)
         if array is not None and leaf is not None:
             # NumPy's files know bfloat16 only as two raw bytes, hence the view.
             array = jax.random.wrap_key_data(array) if _is_key(leaf) else array.view(leaf.dtype)

@@ -42,9 +42,7 @@ class Weights:
         """Opens an export, or a run directory's latest weights."""
         path = source / FILE_NAME if source.is_dir() else source
         if not path.exists():
-            reason = (
-                "it is not a run, or has saved no weights yet" if source.is_dir() else "there is no such file"
-            )
+            reason = "it is not a run, or has saved no weights yet" if source.is_dir() else "there is no such file"
             raise InputError(f"Cannot load {source}: {reason}.")
         with reading(path), safetensors.safe_open(path, "numpy") as file:
             if "munchausen" not in (metadata := file.metadata() or {}):

@@ -1,0 +1,145 @@
+"""A user's parts and environments, in files outside the package."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import munchausen
+from munchausen import runs
+from munchausen.agents import Agent
+from munchausen.envs import Environment
+from munchausen.errors import InputError
+from munchausen.networks import Mlp
+from munchausen.replay import ReplayBuffer
+from tests.helpers import ROOT, contents, result, train
+from tests.runs.test_probes import LEARN, NARROW
+
+ENVIRONMENT = """
+import gymnasium
+from tests.probes import Probe
+
+
+class Payer(Probe):
+    def __init__(self, pay=1.0):
+        self.pay = pay
+
+    def respond(self, action):
+        return self.pay * action, False
+
+
+if "Payer-v0" not in gymnasium.registry:
+    gymnasium.register("Payer-v0", Payer, max_episode_steps=10)
+"""
+TORSO = """
+import flax.linen as nn
+from sizes import WIDTH
+
+
+class Narrow(nn.Module):
+    scale: float = 1.0
+
+    @nn.compact
+    def __call__(self, observation):
+        return nn.tanh(nn.Dense(WIDTH)(self.scale * observation))
+"""
+
+
+def test_a_new_operator_trains_from_gin(workdir):
+    Path("my_envs.py").write_text(ENVIRONMENT)
+    run = train(
+        ROOT / "examples/expected_sarsa.gin", "my_envs:Payer-v0", "run", LEARN, NARROW, {"ExpectedSarsa.epsilon": 0.5}
+    )
+    # The backed-up policy takes the paying action 3 times in 4, so V = 0.75 / (1 − 0.9).
+    np.testing.assert_allclose(munchausen.load(run).q_values([0]), [6.75, 7.75], atol=0.2)
+
+
+def test_arguments_and_wrappers_from_gin_reach_training_and_evaluation(workdir):
+    Path("my_envs.py").write_text(ENVIRONMENT)
+    settings = {
+        "Environment.kwargs": {"pay": 7.0},
+        "Environment.wrappers": "[@gymnasium.wrappers.ClipReward]",
+        "gymnasium.wrappers.ClipReward.min_reward": 3.0,
+        "Runner.evaluation_steps": 1,
+    }
+    run = train("dqn", "my_envs:Payer-v0", "run", settings)
+    assert 30 < run.metrics[0]["train_average_return"] < 70
+    assert set(munchausen.evaluate(run, epsilon=0).returns) <= {30, 70}
+
+    export = munchausen.export(run, "payer.safetensors")
+    with pytest.raises(InputError, match="your own code"):
+        munchausen.evaluate(export)
+    assert munchausen.evaluate(export, gin_files="run/config.gin") == munchausen.evaluate(run)
+
+
+def forget(*modules):
+    for module in modules:
+        sys.modules.pop(module, None)
+
+
+@pytest.fixture
+def own_torso(workdir):
+    Path("idea").mkdir()
+    Path("idea/torso.py").write_text(TORSO)
+    Path("idea/sizes.py").write_text("WIDTH = 5\nOTHER = 1\n")
+    Path("idea/narrow.gin").write_text(
+        "include 'dqn.gin'\nimport torso\nAgent.torso = @torso.Narrow()\nNarrow.scale = 2.0"
+    )
+    return train("idea/narrow.gin", "CartPole-v1", "run")
+
+
+def test_an_edit_to_own_code_is_refused_but_a_comment_is_not(own_torso):
+    Path("idea/sizes.py").write_text("WIDTH = 5  # units\n\nOTHER = 1\n")
+    train("idea/narrow.gin", "CartPole-v1", "run", {"Runner.num_iterations": 3})
+    Path("idea/sizes.py").write_text("WIDTH = 5\nOTHER = 2\n")
+    with pytest.raises(InputError, match=r"the code in sizes\.py"):
+        train("idea/narrow.gin", "CartPole-v1", "run", {"Runner.num_iterations": 4})
+
+
+def test_a_run_keeps_its_code_and_an_export_never_imports_it(own_torso):
+    narrow = sys.modules["torso"].Narrow
+    shutil.rmtree("idea")
+    forget("torso", "sizes")
+    export = munchausen.export("run", "narrow.safetensors")
+    with pytest.raises(InputError, match="network=Narrow"):
+        munchausen.load(export)
+    assert "torso" not in sys.modules
+    values = [munchausen.load(export, network=network).q_values([1, 1, 0, 0]) for network in (narrow, narrow(2.0))]
+    np.testing.assert_equal(*values)
+
+    before = contents("run")
+    assert len(munchausen.evaluate("run", episodes=2).returns) == 2
+    assert contents("run") == before
+    munchausen.train(base_dir="again", gin_files="run/config.gin")
+    assert result("again") == result("run")
+
+
+@pytest.mark.parametrize(
+    ("code", "error"),
+    [
+        ("1 / 0", ZeroDivisionError),
+        ("import no_such_library", ModuleNotFoundError),
+        ("def (", SyntaxError),
+        ("def Part():\n    return lambda q, action: {}['key']", KeyError),
+    ],
+)
+def test_errors_in_own_code_keep_their_traceback(code, error, workdir):
+    Path("faulty.py").write_text(code)
+    with pytest.raises(error):
+        munchausen.train("dqn", "CartPole-v1", gin_bindings=["import faulty", "Agent.operator = @faulty.Part()"])
+    assert not Path("runs").exists()
+
+
+def test_everything_works_from_plain_python(tmp_path):
+    def run(gamma):
+        agent = Agent(torso=Mlp((8,)), stack_size=1, min_replay_history=10, gamma=gamma)
+        runner = runs.Runner(num_envs=2, num_iterations=1, training_steps=50)
+        experiment = runs.Experiment(agent, Environment("CartPole-v1"), runner, ReplayBuffer(100))
+        return runs.train(runs.Loop(experiment), tmp_path)
+
+    assert run(0.9).metrics[0]["updates"] == 10
+    assert len(munchausen.evaluate(tmp_path, episodes=3).returns) == 3
+    with pytest.raises(InputError, match=r"Agent\.gamma: 0\.9 -> 0\.8"):
+        run(0.8)

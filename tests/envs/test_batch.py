@@ -1,0 +1,84 @@
+import gymnasium
+import jax
+import numpy as np
+import pytest
+
+from munchausen.envs import EnvBatch, Environment
+from munchausen.envs.batch import DEFAULT_EPISODE_LIMIT
+from munchausen.errors import InputError
+from tests import probes
+
+
+def play(envs, steps, seed):
+    actions = np.random.default_rng(seed).integers(envs.spec.num_actions, size=(steps, envs.count), dtype=np.int32)
+    return [envs.step(row) for row in actions]
+
+
+def started(environment, count=3, max_steps=None):
+    envs = EnvBatch(environment, count, max_steps)
+    envs.reset(np.random.default_rng(0))
+    return envs
+
+
+@pytest.mark.parametrize(
+    ("name", "max_steps"),
+    [
+        ("CartPole-v1", 20),
+        ("Acrobot-v1", 50),
+        ("FrozenLake-v1", None),
+        ("Blackjack-v1", None),
+        *[(f"MinAtar/{game}-v1", 60) for game in ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")],
+        ("ALE/Breakout-v5", 170),
+        ("ALE/Assault-v5", 90),
+    ],
+)
+def test_a_restored_batch_has_the_same_future_and_a_bounded_log(name, max_steps):
+    envs, copy = started(Environment(name), 3, max_steps), EnvBatch(Environment(name), 3, max_steps)
+    envs.backend.reseed_period = copy.backend.reseed_period = period = 200 if name.startswith("ALE") else 7
+    play(envs, 500, seed=1)
+    state = jax.tree.map(np.array, envs.state())
+    assert state["log"].shape[1] < period + (max_steps or 100)
+    assert copy.restore(state)
+    np.testing.assert_equal(play(copy, 250, seed=2), play(envs, 250, seed=2))
+
+
+def test_an_environment_with_hidden_history_is_not_called_restored():
+    envs = started(Environment(probes.Numbered))
+    play(envs, 30, seed=1)
+    assert not EnvBatch(Environment(probes.Numbered), 3).restore(envs.state())
+
+
+def test_the_runners_limit_replaces_the_registered_one():
+    for max_steps, length in [(None, 200), (30, 30), (260, 260)]:
+        steps = play(started(Environment("MountainCar-v0"), 1, max_steps), 270, seed=0)
+        first = next(step for step in steps if step.finished[0])
+        assert (first.lengths[0], first.truncated[0], first.terminated[0]) == (length, True, False)
+
+
+def test_an_environment_without_a_limit_gets_one():
+    assert play(started(Environment(probes.Endless), 1), DEFAULT_EPISODE_LIMIT, seed=0)[-1].truncated[0]
+
+
+def test_an_observation_buffer_that_the_environment_reuses_is_copied():
+    class Reusing(probes.Endless):
+        def __init__(self):
+            self.buffer = np.zeros(1, np.float32)
+
+        def observe(self):
+            self.buffer[0] = self.time
+            return self.buffer
+
+    step = play(started(Environment(Reusing), 1, 2), 2, seed=0)[-1]
+    assert (step.successor.item(), step.observation.item()) == (2, 0)
+
+
+def test_arguments_and_wrappers_apply():
+    doubled = [lambda env: gymnasium.wrappers.TransformReward(env, lambda reward: 2 * reward)]
+    envs = started(Environment("FrozenLake-v1", {"is_slippery": False, "desc": ["SG"]}, doubled), 1)
+    assert envs.step(np.int32([2])).returns[0] == 2
+
+
+def test_a_function_that_returns_one_shared_environment_is_refused():
+    shared = probes.Endless()
+    with pytest.raises(InputError, match="a new one on each call"):
+        EnvBatch(Environment(lambda: shared), 2)

@@ -1,0 +1,102 @@
+"""Small runs, and ways to compare them."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import munchausen
+from munchausen.config.layers import Layers, isolated
+from munchausen.runs import Loop
+
+ROOT = Path(__file__).parents[1]
+
+SMALL = {
+    "Runner.num_envs": 4,
+    "Runner.num_iterations": 2,
+    "Runner.training_steps": 200,
+    "Runner.evaluation_steps": 0,
+    "Agent.min_replay_history": 40,
+    "Agent.epsilon_decay_period": 100,
+    "ReplayBuffer.max_capacity": 300,
+    "ReplayBuffer.batch_size": 8,
+}
+# A network that costs nothing, for images.
+TINY = {"ConvNet.filters": (2,), "ConvNet.kernel_sizes": (4,), "ConvNet.strides": (4,), "Hidden.sizes": (8,)}
+
+
+def bindings(*layers):
+    """The small settings, overridden by `layers`. Text that starts with @ or [@ is gin's."""
+    merged = SMALL.copy()
+    for layer in layers:
+        merged |= layer
+    return [
+        f"{name} = {value if str(value).lstrip('[').startswith('@') else repr(value)}" for name, value in merged.items()
+    ]
+
+
+def train(agent, env, directory, *layers, **options):
+    return munchausen.train(agent, env, base_dir=directory, gin_bindings=bindings(*layers), **options)
+
+
+def experiment(agent, env, *given):
+    """What the shipped files and these bindings amount to."""
+    with isolated():
+        return Layers(agent, env, bindings=given).experiment
+
+
+@contextlib.contextmanager
+def started_loop(agent, env, *layers):
+    with isolated():
+        loop = Loop(Layers(agent, env, bindings=bindings(*layers)).experiment)
+        loop.start()
+        yield loop
+
+
+def command(*arguments, layers=None):
+    flags = [] if layers is None else [part for text in bindings(*layers) for part in ("--gin_bindings", text)]
+    return [sys.executable, "-m", "munchausen", *map(str, arguments), *flags]
+
+
+def launch(arguments, **options):
+    environment = os.environ | {"PYTHONPATH": str(ROOT)} | options.pop("env", {})
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen(arguments, env=environment, **pipes, **options)
+
+
+def finish(arguments, **options):
+    process = launch(arguments, **options)
+    output = process.communicate()[0]
+    assert process.returncode == 0, output
+    return output
+
+
+def events(directory):
+    """Every (step, tag, value) in the run's TensorBoard files."""
+    from tensorboardX.proto.event_pb2 import Event
+
+    found = []
+    for path in sorted(Path(directory).glob("events.out.tfevents.*")):
+        content = path.read_bytes()
+        while content:
+            size = int.from_bytes(content[:8], "little")
+            event, content = Event.FromString(content[12 : 12 + size]), content[16 + size :]
+            found += [(event.step, value.tag, value.simple_value) for value in event.summary.value]
+    return found
+
+
+def result(directory):
+    """All that must be the same in two equal runs: weights, metrics and events, timings aside."""
+    directory = Path(directory)
+    rows = [json.loads(line) for line in (directory / "metrics.jsonl").read_text().splitlines()]
+    return {
+        "weights": (directory / "weights.safetensors").read_bytes(),
+        "metrics": [{name: value for name, value in row.items() if "per_second" not in name} for row in rows],
+        "events": [event for event in events(directory) if "PerSecond" not in event[1]],
+    }
+
+
+def contents(directory):
+    return {path: path.read_bytes() for path in Path(directory).rglob("*") if path.is_file() and path.name != ".lock"}

@@ -1,0 +1,170 @@
+"""The loop's schedule, what it stores, and the properties that make it fast."""
+
+import functools
+import math
+from fractions import Fraction
+
+import jax
+import numpy as np
+import pytest
+
+from munchausen.agents.actor import push_frames
+from munchausen.config import catalog
+from munchausen.runs.updates import Call
+from tests import probes
+from tests.helpers import TINY, started_loop, train
+
+PLACEMENTS = pytest.mark.parametrize("placement", ["host", "device"])
+
+
+@pytest.mark.parametrize(("envs", "period", "history"), [(1, 4, 10), (4, 4, 10), (7, 3, 25), (3, 0.4, 0), (64, 1, 70)])
+def test_no_update_is_lost_to_batching(envs, period, history):
+    settings = {"Runner.num_envs": envs, "Agent.update_period": period, "Agent.min_replay_history": history}
+    with started_loop("dqn", "CartPole-v1", settings) as loop:
+        for _ in range(30):
+            loop.round()
+            owed = max(math.floor((loop.steps - history) / Fraction(str(period))), 0)
+            assert loop.updates == owed == loop.learner_state.updates
+
+
+def test_updates_wait_for_the_first_window_and_then_catch_up():
+    with started_loop("dqn", "CartPole-v1", {"Agent.min_replay_history": 0, "Agent.update_horizon": 3}) as loop:
+        assert [loop.round() or loop.updates for _ in range(4)] == [0, 0, 3, 4]
+
+
+@PLACEMENTS
+def test_replay_holds_exactly_the_real_steps_and_never_mixes_episodes_or_streams(placement):
+    steps, settings = [], {"Runner.max_steps_per_episode": 5, "Agent.stack_size": 2, "Agent.update_horizon": 3}
+    settings |= {"ReplayBuffer.placement": placement, "ReplayBuffer.max_capacity": 1000}
+    with started_loop("dqn", functools.partial(probes.Numbered, steps), settings) as loop:
+        for _ in range(100):
+            loop.round()
+        loop.ring.begin(loop.envs.observation)  # Ends the episodes under way, so that every step has a window.
+        batch = jax.tree.map(np.asarray, loop.ring.batch(loop.ring.valid_rows(), np.ones(len(loop.ring))))
+    assert len(steps) == loop.steps == 400
+    stored = [(*state[-1].tolist(), action) for state, action in zip(batch.state, batch.action, strict=True)]
+    assert sorted(stored) == sorted(step[:4] for step in steps)
+    ends = {step[:2]: (step[2] + 1, step[4]) for step in steps}
+    for (before, state), reward, discount, following in zip(*[batch[i] for i in (0, 2, 3, 4)], strict=True):
+        copy, episode, time = state.tolist()
+        length, terminated = ends[copy, episode]
+        taken = int(min(3, length - time))
+        assert before.tolist() == ([copy, episode, time - 1] if time else [0, 0, 0])
+        assert reward == pytest.approx(sum(0.99**k * (time + k + 1) for k in range(taken)))
+        if terminated and time + taken == length:
+            assert discount == 0
+        else:
+            assert discount == pytest.approx(0.99**taken)
+            assert following[-1].tolist() == [copy, episode, time + taken]
+
+
+def test_training_and_evaluation_see_the_same_stacks():
+    with started_loop("dqn", "CartPole-v1", {"Agent.stack_size": 3, "Agent.min_replay_history": 999}) as loop:
+        stacks = loop.envs.spec.zeros(4, 3)
+        for _ in range(60):
+            stacks = push_frames(stacks, loop.envs.observation, first=loop.envs.state()["progress"]["lengths"] == 0)
+            np.testing.assert_equal(stacks, loop.ring.latest())
+            loop.round()
+
+
+@pytest.mark.parametrize(("clip", "stored"), [(True, 1), (False, 5)])
+def test_rewards_are_clipped_only_for_learning(clip, stored):
+    class Rich(probes.Probe):
+        def respond(self, action):
+            return 5.0, True
+
+    with started_loop("dqn", Rich, {"Runner.clip_rewards": clip}) as loop:
+        loop.round()
+        assert loop.ring.windows(loop.ring.valid_rows(), 1)[0].tolist() == [stored] * 4
+        assert [*loop.recent_returns] == [5] * 4
+
+
+@pytest.mark.parametrize("agent", ["rainbow", "compact_rainbow", "qr_dqn", "dqn"])
+def test_prioritized_agents_really_prioritize(agent):
+    with started_loop(agent, "CartPole-v1", {"Agent.sampler": "@Prioritized()"} if agent == "dqn" else {}) as loop:
+        for _ in range(70):
+            loop.round()
+        ring, rng = loop.ring, np.random.default_rng(0)
+        masses = ring.sampler_state["tree"][0][: ring.size]
+        assert len(set(masses)) > 50
+        rows, batch = ring.sample((200, 1000), 0, rng)
+        np.testing.assert_allclose(
+            np.bincount(rows.ravel(), minlength=ring.size) / 200_000, masses / masses.sum(), atol=2e-3
+        )
+        assert batch.weight.min() < 0.9
+
+        batch, seeds = ring.sample((1, 8), 0, rng)[1], np.zeros(1, np.uint32)
+        norms = [
+            loop.updater.compiled(jax.tree.map(np.array, loop.learner_state), each, seeds)[1].metrics["gradient_norm"]
+            for each in (batch, batch._replace(weight=batch.weight / 2))
+        ]
+        assert norms[0].item() == pytest.approx(2 * norms[1].item(), rel=1e-4)
+
+
+def test_priorities_are_written_a_round_late():
+    with started_loop("dqn", "CartPole-v1", {"Agent.sampler": "@Prioritized()"}) as loop:
+        while not loop.updates:
+            loop.round()
+        loop.settle()
+        masses = loop.ring.sampler_state["tree"][0]
+        assert set(masses) == {0, 1}
+        loop.round()
+        assert len(set(masses)) > 2
+
+
+@PLACEMENTS
+def test_nothing_compiles_in_the_steady_state_and_the_state_is_donated(placement, caplog):
+    settings = {"Agent.update_period": 1.5, "Runner.max_steps_per_episode": 9, "ReplayBuffer.placement": placement}
+    with started_loop("m_dqn", "CartPole-v1", settings) as loop:
+        for _ in range(20):
+            loop.round()
+        before = loop.learner_state
+        with jax.log_compiles():
+            for _ in range(100):
+                loop.round()
+    assert not caplog.records
+    assert all(leaf.is_deleted() for leaf in jax.tree.leaves(before))
+
+
+def test_a_round_acts_before_it_learns_and_reads_only_the_round_befores_results(monkeypatch):
+    with started_loop("dqn", "CartPole-v1", {"Runner.num_envs": 16}) as loop:
+        for _ in range(10):
+            loop.round()
+        order = []
+
+        def watch(owner, name, label):
+            original = getattr(owner, name)
+            monkeypatch.setattr(owner, name, lambda *a, **k: order.append(label(*a)) or original(*a, **k))
+
+        watch(loop.envs, "step", lambda *_: "step")
+        watch(type(loop.actor), "choose", lambda *_: "act")
+        watch(loop.updater, "compiled", lambda state, batches, seeds: f"{len(seeds)} updates")
+        watch(type(loop.actor), "randomise", lambda *_: "wait for actions")
+        watch(Call, "metrics", lambda call: f"read step {call.step}")
+        loop.round()
+    assert order == ["step", "act", "4 updates", "wait for actions", "read step 160"]
+
+
+@pytest.mark.parametrize("agent", catalog.agent_files())
+def test_every_agents_atari_step_lowers_for_cuda_and_tpu(agent):
+    with started_loop(agent, "ALE/Pong-v5", TINY, {"Runner.num_envs": 1, "Agent.update_period": 0.5}) as loop:
+        updates = jax.jit(loop.updater.compiled.__wrapped__)
+        for platform in ("cuda", "tpu"):
+            program = jax.export.export(updates, platforms=[platform])(
+                loop.state_shapes, *loop.updater.example_inputs()
+            )
+            assert program.platforms == (platform,)
+            assert "callback" not in program.mlir_module()
+
+
+def test_iterations_end_with_the_first_round_that_reaches_them(tmp_path):
+    settings = {"Runner.num_envs": 7, "Runner.training_steps": 50, "Runner.num_iterations": 3}
+    rows = train("dqn", "MountainCar-v0", tmp_path, settings, {"Agent.min_replay_history": 60}).metrics
+    assert [(row["iteration"], row["steps"], row["updates"]) for row in rows] == [
+        (0, 56, 0),
+        (1, 105, 11),
+        (2, 154, 23),
+    ]
+    assert [row["train_average_return"] for row in rows] == [None] * 3
+    assert rows[0]["loss"] is None
+    assert all(rows[2][name] is not None for name in ("loss", "mean_q", "action_gap", "epsilon", "gradient_norm"))
