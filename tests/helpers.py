@@ -76,12 +76,15 @@ def finish(arguments, **options):
 def events(directory):
     """Every (step, tag, value) in the run's TensorBoard files."""
     from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.record_writer import masked_crc32c
 
     found = []
     for path in sorted(Path(directory).glob("events.out.tfevents.*")):
         content = path.read_bytes()
         while content:
             size = int.from_bytes(content[:8], "little")
+            for start, end in ((0, 8), (12, 12 + size)):
+                assert masked_crc32c(content[start:end]) == int.from_bytes(content[end : end + 4], "little")
             event, content = Event.FromString(content[12 : 12 + size]), content[16 + size :]
             found += [(event.step, value.tag, value.simple_value) for value in event.summary.value]
     return found

@@ -36,6 +36,11 @@ def test_imports_point_one_way_and_only_config_imports_gin():
                 assert level[rest[0]] < level[owner], f"{path} imports {rest[0]}"
 
 
+def test_training_imports_no_other_framework():
+    code = "import sys, munchausen.api; print({'torch', 'tensorflow', 'tensorboardX'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"
+
+
 def test_listing_imports_nothing_slow():
     code = "import sys; from munchausen.cli.main import main; main(['list']); print({'jax', 'numpy'} & {*sys.modules})"
     output = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)

@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import field
 from fractions import Fraction
-from typing import Annotated
+from typing import Annotated, Literal
 
 import flax.linen as nn
 import optax
@@ -40,6 +40,8 @@ class Agent(Checked):
     dueling: bool = False
     initializer: Initializer = "xavier"
     stack_size: PositiveCount = 4
+    # What the torso and the hidden block multiply in. Weights, outputs and losses are float32 either way.
+    compute_dtype: Literal["float32", "bfloat16"] = "float32"
 
     optimizer: optax.GradientTransformation = field(default_factory=create_optimizer)
     # After warm-up the optimiser's steps shrink linearly to the final scale; a period of 0 keeps them.
@@ -88,6 +90,7 @@ class Agent(Checked):
             noise_scale=exploration.noise_scale if isinstance(exploration, NoisyLayers) else None,
             embedding_dim=head.quantile_embedding_dim if isinstance(head, ImplicitQuantile) else None,
             initializer=self.initializer,
+            compute_dtype=self.compute_dtype,
         )
 
     def actor(self, spec: Spec) -> Actor:

@@ -17,7 +17,7 @@ class Forward:
     """
 
     def __init__(self, network: QNetwork, head: Head, params: Tree, states: Tree, key: Array, noisy: bool) -> None:
-        self._network, self._head, self._params = network, head, params
+        self._network, self._head, self._params = network, head, network.cast(params)
         torso_key, self._noise_key, self._prediction_key, self._q_key = jax.random.split(key, 4)
         self._noisy = noisy
         self.features = self._apply("features", torso_key, states)
@@ -50,4 +50,5 @@ class Forward:
 def init_params(network: QNetwork, key: Array) -> Tree:
     """Fresh parameters."""
     fractions = None if network.embedding_dim is None else jax.numpy.zeros((1, 1))
-    return network.init(key, network.spec.zeros(1, network.stack_size), fractions)["params"]
+    full_precision = network.clone(compute_dtype="float32")
+    return full_precision.init(key, network.spec.zeros(1, network.stack_size), fractions)["params"]

@@ -42,6 +42,6 @@ class NoisyDense(nn.Module):
         if not self.has_rng("noise"):
             return x @ kernel + bias
         noise = jax.random.normal(self.make_rng("noise"), (inputs + self.features,))
-        noise = jnp.sign(noise) * jnp.sqrt(jnp.abs(noise))
+        noise = (jnp.sign(noise) * jnp.sqrt(jnp.abs(noise))).astype(x.dtype)
         # Scaling the input and the output gives the same result without ever forming W.
         return x @ kernel + bias + ((x * noise[:inputs]) @ kernel_sigma + bias_sigma) * noise[inputs:]

@@ -1,6 +1,7 @@
 """The network of every value-based agent: torso, quantile embedding, hidden block, outputs."""
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -25,13 +26,14 @@ class QNetwork(nn.Module):
     noise_scale: float | None = None
     embedding_dim: int | None = None
     initializer: Initializer = "xavier"
+    compute_dtype: str = "float32"
 
     def __call__(self, stacks: Tree, fractions: Array | None = None) -> Array:
         return self.outputs(self.features(stacks), fractions)
 
     def features(self, stacks: Tree) -> Array:
         """The torso's [batch, d] features of [batch, stack, ...] observations."""
-        features = self.torso(encode(self.spec.observation, stacks))
+        features = self.torso(self._lowered(encode(self.spec.observation, stacks)))
         if features.ndim != 2:
             name = type(self.torso).__name__
             raise InputError(f"The torso {name} must return [batch, features], not shape {features.shape}.")
@@ -45,14 +47,23 @@ class QNetwork(nn.Module):
             assert self.embedding_dim is not None
             cosines = jnp.cos(jnp.pi * jnp.arange(1, self.embedding_dim + 1) * fractions.reshape(-1, 1))
             embed = nn.Dense(x.shape[-1], kernel_init=INITIALIZERS[self.initializer], name="embedding")
-            embedding = nn.relu(embed(cosines)).reshape(*fractions.shape, -1)
+            embedding = nn.relu(embed(self._lowered(cosines))).reshape(*fractions.shape, -1)
             x = (x[:, None] * embedding).reshape(fractions.size, -1)
-        x = self.hidden(x, self._dense)
+        x = self.hidden(x, self._dense).astype(jnp.float32)
         outputs = self._dense(actions * self.num_outputs, "actions")(x).reshape(len(x), actions, -1)
         if self.dueling:
             value = self._dense(self.num_outputs, "value")(x)
             outputs = value[:, None] + outputs - outputs.mean(1, keepdims=True)
         return outputs if fractions is None else outputs.reshape(batch, -1, actions).swapaxes(1, 2)
+
+    @nn.nowrap
+    def cast(self, params: Tree) -> Tree:
+        """The parameters to compute with. The output layers stay float32, as action gaps are tiny beside Q."""
+        return {name: part if name in ("actions", "value") else self._lowered(part) for name, part in params.items()}
+
+    @nn.nowrap
+    def _lowered(self, tree: Tree) -> Tree:
+        return jax.tree.map(lambda array: array.astype(self.compute_dtype), tree)
 
     @nn.nowrap
     def _dense(self, size: int, name: str | None = None) -> nn.Module:

@@ -108,7 +108,7 @@ class _Trainer:
         if self._iteration >= self._runner.num_iterations:
             log = self._directory / metrics.FILE_NAME
             if not log.exists() or log.read_bytes() != self.metrics_text:
-                MetricsLog(self._directory, bytes(self.metrics_text), tensorboard=self._runner.tensorboard).close()
+                MetricsLog(self._directory, self.metrics_text, tensorboard=self._runner.tensorboard)
             return False
         say(f"Resuming at step {state['loop']['steps']:,}, in iteration {self._iteration}.")
         self._check_disk_space()
@@ -127,8 +127,7 @@ class _Trainer:
             # With a checkpoint before the first metrics, a run that has lost its checkpoints is recognisable.
             self._checkpoints.save(self._state())
             self._writer.wait()
-        log = MetricsLog(self._directory, bytes(self.metrics_text), tensorboard=runner.tensorboard)
-        self._stack.callback(log.close)
+        log = MetricsLog(self._directory, self.metrics_text, tensorboard=runner.tensorboard)
         self.metrics_text = log.text
         progress = Progress(loop.steps, self._iteration_start + self._steps_left())
         self._stack.callback(progress.close)

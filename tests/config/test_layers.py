@@ -60,6 +60,7 @@ def plain_weights(tmp_path_factory):
         {"Agent.head": "@Categorical()"},
         {"Agent.exploration": "@NoisyLayers()"},
         {"Agent.exploration": "@Softmax()"},
+        {"Agent.compute_dtype": "bfloat16"},
         {"create_optimizer.name": "rmsprop"},
         {"Agent.optimizer": "@optax.adamw()", "optax.adamw.learning_rate": 1e-3},
     ],

@@ -12,7 +12,7 @@ from munchausen.agents.actor import push_frames
 from munchausen.config import catalog
 from munchausen.runs.updates import Call
 from tests import probes
-from tests.helpers import TINY, started_loop, train
+from tests.helpers import TINY, events, started_loop, train
 
 PLACEMENTS = pytest.mark.parametrize("placement", ["host", "device"])
 
@@ -167,4 +167,6 @@ def test_iterations_end_with_the_first_round_that_reaches_them(tmp_path):
     ]
     assert [row["train_average_return"] for row in rows] == [None] * 3
     assert rows[0]["loss"] is None
+    losses = {step: value for step, tag, value in events(tmp_path) if tag == "loss"}
+    assert losses == pytest.approx({1: rows[1]["loss"], 2: rows[2]["loss"]})
     assert all(rows[2][name] is not None for name in ("loss", "mean_q", "action_gap", "epsilon", "gradient_norm"))

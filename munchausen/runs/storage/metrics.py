@@ -1,14 +1,11 @@
 """metrics.jsonl, and the same rows as TensorBoard events."""
 
-import contextlib
 import json
 import time
 from pathlib import Path
 from typing import Any
 
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto import event_pb2, summary_pb2
-
+from munchausen.runs.storage import events
 from munchausen.runs.storage.files import write_bytes, writing
 
 FILE_NAME = "metrics.jsonl"
@@ -33,40 +30,30 @@ def parse_rows(text: bytes | bytearray) -> list[Row]:
 class MetricsLog:
     """Both logs, rewritten from `text`: the checkpoint's copy decides which rows have happened."""
 
-    def __init__(self, directory: Path, text: bytes, *, tensorboard: bool) -> None:
-        self.text, self._path, self._events = bytearray(text), directory / FILE_NAME, None
-        write_bytes(self._path, text)
+    def __init__(self, directory: Path, text: bytes | bytearray, *, tensorboard: bool) -> None:
+        self.text, self._path = bytearray(text), directory / FILE_NAME
+        # TensorBoard follows a new name, where it would not notice a file being replaced.
+        self._events = directory / f"events.out.tfevents.{time.time():.6f}" if tensorboard else None
+        write_bytes(self._path, bytes(text))
         with writing(directory):
             for old in directory.glob("events.out.tfevents.*"):
                 old.unlink()
-            if tensorboard:
-                self._events = EventsWriter(str(directory.absolute() / "events"))
-                # A TensorBoard that is already running forgets what it has read on seeing this.
-                start = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
-                self._events.write_event(event_pb2.Event(wall_time=time.time(), step=0, session_log=start))
-                self._write_events(parse_rows(text))
+        if self._events:
+            _append(self._events, events.file_header() + b"".join(map(_event, parse_rows(text))))
 
     def append(self, row: Row) -> None:
         line = json.dumps(row, allow_nan=False).encode() + b"\n"
         self.text += line
-        with writing(self._path), self._path.open("ab") as file:
-            file.write(line)
-            self._write_events([row])
-
-    def close(self) -> None:
+        _append(self._path, line)
         if self._events:
-            with contextlib.suppress(OSError):  # Each row was flushed, or has reported why not.
-                self._events.close()
+            _append(self._events, _event(row))
 
-    def _write_events(self, rows: list[Row]) -> None:
-        if not self._events:
-            return
-        for row in rows:
-            values = [
-                summary_pb2.Summary.Value(tag=_TAGS.get(name, name), simple_value=value)
-                for name, value in row.items()
-                if value is not None and name != "iteration"
-            ]
-            summary = summary_pb2.Summary(value=values)
-            self._events.write_event(event_pb2.Event(wall_time=time.time(), step=row["iteration"], summary=summary))
-        self._events.flush()
+
+def _event(row: Row) -> bytes:
+    values = {_TAGS.get(name, name): value for name, value in row.items() if value is not None}
+    return events.scalars(values.pop("iteration"), values)
+
+
+def _append(path: Path, content: bytes) -> None:
+    with writing(path), path.open("ab") as file:
+        file.write(content)

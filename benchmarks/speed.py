@@ -1,0 +1,83 @@
+"""Times training beside the peers, in alternating runs: python -m benchmarks.speed [AGENT:ENV ...]
+
+Each library has a process of its own, which idles while another is timed.
+"""
+
+import argparse
+import contextlib
+import importlib.util
+import json
+import multiprocessing
+import os
+import statistics
+from concurrent.futures import ProcessPoolExecutor
+
+from benchmarks import subjects
+
+WORK = [
+    "dqn:CartPole-v1",
+    "dqn:MinAtar/Breakout-v1",
+    *(f"{agent}:ALE/Pong-v5" for agent in ("dqn", "c51", "qr_dqn", "rainbow", "iqn", "m_dqn", "m_iqn")),
+]
+
+_subject: subjects.Subject
+
+
+def _prepare(library: str, *arguments: str) -> int:
+    global _subject
+    _subject = getattr(subjects, library)(*arguments)
+    _subject.rate(0.1)
+    return _subject.parameters
+
+
+def _rate(seconds: float) -> float:
+    return _subject.rate(seconds)
+
+
+def contestants(agent: str, env: str, bindings: list[str]) -> dict[str, tuple[str, ...]]:
+    """What to set beside munchausen, by name. No peer has Munchausen, so its base agent stands in."""
+    found = {"munchausen": ("munchausen", agent, env, *bindings)}
+    if bindings:  # Other settings are other work, which is never set against a peer.
+        return found | {"defaults": ("munchausen", agent, env)}
+    if agent.startswith("m_"):
+        return found | {agent[2:]: ("munchausen", agent[2:], env)}
+    found["dopamine"] = ("dopamine", agent, env)
+    if agent == "dqn" and not env.startswith("MinAtar/") and importlib.util.find_spec("stable_baselines3"):
+        found["stable_baselines3"] = ("stable_baselines3", agent, env)
+    return found
+
+
+def compare(entries: dict[str, tuple[str, ...]], runs: int, seconds: float) -> dict[str, list[float]]:
+    """Each entry's steps a second in each run."""
+    with contextlib.ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        workers = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in entries}
+        preparing = {name: workers[name].submit(_prepare, *entry) for name, entry in entries.items()}
+        sizes = {name: job.result() for name, job in preparing.items()}
+        assert sizes.get("dopamine", sizes["munchausen"]) == sizes["munchausen"], f"The networks differ: {sizes}"
+        rates: dict[str, list[float]] = {name: [] for name in entries}
+        for _ in range(runs):
+            for name, worker in workers.items():
+                rates[name].append(round(worker.submit(_rate, seconds).result(), 1))
+    return rates
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", nargs="*", default=WORK, metavar="AGENT:ENV")
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=3.0)
+    parser.add_argument("--gin_bindings", action="append", default=[], help="timed against the defaults")
+    arguments = parser.parse_args()
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The processes share one GPU.
+    for work in arguments.work:
+        rates = compare(contestants(*work.split(":", 1), arguments.gin_bindings), arguments.runs, arguments.seconds)
+        medians = {name: statistics.median(values) for name, values in rates.items()}
+        ratios = {
+            name: round(medians["munchausen"] / rate, 2) for name, rate in medians.items() if name != "munchausen"
+        }
+        print(json.dumps({"work": work, "ratio": ratios, "median": medians, "runs": rates}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,175 @@
+"""The same training work, set up in each library: one network, batch size and update ratio.
+
+Each is past its warm-up, with ε at its final value and one update per 4 steps. None logs or saves.
+"""
+
+import dataclasses
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+WARM_UP = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    parameters: int
+    advance: Callable[[], int]  # Trains a little, and returns the number of agent steps taken.
+    wait: Callable[[], Any] = lambda: None
+
+    def rate(self, seconds: float) -> float:
+        """Agent steps a second, counting until the device has finished."""
+        steps, start = 0, time.perf_counter()
+        while time.perf_counter() - start < seconds:
+            steps += self.advance()
+        self.wait()
+        return steps / (time.perf_counter() - start)
+
+
+def _is_classic(env: str) -> bool:
+    return "/" not in env
+
+
+def munchausen(agent: str, env: str, *bindings: str) -> Subject:
+    import jax
+
+    from munchausen.config.layers import Layers, isolated
+    from munchausen.runs import Loop
+
+    common = [f"Agent.min_replay_history = {WARM_UP}", "Agent.epsilon_decay_period = 1"]
+    if _is_classic(env):  # Dopamine's network, in place of the smaller default.
+        common += ["Mlp.hidden_sizes = (512, 512)", "Mlp.layer_norm = False"]
+    with isolated():
+        loop = Loop(Layers(agent, env, bindings=[*common, *bindings]).experiment)
+    loop.start()
+    while not loop.updates:
+        loop.round()
+    loop.settle()
+
+    def advance() -> int:
+        loop.round()
+        return loop.envs.count
+
+    return Subject(sum(leaf.size for leaf in jax.tree.leaves(loop.learner_state.params)), advance, loop.settle)
+
+
+def _gymnasium_env(name: str) -> Any:
+    import gymnasium
+
+    from munchausen.envs import Environment
+
+    return gymnasium.make(Environment(name).registration(), disable_env_checker=True)
+
+
+def dopamine(agent: str, env: str) -> Subject:
+    from benchmarks.dopamine_import import allow_dopamine_import
+
+    allow_dopamine_import()
+    import jax
+    from dopamine.discrete_domains import atari_lib
+
+    if env.startswith("ALE/"):
+        game = atari_lib.create_atari_environment(env[len("ALE/") : -len("-v5")])
+        reset, step = game.reset, lambda action: game.step(action)[:3]
+    else:
+        game = _gymnasium_env(env)
+
+        def reset() -> Any:
+            return game.reset()[0]
+
+        def step(action: int) -> tuple:
+            observation, reward, terminated, truncated, _ = game.step(int(action))
+            return observation, reward, terminated or truncated
+
+    learner = _dopamine_agent(agent, env, game)
+
+    def play() -> Iterator[None]:
+        action = learner.begin_episode(reset())
+        while True:
+            observation, reward, done = step(action)
+            reward = min(max(reward, -1), 1)
+            if done:
+                learner.end_episode(reward)
+            action = learner.begin_episode(reset()) if done else learner.step(reward, observation)
+            yield
+
+    steps, untrained = play(), learner.online_params
+    while learner.online_params is untrained:
+        next(steps)
+    size = sum(leaf.size for leaf in jax.tree.leaves(untrained))
+    return Subject(
+        size, lambda: len([next(steps) for _ in range(4)]), lambda: jax.block_until_ready(learner.online_params)
+    )
+
+
+def _dopamine_agent(agent: str, env: str, game: Any) -> Any:
+    import flax.linen as nn
+    import gin
+    import numpy as np
+    from dopamine.discrete_domains.atari_lib import DQNNetworkType
+    from dopamine.jax.agents.dqn.dqn_agent import JaxDQNAgent
+    from dopamine.jax.agents.full_rainbow.full_rainbow_agent import JaxFullRainbowAgent
+    from dopamine.jax.agents.implicit_quantile.implicit_quantile_agent import JaxImplicitQuantileAgent
+    from dopamine.jax.agents.quantile.quantile_agent import JaxQuantileAgent
+    from dopamine.jax.agents.rainbow.rainbow_agent import JaxRainbowAgent
+    from dopamine.jax.networks import ClassicControlDQNNetwork
+
+    class MinAtarNetwork(nn.Module):
+        num_actions: int
+
+        @nn.compact
+        def __call__(self, state: Any) -> Any:
+            features = nn.relu(nn.Conv(16, (3, 3), padding="VALID")(state.squeeze(-1).astype(np.float32))).ravel()
+            return DQNNetworkType(nn.Dense(self.num_actions)(nn.relu(nn.Dense(128)(features))))
+
+    three_steps = {"update_horizon": 3}
+    fractions = {"num_tau_samples": 64, "num_tau_prime_samples": 64, "num_quantile_samples": 32}
+    kind, settings = {
+        "dqn": (JaxDQNAgent, {}),
+        "c51": (JaxRainbowAgent, {"replay_scheme": "uniform"}),
+        "compact_rainbow": (JaxRainbowAgent, three_steps),
+        "rainbow": (JaxFullRainbowAgent, three_steps),
+        "qr_dqn": (JaxQuantileAgent, three_steps),
+        "iqn": (JaxImplicitQuantileAgent, three_steps | fractions),
+    }[agent]
+    settings = settings | {"min_replay_history": WARM_UP, "epsilon_decay_period": 1}
+    if not env.startswith("ALE/"):
+        shape, classic = game.observation_space.shape, _is_classic(env)
+        settings |= {
+            "network": ClassicControlDQNNetwork if classic else MinAtarNetwork,
+            "observation_shape": (*shape, 1) if classic else shape,
+            "observation_dtype": np.float32,
+            "stack_size": 1,
+            "target_update_period": 500 if classic else 1000,
+        }
+    gin.bind_parameter("ReplayBuffer.batch_size", 128 if _is_classic(env) else 32)
+    for owner in ("ReplayBuffer", "PrioritizedSamplingDistribution"):
+        gin.bind_parameter(f"{owner}.max_capacity", 1_000_000)
+    if kind is JaxFullRainbowAgent:  # It takes the common settings only through its base class.
+        for name in [*settings]:
+            gin.bind_parameter(f"JaxDQNAgent.{name}", settings.pop(name))
+    return kind(int(game.action_space.n), **settings)
+
+
+def stable_baselines3(agent: str, env: str) -> Subject:
+    """DQN only. Its Atari network has VALID padding, and so 58% of the arithmetic."""
+    from stable_baselines3 import DQN
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    common = {"learning_starts": WARM_UP, "exploration_initial_eps": 0.01, "exploration_final_eps": 0.01}
+    common |= {"train_freq": 4, "buffer_size": 100_000}
+    if _is_classic(env):
+        model = DQN("MlpPolicy", env, batch_size=128, policy_kwargs={"net_arch": [512, 512]}, **common)
+    else:
+        import ale_py  # noqa: F401
+
+        game = make_atari_env(env, env_kwargs={"frameskip": 1}, wrapper_kwargs={"terminal_on_life_loss": False})
+        model = DQN("CnnPolicy", VecFrameStack(game, 4), batch_size=32, **common)
+    model.learn(WARM_UP + 16)
+
+    def advance() -> int:
+        model.learn(128, reset_num_timesteps=False)
+        return 128
+
+    return Subject(sum(weights.numel() for weights in model.q_net.parameters()), advance)
