@@ -33,7 +33,8 @@ def _is_classic(env: str) -> bool:
 def munchausen(agent: str, env: str, *bindings: str) -> Subject:
     import jax
 
-    from munchausen.config.layers import Layers, isolated
+    from munchausen.config.isolation import isolated
+    from munchausen.config.layers import Layers
     from munchausen.runs import Loop
 
     common = [f"Agent.min_replay_history = {WARM_UP}", "Agent.epsilon_decay_period = 1"]

@@ -1,5 +1,3 @@
-import sys
-
 import pytest
 from hypothesis import settings
 
@@ -17,9 +15,5 @@ def own_compilation_cache(tmp_path_factory):
 
 @pytest.fixture
 def workdir(tmp_path, monkeypatch):
-    """An empty working directory. Modules imported from it are forgotten afterwards."""
     monkeypatch.chdir(tmp_path)
-    yield tmp_path
-    for name, module in list(sys.modules.items()):
-        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(tmp_path)):
-            del sys.modules[name]
+    return tmp_path

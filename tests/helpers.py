@@ -8,7 +8,8 @@ import sys
 from pathlib import Path
 
 import munchausen
-from munchausen.config.layers import Layers, isolated
+from munchausen.config.isolation import isolated
+from munchausen.config.layers import Layers
 from munchausen.runs import Loop
 
 ROOT = Path(__file__).parents[1]

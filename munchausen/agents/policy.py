@@ -1,5 +1,6 @@
 """A trained agent, for use one observation at a time."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,8 +13,8 @@ from munchausen.spec import Tree
 class Policy:
     """Acts as evaluation does, on observations as the environment gives them. It keeps its own frames."""
 
-    def __init__(self, actor: Actor, params: Tree, seed: int = 0) -> None:
-        self.actor, self.params = actor, jax.device_put(params)
+    def __init__(self, actor: Actor, params: Tree, seed: int = 0, prepare: Callable = lambda given: given) -> None:
+        self.actor, self.params, self._prepare = actor, jax.device_put(params), prepare
         self._spec = actor.network.spec
         self._rng = np.random.default_rng(seed)
         self.reset()
@@ -32,4 +33,4 @@ class Policy:
         return np.asarray(self.actor.q_values(self.params, self._stacks_with(observation), seed=0))[0]
 
     def _stacks_with(self, observation: Any) -> Tree:
-        return push_frames(self._stacks, self._spec.pack([observation]), first=np.zeros(1, bool))
+        return push_frames(self._stacks, self._spec.pack([self._prepare(observation)]), first=np.zeros(1, bool))

@@ -12,8 +12,17 @@ _MOST_ROWS, _LONGEST_HORIZON = 2_000, 1_000
 _WINDOW_UPDATES, _TOLERATED_SHARE, _STRIKES = 500, 0.005, 4
 
 
-def fit_support(head: Categorical, ring: Ring, episode_limit: int) -> Categorical:
-    """Fills in the unset ends of the support from the rewards seen so far.
+Support = tuple[float, float]
+
+
+def with_support(head: Categorical, support: Support) -> Categorical:
+    """Fills in the ends that the head leaves unset."""
+    vmin, vmax = (new if own is None else own for own, new in zip((head.vmin, head.vmax), support, strict=True))
+    return dataclasses.replace(head, vmin=vmin, vmax=vmax)
+
+
+def fit_support(head: Categorical, ring: Ring, episode_limit: int) -> Support:
+    """A support for the rewards seen so far, around any end that the head sets.
 
     Each end is what the largest rewards could add up to, unless that is far beyond both the
     returns seen and what common rewards add up to: rare spikes would waste most of the atoms.
@@ -32,9 +41,7 @@ def fit_support(head: Categorical, ring: Ring, episode_limit: int) -> Categorica
 
     low, high = -reach(-rewards), reach(rewards)
     margin = max(0.1 * (high - low), 1.0)
-    vmin = head.vmin if head.vmin is not None else min(low, head.vmax or 0.0) - margin
-    vmax = head.vmax if head.vmax is not None else max(high, vmin) + margin
-    return dataclasses.replace(head, vmin=vmin, vmax=vmax)
+    return min(low, head.vmax or 0.0) - margin, max(high, head.vmin or 0.0) + margin
 
 
 @dataclasses.dataclass

@@ -18,7 +18,11 @@ _ENVIRONMENTS = {
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    arguments = vars(_parser().parse_args(argv))
+    words = [*(sys.argv[1:] if argv is None else argv)]
+    parser, commands = _parsers()
+    # Only a command's own parser lets options stand between AGENT and ENV.
+    own = commands.get(words[0]) if words else None
+    arguments = vars(own.parse_intermixed_args(words[1:]) if own else parser.parse_args(words))
     command = arguments.pop("command")
     try:
         command(**arguments)
@@ -29,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.exit(130)
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     parser = argparse.ArgumentParser(prog="munchausen", description=munchausen.__doc__)
     parser.add_argument("--version", action="version", version=munchausen.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -66,7 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     export = add("export", _export, "write a run's weights to one self-describing file")
     export.add_argument("run", metavar="RUN")
     export.add_argument("file", metavar="FILE.safetensors")
-    return parser
+    return parser, commands.choices
 
 
 def _train(**arguments: object) -> None:

@@ -2,10 +2,8 @@
 
 import contextlib
 import dataclasses
-import importlib
 import re
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,23 +20,6 @@ from munchausen.runs import Experiment
 from munchausen.runs.storage.configuration import Configuration
 
 _SMALLEST_SCREEN = 36  # The Atari torso needs at least this many pixels a side.
-
-
-@contextlib.contextmanager
-def isolated() -> Iterator[None]:
-    """A clean gin configuration, with the working directory importable, that leaves nothing behind."""
-    path, bytecode = sys.path[:], sys.dont_write_bytecode
-    sys.path.insert(0, str(Path.cwd()))
-    sys.dont_write_bytecode = True  # Importing a run's own copy of the user's code must not change the run.
-    importlib.invalidate_caches()
-    gin.clear_config()
-    try:
-        yield
-    except InputError as error:
-        raise InputError(error.message).with_traceback(error.__traceback__) from None  # Without gin's additions.
-    finally:
-        gin.clear_config()
-        sys.path[:], sys.dont_write_bytecode = path, bytecode
 
 
 class Layers:

@@ -116,6 +116,5 @@ def _register(code: Any, selector: str) -> str:
     if known := gin.config._inverse_lookup(code):
         return known.selector
     module, _, name = selector.rpartition(".")
-    with gin.config.interactive_mode():  # A notebook may define the same name again.
-        _configurable(code, name, module)
+    _configurable(code, name, module)
     return selector

@@ -1,6 +1,12 @@
-"""Where the ring's observations live: in NumPy, or on the accelerator."""
+"""Where the ring's observations live: in NumPy, or on the accelerator.
+
+A compiled call gets frames in three steps: `refer` on the host, `resident` as an argument, and
+`resolve` inside. For NumPy the reference is a copy of the frames. For a device it is only their
+row numbers, so each frame crosses the bus once.
+"""
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +24,8 @@ def gather(frames: Tree, rows: Tree) -> Tree:
 class HostFrames:
     """Frames in NumPy. The system provides the memory as rows are first written."""
 
+    resident = None
+
     def __init__(self, spec: Spec, num_rows: int) -> None:
         self._frames = spec.zeros(num_rows)
         self._arrays = jax.tree.leaves(self._frames)
@@ -29,23 +37,40 @@ class HostFrames:
     def read(self, rows: np.ndarray) -> Tree:
         return gather(self._frames, rows)
 
+    refer = download = read
+
+    def resolve(self, resident: None, reference: Tree) -> Tree:
+        return reference
+
 
 class DeviceFrames:
-    """Frames on the default device, so that each crosses the bus once and a batch is only indices."""
+    """Frames on the default device."""
 
     def __init__(self, spec: Spec, num_rows: int) -> None:
+        self._spec = spec
         # Flat frames keep a device from padding their small last axes.
-        self._frames = jax.tree.map(
-            lambda field: jnp.zeros((num_rows, int(np.prod(field.shape))), field.dtype), spec.observation
+        self.resident = jax.tree.map(
+            lambda field: jnp.zeros((num_rows, math.prod(field.shape)), field.dtype), spec.observation
         )
         self._read = jax.jit(functools.partial(_read, spec))
 
     def write(self, rows: np.ndarray, frames: Tree) -> None:
         # JAX may read a NumPy argument after the call returns, so it gets copies.
-        self._frames = write_in_place(self._frames, rows.astype(np.int32), jax.tree.map(np.array, frames))
+        self.resident = write_in_place(self.resident, self.refer(rows), jax.tree.map(np.array, frames))
 
     def read(self, rows: np.ndarray) -> Tree:
-        return self._read(self._frames, rows.astype(np.int32))
+        return self._read(self.resident, self.refer(rows))
+
+    def download(self, rows: np.ndarray) -> Tree:
+        # Padding to a power of two saves compiling a gather for each length.
+        padded = np.resize(rows, 1 << (len(rows) - 1).bit_length())
+        return jax.tree.map(lambda array: np.asarray(array)[: len(rows)], self.read(padded))
+
+    def refer(self, rows: np.ndarray) -> np.ndarray:
+        return rows.astype(np.int32)
+
+    def resolve(self, resident: Tree, reference: jax.Array) -> Tree:
+        return _read(self._spec, resident, reference)
 
 
 @functools.partial(jax.jit, donate_argnums=0)

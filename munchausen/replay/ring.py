@@ -51,7 +51,7 @@ class Ring:
         self.row_bytes = row_bytes(spec)
         self.written = np.zeros(streams, np.int64)  # Rows ever written to each stream.
         self.sampler, self.sampler_state = sampler, sampler.init(self.size)
-        self._frames = storage(spec, self.size + 1)  # The extra row stays blank, and pads stacks.
+        self.frames = storage(spec, self.size + 1)  # The extra row stays blank, and pads stacks.
         self._columns = {name: np.zeros(self.size, dtype) for name, dtype in _COLUMNS.items()}
         self._action, self._reward, self._outcome, self._age = self._columns.values()
         self._valid = np.zeros(self.size, bool)
@@ -94,22 +94,21 @@ class Ring:
 
     def latest(self) -> Tree:
         """Each stream's current stack, to act on."""
-        return self._frames.read(self._stack_rows(self._newest()))
+        return self.frames.read(self._stack_rows(self._newest()))
 
-    def sample(self, shape: tuple[int, int], step: int, rng: np.random.Generator) -> tuple[np.ndarray, Batch]:
-        """Rows and their transitions, with leading axes [batches, batch size]."""
+    def draw(self, shape: tuple[int, int], step: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The sampler's rows and their loss weights, both [batches, batch size]."""
         filled = self._valid[: self.written.max() * self.streams]
-        rows, weights = self.sampler.draw(self.sampler_state, filled, shape, step, rng)
-        return rows, self.batch(rows, weights)
+        return self.sampler.draw(self.sampler_state, filled, shape, step, rng)
 
-    def batch(self, rows: np.ndarray, weights: np.ndarray) -> Batch:
-        """The transitions that start at `rows`."""
+    def batch(self, rows: np.ndarray, weights: np.ndarray, *, by_reference: bool = False) -> Batch:
+        """The transitions that start at `rows`. States given by reference are for `frames.resolve`."""
         reward, steps, terminated = self.windows(rows, self.horizon)
         discount = (self.gamma**steps * ~terminated).astype(np.float32)
         next_rows = self._stack_rows((rows + steps * self.streams) % self.size)
         next_rows[terminated] = self.size  # What follows a termination belongs to another episode.
-        state, next_state = self._frames.read(self._stack_rows(rows)), self._frames.read(next_rows)
-        return Batch(state, self._action[rows], reward, discount, next_state, weights)
+        fetch = self.frames.refer if by_reference else self.frames.read
+        return Batch(fetch(self._stack_rows(rows)), self._action[rows], reward, discount, fetch(next_rows), weights)
 
     def windows(self, rows: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Follows `rows` for up to `horizon` steps: the discounted reward, the steps, and if they terminate."""
@@ -146,19 +145,13 @@ class Ring:
 
     def dump(self, rows: np.ndarray) -> Tree:
         """A copy of `rows`, which `load` puts back."""
-        # Padding to a power of two keeps device storage from compiling a gather for each length.
-        padded = np.resize(rows, 1 << (len(rows) - 1).bit_length()) if self._on_device else rows
-        frames = jax.tree.map(lambda array: np.asarray(array)[: len(rows)], self._frames.read(padded))
-        return {"rows": rows, "frames": frames} | {name: column[rows] for name, column in self._columns.items()}
+        columns = {name: column[rows] for name, column in self._columns.items()}
+        return {"rows": rows, "frames": self.frames.download(rows)} | columns
 
     def load(self, dump: Tree) -> None:
-        self._frames.write(dump["rows"], dump["frames"])
+        self.frames.write(dump["rows"], dump["frames"])
         for name, column in self._columns.items():
             column[dump["rows"]] = dump[name]
-
-    @property
-    def _on_device(self) -> bool:
-        return not isinstance(self._frames, HostFrames)
 
     def _newest(self) -> np.ndarray:
         return ((self.written - 1) * self.streams + self._all_streams) % self.size
@@ -186,10 +179,10 @@ class Ring:
         if not streams.all():
             # Every write has one shape: the other streams repeat a chosen stream's write.
             source = np.where(streams, self._all_streams, streams.argmax())
-            self._frames.write(rows[source], jax.tree.map(lambda array: array[source], observation))
+            self.frames.write(rows[source], jax.tree.map(lambda array: array[source], observation))
             rows, age = rows[streams], np.asarray(age)[streams]
         else:
-            self._frames.write(rows, observation)
+            self.frames.write(rows, observation)
         if self.written.max() >= self.length:
             self._evict(rows)
         self._outcome[rows], self._age[rows] = _NO_ACTION, age

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from munchausen.agents import Agent, Learner
-from munchausen.agents.support import ClippingWatch, fit_support
+from munchausen.agents.support import ClippingWatch, Support, fit_support, with_support
 from munchausen.envs import EnvBatch, Step
 from munchausen.envs.batch import check_finite
 from munchausen.errors import RunError
@@ -58,8 +58,9 @@ class Loop:
         self._calls: list[Call] = []
         self._priorities: list[tuple[np.ndarray, np.ndarray]] = []
 
-    def start(self, params: Tree | None = None) -> None:
-        """Begins a new run, from `params` if given."""
+    def start(self, params: Tree | None = None, support: Support | None = None) -> None:
+        """Begins a new run, from `params` if given, and the `support` that they were learnt on."""
+        self._adopt_support(support)
         self.learner_state = self._init(self._rng.integers(2**32, dtype=np.uint32))
         if params is not None:
             online, target = (jax.tree.map(jax.numpy.array, params) for _ in range(2))
@@ -118,13 +119,7 @@ class Loop:
         Returns whether the environments are back in mid-episode; if not, they start new episodes.
         """
         self.learner_state = jax.tree.map(jax.numpy.array, from_named(snapshot["learner"], self.state_shapes))
-        head = self.agent.head
-        if isinstance(head, Categorical) and not head.has_support and snapshot["support"]:
-            vmin, vmax = (
-                fitted if given is None else given
-                for given, fitted in zip((head.vmin, head.vmax), snapshot["support"], strict=True)
-            )
-            self._use(dataclasses.replace(self.agent, head=dataclasses.replace(head, vmin=vmin, vmax=vmax)))
+        self._adopt_support(snapshot["support"])
         self._rng.bit_generator.state = snapshot["rng"]
         self.tally, self._watch = Tally(**snapshot["tally"]), ClippingWatch(**snapshot["watch"])
         self.steps, self.updates = snapshot["steps"], snapshot["updates"]
@@ -147,6 +142,10 @@ class Loop:
         self._update_ticks, self._step_ticks = agent.steps_per_update.as_integer_ratio()
         per_round = self.envs.count / agent.steps_per_update
         self.updater = Updater(self._learner, self.ring, self.experiment.replay.batch_size, per_round)
+
+    def _adopt_support(self, support: Support | None) -> None:
+        if isinstance(head := self.agent.head, Categorical) and not head.has_support and support:
+            self._use(dataclasses.replace(self.agent, head=with_support(head, support)))
 
     def _begin_episodes(self) -> None:
         observation = self.envs.reset(np.random.default_rng([self.experiment.runner.seed, ENVIRONMENTS, self.steps]))
@@ -173,7 +172,7 @@ class Loop:
         if not count or not len(self.ring):
             return []
         if isinstance(head := self.agent.head, Categorical) and not head.has_support:
-            self._use(dataclasses.replace(self.agent, head=fit_support(head, self.ring, self.envs.episode_limit)))
+            self._adopt_support(fit_support(head, self.ring, self.envs.episode_limit))
         self._debt -= count * self._update_ticks
         self.updates += count
         self.learner_state, calls = self.updater.dispatch(self.learner_state, count, self.steps, self._rng)

@@ -97,8 +97,11 @@ class _Trainer:
                 "A new run can start from its weights with Runner.initial_weights."
             )
         self._check_disk_space()
-        source = self._runner.initial_weights
-        self._loop.start(Weights.read(Path(source)).params(self._loop.actor) if source else None)
+        if source := self._runner.initial_weights:
+            initial = Weights.read(Path(source).expanduser())
+            self._loop.start(initial.params(self._loop.actor), initial.support)
+        else:
+            self._loop.start()
 
     def resume(self) -> bool:
         """Loads the last checkpoint, and says whether any iteration is left."""

@@ -52,28 +52,32 @@ class Updater:
         whole = max(int(per_round), 1)
         self.per_call = max(count for count in range(1, _MOST_PER_CALL + 1) if whole % count == 0)
 
-        def update(state: Tree, inputs: tuple[Batch, Array]) -> tuple[Tree, Report]:
-            batch, seed = inputs
-            return learner.update(state, batch, jax.random.key(seed))
+        def updates(state: Tree, resident: Tree, batches: Batch, seeds: Array) -> tuple[Tree, Report]:
+            def update(state: Tree, inputs: tuple[Batch, Array]) -> tuple[Tree, Report]:
+                batch, seed = inputs
+                here, there = (ring.frames.resolve(resident, each) for each in (batch.state, batch.next_state))
+                return learner.update(state, batch._replace(state=here, next_state=there), jax.random.key(seed))
 
-        def updates(state: Tree, batches: Batch, seeds: Array) -> tuple[Tree, Report]:
             return jax.lax.scan(update, state, (batches, seeds))
 
         self.compiled = jax.jit(updates, donate_argnums=0, compiler_options=learner_compiler_options())
 
-    def example_inputs(self) -> tuple[Batch, np.ndarray]:
-        """Blank inputs of the usual shapes."""
+    def example_inputs(self) -> tuple[Tree, Batch, np.ndarray]:
+        """Blank arguments for `compiled`, after the state, of the usual shapes."""
         shape = (self.per_call, self._batch_size)
-        batches = self._ring.batch(np.zeros(shape, np.int64), np.ones(shape, np.float32))
-        return batches, np.zeros(self.per_call, np.uint32)
+        return self._inputs(np.zeros(shape, np.int64), np.ones(shape, np.float32), np.zeros(self.per_call, np.uint32))
 
     def dispatch(self, state: Tree, count: int, step: int, rng: np.random.Generator) -> tuple[Tree, list[Call]]:
         """Starts `count` updates and returns without waiting for them. `state` is given up."""
         calls = []
         for size in [self.per_call] * (count // self.per_call) + [1] * (count % self.per_call):
-            rows, batches = self._ring.sample((size, self._batch_size), step, rng)
-            state, report = self.compiled(state, batches, rng.integers(2**32, size=size, dtype=np.uint32))
+            rows, weights = self._ring.draw((size, self._batch_size), step, rng)
+            seeds = rng.integers(2**32, size=size, dtype=np.uint32)
+            state, report = self.compiled(state, *self._inputs(rows, weights, seeds))
             for array in (report.priorities, *report.metrics.values()):
                 array.copy_to_host_async()
             calls.append(Call(step, rows, report))
         return state, calls
+
+    def _inputs(self, rows: np.ndarray, weights: np.ndarray, seeds: np.ndarray) -> tuple[Tree, Batch, np.ndarray]:
+        return self._ring.frames.resident, self._ring.batch(rows, weights, by_reference=True), seeds

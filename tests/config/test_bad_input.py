@@ -35,7 +35,7 @@ def refusal(capsys, *arguments):
         ("train dqn", "No environment is named"),
         ("train", "No agent is named"),
         ("train absent.gin CartPole-v1", "Cannot read the gin file absent.gin"),
-        ("train dqn CartPole-v1 --seed -1", "The seed must be a whole number (at least 0)"),
+        ("train dqn --seed -1 CartPole-v1", "The seed must be a whole number (at least 0)"),
         ("evaluate absent", "no such file"),
         ("evaluate absent --episodes 0", "episodes must be"),
         ("evaluate absent --video film.avi", ".gif or .mp4"),

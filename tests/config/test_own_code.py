@@ -14,6 +14,7 @@ from munchausen.envs import Environment
 from munchausen.errors import InputError
 from munchausen.networks import Mlp
 from munchausen.replay import ReplayBuffer
+from munchausen.runs.storage.weights import Weights
 from tests.helpers import ROOT, contents, result, train
 from tests.runs.test_probes import LEARN, NARROW
 
@@ -30,8 +31,7 @@ class Payer(Probe):
         return self.pay * action, False
 
 
-if "Payer-v0" not in gymnasium.registry:
-    gymnasium.register("Payer-v0", Payer, max_episode_steps=10)
+gymnasium.register("Payer-v0", Payer, max_episode_steps=10)
 """
 TORSO = """
 import flax.linen as nn
@@ -74,11 +74,6 @@ def test_arguments_and_wrappers_from_gin_reach_training_and_evaluation(workdir):
     assert munchausen.evaluate(export, gin_files="run/config.gin") == munchausen.evaluate(run)
 
 
-def forget(*modules):
-    for module in modules:
-        sys.modules.pop(module, None)
-
-
 @pytest.fixture
 def own_torso(workdir):
     Path("idea").mkdir()
@@ -98,10 +93,16 @@ def test_an_edit_to_own_code_is_refused_but_a_comment_is_not(own_torso):
         train("idea/narrow.gin", "CartPole-v1", "run", {"Runner.num_iterations": 4})
 
 
+def test_a_second_call_sees_an_edit(own_torso):
+    Path("idea/sizes.py").write_text("WIDTH = 6\n")
+    run = train("idea/narrow.gin", "CartPole-v1", "wider")
+    assert Weights.read(run.directory).arrays["torso/Dense_0/bias"].shape == (6,)
+
+
 def test_a_run_keeps_its_code_and_an_export_never_imports_it(own_torso):
-    narrow = sys.modules["torso"].Narrow
+    exec(TORSO.replace("from sizes import WIDTH", "WIDTH = 5"), scope := {"__name__": __name__})
+    narrow = scope["Narrow"]
     shutil.rmtree("idea")
-    forget("torso", "sizes")
     export = munchausen.export("run", "narrow.safetensors")
     with pytest.raises(InputError, match="network=Narrow"):
         munchausen.load(export)

@@ -98,7 +98,7 @@ def test_the_valid_set_equals_the_naive_list_after_every_step(history, sampler):
         assert len(ring) == len(expected)
         assert [*map(tuple, ring.latest())] == [script.stack(rows, len(rows) - 1)[1] for rows in script.rows]
         if expected:
-            batch = ring.sample((1, 20), 0, rng)[1]
+            batch = ring.batch(*ring.draw((1, 20), 0, rng))
             assert set(listed([column[0] for column in batch])) <= set(expected)
 
 
@@ -127,7 +127,7 @@ def test_saving_and_loading_around_the_wrap(storage, capacity, beyond, tmp_path)
     copy.load(rows)
     copy.load_index(index)
     assert everything(copy) == script.expected()
-    np.testing.assert_equal(*(each.sample((2, 9), 0, np.random.default_rng(0))[0] for each in (ring, copy)))
+    np.testing.assert_equal(*(each.draw((2, 9), 0, np.random.default_rng(0))[0] for each in (ring, copy)))
 
 
 @given(histories(), st.integers(1, 12))
@@ -147,7 +147,7 @@ def test_successive_dumps_add_up_to_the_ring(history, period):
 def test_batches_do_not_change_when_the_ring_does(storage):
     script = Script(1, 4, storage=storage)
     script.step([""])
-    latest, batch = script.ring.latest(), script.ring.sample((1, 1), 0, np.random.default_rng(0))[1]
+    latest, batch = script.ring.latest(), script.ring.batch(np.array([0]), np.ones(1))
     for _ in range(9):
         script.step([""])
     assert (latest.item(), batch.state.item(), batch.next_state.item(), batch.reward.item()) == (2, 1, 2, 8)

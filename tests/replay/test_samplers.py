@@ -28,8 +28,8 @@ def filled(sampler, steps=4, length=8, horizon=1):
 
 
 def frequencies(ring, step=0):
-    rows, batch = ring.sample((1, 40_000), step, np.random.default_rng(0))
-    return np.bincount(rows[0]) / rows.size, dict(zip(rows[0].tolist(), batch.weight[0].tolist(), strict=True))
+    rows, weights = ring.draw((1, 40_000), step, np.random.default_rng(0))
+    return np.bincount(rows[0]) / rows.size, dict(zip(rows[0].tolist(), weights[0].tolist(), strict=True))
 
 
 @pytest.mark.parametrize("ending", ["", "C"])

@@ -87,15 +87,17 @@ def test_prioritized_agents_really_prioritize(agent):
         ring, rng = loop.ring, np.random.default_rng(0)
         masses = ring.sampler_state["tree"][0][: ring.size]
         assert len(set(masses)) > 50
-        rows, batch = ring.sample((200, 1000), 0, rng)
+        rows, weights = ring.draw((200, 1000), 0, rng)
         np.testing.assert_allclose(
             np.bincount(rows.ravel(), minlength=ring.size) / 200_000, masses / masses.sum(), atol=2e-3
         )
-        assert batch.weight.min() < 0.9
+        assert weights.min() < 0.9
 
-        batch, seeds = ring.sample((1, 8), 0, rng)[1], np.zeros(1, np.uint32)
+        batch, seeds = ring.batch(*ring.draw((1, 8), 0, rng)), np.zeros(1, np.uint32)
         norms = [
-            loop.updater.compiled(jax.tree.map(np.array, loop.learner_state), each, seeds)[1].metrics["gradient_norm"]
+            loop.updater.compiled(jax.tree.map(np.array, loop.learner_state), None, each, seeds)[1].metrics[
+                "gradient_norm"
+            ]
             for each in (batch, batch._replace(weight=batch.weight / 2))
         ]
         assert norms[0].item() == pytest.approx(2 * norms[1].item(), rel=1e-4)
@@ -126,6 +128,17 @@ def test_nothing_compiles_in_the_steady_state_and_the_state_is_donated(placement
     assert all(leaf.is_deleted() for leaf in jax.tree.leaves(before))
 
 
+def test_updates_read_device_frames_without_copying_the_ring():
+    settings = {"Runner.num_envs": 8, "ReplayBuffer.placement": "device", "ReplayBuffer.max_capacity": 10_000}
+    with started_loop("dqn", "ALE/Pong-v5", TINY, settings) as loop:
+        program = loop.updater.compiled.lower(loop.state_shapes, *loop.updater.example_inputs()).compile()
+        assert program.memory_analysis().temp_size_in_bytes < 10_000 * 7056 / 10
+        address = loop.ring.frames.resident.unsafe_buffer_pointer()
+        for _ in range(20):
+            loop.round()
+            assert loop.ring.frames.resident.unsafe_buffer_pointer() == address
+
+
 def test_a_round_acts_before_it_learns_and_reads_only_the_round_befores_results(monkeypatch):
     with started_loop("dqn", "CartPole-v1", {"Runner.num_envs": 16}) as loop:
         for _ in range(10):
@@ -138,7 +151,7 @@ def test_a_round_acts_before_it_learns_and_reads_only_the_round_befores_results(
 
         watch(loop.envs, "step", lambda *_: "step")
         watch(type(loop.actor), "choose", lambda *_: "act")
-        watch(loop.updater, "compiled", lambda state, batches, seeds: f"{len(seeds)} updates")
+        watch(loop.updater, "compiled", lambda state, frames, batches, seeds: f"{len(seeds)} updates")
         watch(type(loop.actor), "randomise", lambda *_: "wait for actions")
         watch(Call, "metrics", lambda call: f"read step {call.step}")
         loop.round()

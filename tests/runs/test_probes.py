@@ -84,6 +84,9 @@ def test_an_unset_support_is_fitted_to_the_rewards(tmp_path):
     np.testing.assert_allclose(policy.q_values([1]), [-190, 260], atol=15)
     head = Weights.read(tmp_path).actor().head
     assert -1500 < head.vmin < -190 < 400 < head.vmax < 1000
+    # A run that starts from these weights must read them on the same support.
+    heir = train("c51", probes.Chain, tmp_path / "heir", NARROW, {"Runner.initial_weights": str(tmp_path)})
+    assert Weights.read(heir.directory).actor().head == head
 
 
 def test_targets_that_keep_missing_the_support_stop_the_run(tmp_path):

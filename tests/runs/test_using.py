@@ -16,6 +16,7 @@ from munchausen.agents import Agent
 from munchausen.agents.forward import init_params
 from munchausen.cli.main import main
 from munchausen.envs import EnvBatch, Environment
+from munchausen.envs.screens import as_frame
 from munchausen.errors import DamagedFileError, InputError
 from munchausen.networks import Mlp
 from munchausen.runs import Evaluation
@@ -84,6 +85,14 @@ def test_a_loaded_policy_keeps_its_own_history(run):
     np.testing.assert_equal(policy.q_values(first), fresh)
     with pytest.raises(InputError, match=r"shape \(3,\).*\(4,\)"):
         policy.act([0, 0, 0])
+
+
+def test_an_atari_policy_takes_raw_screens_as_well_as_frames(tmp_path):
+    policy = munchausen.load(train("dqn", "ALE/Qbert-v5", tmp_path, TINY, {"Runner.training_steps": 1}))
+    screen = gymnasium.make("ALE/Qbert-v5").reset(seed=0)[0]
+    frame = EnvBatch(Environment("ALE/Qbert-v5"), 1).reset(np.random.default_rng(0))[0]
+    np.testing.assert_allclose(as_frame(screen, 84), frame, atol=1)
+    np.testing.assert_allclose(policy.q_values(screen), policy.q_values(frame), atol=1e-3)
 
 
 def test_a_new_run_starts_from_anothers_weights(run, tmp_path):

@@ -6,6 +6,7 @@ import time
 import pytest
 
 import munchausen
+from munchausen.config import catalog
 
 pytestmark = pytest.mark.slow
 
@@ -23,7 +24,7 @@ def last_rows(agent, env, directory, seeds, *bindings):
     return rows
 
 
-@pytest.mark.parametrize("agent", SIX)
+@pytest.mark.parametrize("agent", catalog.agent_files())
 def test_cartpole(agent, tmp_path):
     assert sum(row["eval_average_return"] >= 475 for row in last_rows(agent, "CartPole-v1", tmp_path, range(3))) >= 2
 

@@ -54,6 +54,13 @@ class Weights:
                 raise DamagedFileError(f"{path} is damaged (its checksum does not match).")
             return cls(arrays, json.loads(header["description"]))
 
+    @property
+    def support(self) -> tuple[float, float] | None:
+        """The returns that a categorical head's first and last atoms stand for."""
+        head = self.description["actor"]["fields"]["head"].get("fields", {})
+        ends = head.get("vmin"), head.get("vmax")
+        return None if None in ends else ends
+
     def actor(self, own_parts: Sequence[Any] = ()) -> Actor:
         return rebuild(self.description["actor"], own_parts)
 

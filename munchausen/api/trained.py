@@ -1,12 +1,8 @@
-"""What the commands do, as functions."""
+"""Loads, exports and evaluates a trained agent."""
 
 import contextlib
 import dataclasses
-import os
-import re
-import shlex
-import time
-import uuid
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,54 +12,20 @@ import numpy as np
 
 from munchausen import runs
 from munchausen.agents import Actor, Policy
-from munchausen.config.layers import Layers, isolated
+from munchausen.api.arguments import PathLike, as_list
+from munchausen.config.isolation import isolated
+from munchausen.config.layers import Layers
 from munchausen.envs import EnvBatch, Environment
+from munchausen.envs.screens import as_frame
 from munchausen.errors import InputError
 from munchausen.runs import evaluation, xla
 from munchausen.runs.storage.descriptions import MissingCodeError, rebuild
-from munchausen.runs.storage.directory import CONFIG, read_manifest
+from munchausen.runs.storage.directory import CONFIG
 from munchausen.runs.storage.weights import Weights
 from munchausen.runs.video import check_video_path, film
 from munchausen.settings import Count, PositiveCount, Share, checked
 
-PathLike = str | os.PathLike
-
 _MOST_EVALUATION_ENVS = 32
-
-
-def train(
-    agent: PathLike | None = None,
-    env: str | Callable | None = None,
-    *,
-    base_dir: PathLike | None = None,
-    seed: int | None = None,
-    gin_files: PathLike | Sequence[PathLike] = (),
-    gin_bindings: str | Sequence[str] = (),
-    force: bool = False,
-) -> runs.Run:
-    """Trains `agent` on `env`, or continues the run in `base_dir`.
-
-    `agent` is a shipped name or a gin file, and `env` a Gymnasium id or a function that makes an
-    environment; gin files may name either instead. `force` accepts settings that differ from the run's.
-    """
-    directory = None if base_dir is None else Path(base_dir).expanduser()
-    manifest = read_manifest(directory) if directory else None
-    xla.request_cpu_threads(manifest["cpu_threads"] if manifest else None)
-    files, bindings = [*map(Path, _as_list(gin_files))], _as_list(gin_bindings)
-    if directory and manifest and agent is None and not files:
-        files = [directory / CONFIG]
-    if seed is not None:
-        bindings.append(f"Runner.seed = {checked('The seed', seed, Count)}")
-
-    with isolated(), xla.cached_compilation():
-        layers = Layers(None if agent is None else os.fspath(agent), env, files, bindings)
-        loop = runs.Loop(layers.experiment)
-        directory = directory or _fresh_directory(layers.experiment)
-        again = f"munchausen train --base_dir {shlex.quote(str(directory))}"
-        if callable(env):
-            again = f"the same call with base_dir={str(directory)!r}"
-        greeting = f"Training {loop.agent.name} on {layers.experiment.environment.name}. To continue it: {again}"
-        return runs.train(loop, directory, layers.configuration(), force=force, greeting=greeting)
 
 
 def load(source: PathLike, *, network: Any = (), seed: int = 0) -> Policy:
@@ -72,7 +34,10 @@ def load(source: PathLike, *, network: Any = (), seed: int = 0) -> Policy:
     If the agent has parts of your own, pass them as `network`: one, or a list.
     """
     weights = Weights.read(Path(source).expanduser())
-    actor = weights.actor(_as_list(network))
+    actor = weights.actor(as_list(network))
+    if str(weights.description["environment"]["fields"]["id"]).startswith("ALE/"):
+        prepare = functools.partial(as_frame, size=actor.network.spec.observation.shape[0])
+        return Policy(actor, weights.params(actor), seed, prepare)
     return Policy(actor, weights.params(actor), seed)
 
 
@@ -106,7 +71,7 @@ def evaluate(
         check_video_path(Path(video))
     source = Path(source).expanduser()
     weights = Weights.read(source)
-    files = [source / CONFIG] * (source / CONFIG).exists() + [*map(Path, _as_list(gin_files))]
+    files = [source / CONFIG] * (source / CONFIG).exists() + [*map(Path, as_list(gin_files))]
 
     with isolated(), xla.cached_compilation():
         actor, environment, max_steps = _configured(weights, env, files) if files else _described(weights, env)
@@ -149,12 +114,3 @@ def _described(weights: Weights, env: str | Callable | None) -> tuple[Actor, Env
 def _is_plain(env_id: Any) -> bool:
     """Whether a stored id can be opened without importing a module that it names."""
     return isinstance(env_id, str) and ":" not in env_id and not env_id.startswith("GymV")
-
-
-def _fresh_directory(experiment: runs.Experiment) -> Path:
-    name = f"{experiment.agent.name}-{experiment.environment.name}-{time.strftime('%Y%m%d-%H%M%S')}"
-    return Path("runs") / re.sub(r"[^\w.-]+", "_", f"{name}-{uuid.uuid4().hex[:4]}")
-
-
-def _as_list(items: Any) -> list:
-    return list(items) if isinstance(items, list | tuple) else [items]
