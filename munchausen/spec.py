@@ -33,9 +33,9 @@ class Field:
 
     @property
     def image_axes(self) -> tuple[int, int]:
-        """The axes of height and width: the last two, unless the channels come last."""
-        rank = len(self.shape)
-        channels_last = rank >= 3 and self.shape[-3] >= min(self.shape[-2:])
+        """The axes of height and width: an equal pair, or else those beside the shorter end."""
+        rank, (first, middle, last) = len(self.shape), (0, *self.shape)[-3:]
+        channels_last = first == middle or (middle != last and first >= last)
         return (rank - 3, rank - 2) if channels_last else (rank - 2, rank - 1)
 
     @property
@@ -74,7 +74,12 @@ def _pack(spec: Tree, observations: Sequence[Any]) -> Tree:
         return {key: _pack(part, [each[key] for each in observations]) for key, part in spec.items()}
     if isinstance(spec, tuple):
         return tuple(_pack(part, [each[i] for each in observations]) for i, part in enumerate(spec))
-    batch = np.array(observations, spec.dtype)
+    try:
+        batch = np.array(observations, spec.dtype)
+    except (TypeError, ValueError):
+        raise InputError(f"An observation is not an array of shape {spec.shape}: {observations[0]!r:.200}") from None
     if batch.shape[1:] != spec.shape:
         raise InputError(f"An observation has shape {batch.shape[1:]}, but its space says {spec.shape}.")
+    if spec.categorical and (outside := (batch < spec.low) | (batch > spec.high)).any():
+        raise InputError(f"An observation is {batch[outside][0]}, but its space says {spec.low} to {spec.high}.")
     return batch

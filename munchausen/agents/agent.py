@@ -70,7 +70,7 @@ class Agent(Checked):
 
     def epsilon(self, step: int) -> float:
         """1 through the warm-up, then falling linearly to `epsilon_train`."""
-        if isinstance(self.exploration, NoisyLayers):
+        if isinstance(self.exploration, NoisyLayers) and not self.exploration.keep_epsilon:
             return 0.0
         elapsed = step - self.min_replay_history
         if elapsed >= self.epsilon_decay_period:

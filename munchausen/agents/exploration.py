@@ -37,6 +37,7 @@ class Softmax(Checked):
 
 @dataclasses.dataclass(frozen=True)
 class NoisyLayers(Checked, EpsilonGreedy):
-    """Makes the dense layers after the torso noisy, and ε zero while training. Fortunato et al. 2018."""
+    """Makes the dense layers after the torso noisy, in place of ε unless `keep_epsilon`. Fortunato et al. 2018."""
 
     noise_scale: Positive = 0.1
+    keep_epsilon: bool = False

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from munchausen.envs import EnvBatch, Environment
 from munchausen.envs.screens import as_frame
 from munchausen.errors import InputError
 from munchausen.runs import evaluation, xla
+from munchausen.runs.storage import sources
 from munchausen.runs.storage.descriptions import MissingCodeError, rebuild
 from munchausen.runs.storage.directory import CONFIG
 from munchausen.runs.storage.weights import Weights
@@ -35,7 +37,7 @@ def load(source: PathLike, *, network: Any = (), seed: int = 0) -> Policy:
     """
     weights = Weights.read(Path(source).expanduser())
     actor = weights.actor(as_list(network))
-    if str(weights.description["environment"]["fields"]["id"]).startswith("ALE/"):
+    if Environment(str(weights.description["environment"]["fields"]["id"])).is_atari:
         prepare = functools.partial(as_frame, size=actor.network.spec.observation.shape[0])
         return Policy(actor, weights.params(actor), seed, prepare)
     return Policy(actor, weights.params(actor), seed)
@@ -74,7 +76,10 @@ def evaluate(
     files = [source / CONFIG] * (source / CONFIG).exists() + [*map(Path, as_list(gin_files))]
 
     with isolated(), xla.cached_compilation():
-        actor, environment, max_steps = _configured(weights, env, files) if files else _described(weights, env)
+        if edited := sources.edited_since(source):
+            print(f"Using the run's own copy of {', '.join(edited)}, which has been edited since.", file=sys.stderr)
+            sys.path.insert(0, str((source / sources.FOLDER).resolve()))
+        actor, environment, max_steps = _set_up(weights, env, files)
         if epsilon is not None:
             actor = dataclasses.replace(actor, epsilon_eval=epsilon)
         params, rng = jax.device_put(weights.params(actor)), np.random.default_rng(seed)
@@ -88,27 +93,27 @@ def evaluate(
     return result
 
 
-def _configured(
-    weights: Weights, env: str | Callable | None, files: list[Path]
-) -> tuple[Actor, Environment, int | None]:
-    stored_id = weights.description["environment"]["fields"]["id"]
-    layers = Layers(None, env, files, default_env=stored_id if _is_plain(stored_id) else None)
-    agent, experiment = layers.experiment.agent, layers.experiment
-    actor = weights.actor([agent.torso, agent.hidden, agent.head, agent.exploration])
-    return actor, experiment.environment, experiment.runner.max_steps_per_episode
-
-
-def _described(weights: Weights, env: str | Callable | None) -> tuple[Actor, Environment, int | None]:
+def _set_up(weights: Weights, env: str | Callable | None, files: list[Path]) -> tuple[Actor, Environment, int | None]:
+    """The stored actor and environment, with the user's code and changes from `env` and `files`."""
     fields = weights.description["environment"]["fields"]
-    if env is None and not _is_plain(fields["id"]):
+    stored = {f"Atari.{name}": value for name, value in fields["atari"]["fields"].items()}
+    stored["Agent.name"] = weights.description["agent"]
+    stored["Runner.max_steps_per_episode"] = weights.description["max_steps_per_episode"]
+    if _is_plain(fields["id"]):
+        stored["Environment.id"] = fields["id"]
+    elif env is None and not (files and isinstance(fields["id"], str)):
         name = fields["id"] if isinstance(fields["id"], str) else "a Python function"
-        raise InputError(f"This agent's environment ({name}) is your own code, so name it yourself, with --env.")
-    try:
-        options = {name: rebuild(value) for name, value in fields.items() if name != "id"}
-    except MissingCodeError:
-        raise InputError("This agent's environment has wrappers. Give its gin file with --gin_files.") from None
-    environment = Environment(env or fields["id"], **options)
-    return weights.actor(), environment, weights.description["max_steps_per_episode"]
+        raise InputError(f"This agent's environment ({name}) is your own code, so name it yourself, as --env or env=.")
+    with contextlib.suppress(MissingCodeError):
+        stored["Environment.kwargs"] = rebuild(fields["kwargs"])
+
+    experiment = Layers(None, env, files, stored=stored).experiment
+    agent, environment = experiment.agent, experiment.environment
+    for name, kind in (("wrappers", "tuple"), ("kwargs", "dict")):
+        if fields[name][kind] and not getattr(environment, name):
+            raise InputError(f"This agent's Environment.{name} are code. Give their gin file with --gin_files.")
+    actor = weights.actor([agent.torso, agent.hidden, agent.head, agent.exploration])
+    return actor, environment, experiment.runner.max_steps_per_episode
 
 
 def _is_plain(env_id: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -30,6 +31,11 @@ def isolated() -> Iterator[None]:
             yield
     except InputError as error:
         raise InputError(error.message).with_traceback(error.__traceback__) from None  # Without gin's additions.
+    except TypeError as error:
+        unbound = re.search(r"missing \d+ required .*?: '(\w+)'.*?In call to configurable '(\w+)'", str(error), re.S)
+        if unbound is None or "No values supplied by Gin" not in str(error):
+            raise
+        raise InputError(f"{unbound[2]}.{unbound[1]} has no default, so it must be bound.") from None
     finally:
         _forget(sys.modules.keys() - imported, {Path.cwd(), *map(Path, set(sys.path) - set(path))})
         gin.clear_config()

@@ -2,8 +2,7 @@
 
 import contextlib
 import dataclasses
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,10 +30,14 @@ class Layers:
         env: str | Callable | None,
         files: Sequence[str | Path] = (),
         bindings: Sequence[str] = (),
-        default_env: str | None = None,
+        stored: Mapping[str, Any] | None = None,
     ) -> None:
+        """`stored` holds values by binding name, which the user's files and bindings may replace."""
         self._reader = reader = Reader()
-        given = reader.text(f"Environment.id = {default_env!r}") if default_env else []
+        given = [
+            Binding(("", f"munchausen.{name.partition('.')[0]}", name.partition(".")[2]), value, "stored")
+            for name, value in (stored or {}).items()
+        ]
         given += [] if agent is None else self._read_agent(str(agent))
         given += [binding for file in files for binding in reader.file(Path(file))]
         given += [binding for text in bindings for binding in reader.text(text)]
@@ -53,6 +56,9 @@ class Layers:
         for name in dict.fromkeys(reader.agents):
             if (path := catalog.agent_in_domain_file(name, domain)).exists():
                 base += reader.file(path)
+        base += [binding for binding in given if binding.is_domains]  # One that the user includes beats those.
+        if any(binding.key[1:] == ("munchausen.Agent", "epsilon_train") for binding in self._own):
+            base += reader.text("NoisyLayers.keep_epsilon = True", catalog.GIN_CONFIGS)  # Or it would be ignored.
         self._bindings = base + self._own
         _bind(self._bindings)
         self.experiment = Experiment(_build("Agent"), self._environment(), _build("Runner"), _build("ReplayBuffer"))
@@ -96,15 +102,7 @@ def _bind(bindings: list[Binding]) -> None:
 
 
 def _build(name: str, **arguments: Any) -> Any:
-    try:
-        return SHIPPED[name](**arguments)
-    except TypeError as error:
-        unbound = re.search(
-            r"No values supplied by Gin .*: \['(\w+)'.*?In call to configurable '(\w+)'", str(error), re.S
-        )
-        if unbound is None:
-            raise
-        raise InputError(f"{unbound[2]}.{unbound[1]} has no default, so it must be bound.") from None
+    return SHIPPED[name](**arguments)
 
 
 def _domain(environment: Environment) -> str:

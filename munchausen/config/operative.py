@@ -10,7 +10,8 @@ from munchausen.config.reader import Binding, Key
 from munchausen.errors import InputError
 from munchausen.runs import Experiment
 from munchausen.runs.storage import sources
-from munchausen.runs.storage.configuration import Configuration, setting_text
+from munchausen.runs.storage.configuration import Configuration
+from munchausen.runs.storage.fingerprints import fingerprint
 
 
 def operative_configuration(experiment: Experiment, names: Names, bindings: Iterable[Binding]) -> Configuration:
@@ -37,13 +38,14 @@ def operative_configuration(experiment: Experiment, names: Names, bindings: Iter
     for name in sorted(settings, key=str.lower):
         sections.setdefault(name.rpartition(".")[0], []).append(f"{name} = {settings[name]}")
     if callable(function := experiment.environment.id) and "Environment.id" not in settings:
-        settings["Environment.id"] = setting_text(function)
+        settings["Environment.id"] = fingerprint(function)
         sections["Environment"].append(f"# The environment is the Python function {experiment.environment.name}.")
 
     own = sources.own_sources([*modules, experiment.environment.name.rpartition(":")[0]])
     settings |= {f"the code in {path}": sources.digest(source) for path, source in own.items()}
     text = "\n\n".join("\n".join(lines) for lines in sections.values() if lines) + "\n"
-    return Configuration(settings, frozenset(defaults), text, own)
+    called = [gin.config._REGISTRY[selector].wrapped for _, selector in gin.config._OPERATIVE_CONFIG]
+    return Configuration(settings, frozenset(defaults), text, own).with_code(called)
 
 
 def _left_side(key: Key, shorten: Callable[[str], str]) -> str:

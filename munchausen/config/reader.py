@@ -25,7 +25,15 @@ class Binding:
     key: Key
     value: Any
     place: str
-    is_shipped: bool
+    file: Path | None = None
+
+    @property
+    def is_shipped(self) -> bool:
+        return _is_shipped(self.file)
+
+    @property
+    def is_domains(self) -> bool:
+        return self.file is not None and self.file.is_relative_to(catalog.GIN_CONFIGS / "domains")
 
 
 class Reader:
@@ -46,7 +54,7 @@ class Reader:
             raise InputError(f"Cannot read the gin file {path}: {error.strerror}.") from None
         except UnicodeDecodeError:
             raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-        if not resolved.is_relative_to(catalog.GIN_CONFIGS):
+        if not _is_shipped(resolved):
             # Modules are looked for beside the file, and last among those that a run has kept.
             sys.path[:] = [str(resolved.parent), *sys.path, str(resolved.parent / sources.FOLDER)]
         self._open.append(resolved)
@@ -58,7 +66,6 @@ class Reader:
 
     def text(self, text: str, path: Path | None = None) -> list[Binding]:
         """The bindings in `text`, which is the content of `path` or was typed."""
-        is_shipped = path is not None and path.resolve().is_relative_to(catalog.GIN_CONFIGS)
 
         def place(line: int) -> str:
             return f"{path}, line {line}" if path else f"in the binding {text.strip()}"
@@ -70,17 +77,17 @@ class Reader:
                 bindings += self.file(_find_include(statement.filename, path, here))
                 continue
             try:
-                bindings += self._resolve(statement, here, is_shipped)
+                bindings += self._resolve(statement, here, path and path.resolve())
             except InputError as error:
                 raise InputError(f"{error.message} ({here})") from None
         return bindings
 
-    def _resolve(self, statement: Any, place: str, is_shipped: bool) -> list[Binding]:
+    def _resolve(self, statement: Any, place: str, file: Path | None) -> list[Binding]:
         if isinstance(statement, config_parser.ImportStatement) and not statement.module.startswith("__gin__"):
             self.names.add_import(statement.module, statement.bound_name() if statement.is_from else statement.alias)
         if not isinstance(statement, config_parser.BindingStatement):
             return []
-        selector = (lambda name: f"munchausen.{name}") if is_shipped else self.names.selector
+        selector = (lambda name: f"munchausen.{name}") if _is_shipped(file) else self.names.selector
         scope, name, parameter, value, _ = statement
         if not parameter:
             key = (f"{scope}{'/' * bool(scope)}{name}", "gin.macro", "value")
@@ -90,7 +97,7 @@ class Reader:
                 key = gin.config.ParsedBindingKey.parse((scope, full_name, parameter)).scope_selector_arg
             except ValueError:
                 raise unknown_binding(full_name, parameter) from None
-        return [Binding(key, _with_references(value, selector), place, is_shipped)]
+        return [Binding(key, _with_references(value, selector), place, file)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,6 +120,10 @@ def _with_references(value: Any, selector: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
         return {key: _with_references(item, selector) for key, item in value.items()}
     return type(value)(_with_references(item, selector) for item in value) if isinstance(value, list | tuple) else value
+
+
+def _is_shipped(file: Path | None) -> bool:
+    return file is not None and file.is_relative_to(catalog.GIN_CONFIGS)
 
 
 def _parse(text: str, place: Callable[[int], str]) -> list[Any]:

@@ -54,6 +54,7 @@ class AtariBackend:
         self._games = AtariVectorEnv(game, count, **options)
         # The vector environment cannot render, so a twin in colour is played alongside.
         self._twin = AtariVectorEnv(game, count, **options | _NATIVE_SCREEN) if render else None
+        self.classes: list[type] = [AtariVectorEnv]
         self.frame_rate = 60 / protocol.frame_skip
         self._terminal_on_life_loss = protocol.terminal_on_life_loss
         self._restarted = np.zeros(count, bool)  # Rows that ALE has just reset by itself.

@@ -22,6 +22,7 @@ class Backend(Protocol):
 
     spec: Spec
     time_limit: int | None  # The limit that it applies itself.
+    classes: list[type]  # The environment's and its wrappers'.
     frame_rate: float  # Steps a second, when filmed.
     reseed_period: int  # Steps between reseedings of a row: fewer restore sooner, but cost more.
 

@@ -34,14 +34,20 @@ class Environment(Checked):
 
     @property
     def is_atari(self) -> bool:
-        return self.name.startswith("ALE/")
+        return self.name.rpartition(":")[2].startswith("ALE/")
 
     @property
     def is_minatar(self) -> bool:
-        return self.name.startswith("MinAtar/")
+        return self.name.rpartition(":")[2].startswith("MinAtar/")
 
     def open(self, count: int, *, own_time_limit: bool = True, render: bool = False) -> Backend:
         """`count` copies, with or without the time limit that the id was registered with."""
+        try:
+            return self._open(count, own_time_limit, render)
+        except gymnasium.error.DependencyNotInstalled as error:
+            raise InputError(f"{self.name}: {error}") from error
+
+    def _open(self, count: int, own_time_limit: bool, render: bool) -> Backend:
         if callable(self.id):
             return GymnasiumBackend(functools.partial(self._wrapped, self.id), count)
         registered = self.registration()
@@ -91,12 +97,9 @@ class Environment(Checked):
         return registered
 
     def _wrapped(self, make: Callable[..., gymnasium.Env]) -> gymnasium.Env:
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", ".*is out of date")  # MinAtar's v0 is the full action set.
-                env = make(**self.kwargs)
-        except gymnasium.error.DependencyNotInstalled as error:
-            raise InputError(f"{self.name}: {error}") from error
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*is out of date")  # MinAtar's v0 is the full action set.
+            env = make(**self.kwargs)
         if not isinstance(env, gymnasium.Env):
             raise InputError(f"{self.name} must return a gymnasium.Env, not {type(env).__name__}.")
         for wrapper in (ForgetActionWhenSeeded,) * self.is_minatar + self.wrappers:

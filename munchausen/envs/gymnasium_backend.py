@@ -19,7 +19,12 @@ class GymnasiumBackend:
     def __init__(self, make: Callable[[], gymnasium.Env], count: int) -> None:
         first = make()
         self.spec = read_spaces(first.observation_space, first.action_space)
-        self.time_limit = _time_limit(first)
+        layers = [first]
+        while isinstance(layers[-1], gymnasium.Wrapper):
+            layers.append(layers[-1].env)
+        self.classes: list[type] = [type(layer) for layer in layers]
+        limits = (layer._max_episode_steps for layer in layers if isinstance(layer, gymnasium.wrappers.TimeLimit))
+        self.time_limit = min(limits, default=None)
         self.frame_rate = first.metadata.get("render_fps") or 15
         self._envs = [first, *(make() for _ in range(count - 1))]
         if len({id(env.unwrapped) for env in self._envs}) < count:
@@ -28,11 +33,15 @@ class GymnasiumBackend:
     def reset(self, rows: np.ndarray, seeds: np.ndarray | None) -> Tree:
         each_seed = [None] * len(rows) if seeds is None else seeds.tolist()
         starts = [self._envs[row].reset(seed=seed) for row, seed in zip(rows.tolist(), each_seed, strict=True)]
+        if not (isinstance(starts[0], tuple) and len(starts[0]) == 2 and isinstance(starts[0][1], dict)):
+            raise InputError("The environment's reset must return (observation, info).")
         return self.spec.pack([observation for observation, _ in starts])
 
     def step(self, actions: np.ndarray) -> Outcome:
         chosen = (actions + self.spec.first_action).tolist()
         steps = [env.step(action) for env, action in zip(self._envs, chosen, strict=True)]
+        if len(steps[0]) != 5:
+            raise InputError("The environment's step must return (observation, reward, terminated, truncated, info).")
         observation, reward, terminated, truncated, _ = zip(*steps, strict=True)
         return Outcome(
             self.spec.pack(observation),
@@ -54,11 +63,3 @@ class GymnasiumBackend:
     def close(self) -> None:
         for env in self._envs:
             env.close()
-
-
-def _time_limit(env: gymnasium.Env) -> int | None:
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, gymnasium.wrappers.TimeLimit):
-            return env._max_episode_steps
-        env = env.env
-    return None

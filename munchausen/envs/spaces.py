@@ -22,6 +22,8 @@ def read_spaces(observation_space: spaces.Space, action_space: spaces.Space) -> 
 def _fields(space: spaces.Space) -> Tree:
     match space:
         case spaces.Dict():
+            if not all(isinstance(key, str) for key in space):
+                raise InputError(f"The keys of a Dict observation must be strings, not {[*space]}.")
             return {key: _fields(part) for key, part in space.items()}
         case spaces.Tuple():
             return tuple(map(_fields, space))

@@ -14,7 +14,7 @@ from munchausen.agents import Agent, Learner
 from munchausen.agents.support import ClippingWatch, Support, fit_support, with_support
 from munchausen.envs import EnvBatch, Step
 from munchausen.envs.batch import check_finite
-from munchausen.errors import RunError
+from munchausen.errors import InputError, RunError
 from munchausen.losses import Categorical
 from munchausen.losses.categorical import OUTSIDE_SUPPORT
 from munchausen.runs.experiment import Experiment
@@ -51,7 +51,7 @@ class Loop:
         self.steps = self.updates = 0
         self.tally, self.recent_returns = Tally(), collections.deque[float](maxlen=100)
         self._rng = np.random.default_rng([runner.seed, TRAINING])
-        self._warm_up_end = agent.min_replay_history
+        self._warm_up_start = 0
         self._debt = 0  # Steps since warm-up that have had no update, in the agent's exact fraction.
         self._watch = ClippingWatch()
         self._actions = np.zeros(runner.num_envs, np.int32)
@@ -110,31 +110,41 @@ class Loop:
             "steps": self.steps,
             "updates": self.updates,
             "debt": (self._debt, self.agent.steps_per_update.denominator),
-            "warm_up_end": self._warm_up_end,
+            "warm_up_start": self._warm_up_start,
         }
 
-    def restore(self, snapshot: Tree) -> bool:
-        """Continues from a snapshot, with the ring already loaded or left empty.
-
-        Returns whether the environments are back in mid-episode; if not, they start new episodes.
-        """
-        self.learner_state = jax.tree.map(jax.numpy.array, from_named(snapshot["learner"], self.state_shapes))
+    def restore(self, snapshot: Tree) -> list[str]:
+        """Continues from a snapshot, with the ring already loaded or left empty. Returns what was not restored."""
+        notes = self._restore_learner(snapshot["learner"])
         self._adopt_support(snapshot["support"])
         self._rng.bit_generator.state = snapshot["rng"]
         self.tally, self._watch = Tally(**snapshot["tally"]), ClippingWatch(**snapshot["watch"])
         self.steps, self.updates = snapshot["steps"], snapshot["updates"]
         debt, ticks = snapshot["debt"]
         self._debt = debt * self.agent.steps_per_update.denominator // ticks
-        self._warm_up_end, self._actions = snapshot["warm_up_end"], snapshot["actions"]
+        self._warm_up_start, self._actions = snapshot["warm_up_start"], snapshot["actions"]
 
-        has_replay = bool(self.ring.written.any())
-        if not has_replay:  # Learning from a handful of transitions would wreck the agent.
-            self._warm_up_end, self._debt = self.steps + self.agent.min_replay_history, 0
-        if has_replay and self.envs.restore(snapshot["envs"]):
+        if not self.ring.written.any():  # Learning from a handful of transitions would wreck the agent.
+            self._warm_up_start, self._debt = self.steps, 0
+            notes.append("There is no saved replay: new episodes start, and learning waits for a fresh warm-up.")
+        elif self.envs.restore(snapshot["envs"]):
             self._priorities = snapshot["priorities"]
-            return True
+            return notes
+        else:
+            notes.append("The environments could not be restored in mid-episode, so they start new episodes.")
         self._begin_episodes()
-        return False
+        return notes
+
+    def _restore_learner(self, arrays: dict[str, np.ndarray]) -> list[str]:
+        try:
+            state, notes = from_named(arrays, self.state_shapes), []
+        except InputError:  # If it is the weights that do not fit, this fails again.
+            fresh = to_named(self._init(np.uint32(0)))
+            arrays = {name: array for name, array in arrays.items() if not name.startswith("optimizer_state/")}
+            arrays |= {name: array for name, array in fresh.items() if name.startswith("optimizer_state/")}
+            state, notes = from_named(arrays, self.state_shapes), ["The optimiser has changed, so it starts afresh."]
+        self.learner_state = jax.tree.map(jax.numpy.array, state)
+        return notes
 
     def _use(self, agent: Agent) -> None:
         self.agent, self.actor = agent, agent.actor(self.envs.spec)
@@ -167,7 +177,8 @@ class Loop:
         return self.actor.choose(self.learner_state.params, self.ring.latest(), self._rng, training=True)
 
     def _learn(self) -> list[Call]:
-        self._debt += min(max(self.steps - self._warm_up_end, 0), self.envs.count) * self._step_ticks
+        since_warm_up = self.steps - self._warm_up_start - self.agent.min_replay_history
+        self._debt += min(max(since_warm_up, 0), self.envs.count) * self._step_ticks
         count = self._debt // self._update_ticks
         if not count or not len(self.ring):
             return []

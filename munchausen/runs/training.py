@@ -11,7 +11,7 @@ import numpy as np
 
 from munchausen import __version__
 from munchausen.envs import EnvBatch
-from munchausen.errors import DamagedFileError
+from munchausen.errors import DamagedFileError, InputError
 from munchausen.runs.evaluation import evaluate
 from munchausen.runs.interrupts import Stopped, deferred_signals
 from munchausen.runs.loop import EVALUATION, Loop
@@ -49,7 +49,7 @@ def train(
 ) -> Run:
     """Runs the loop's experiment in `directory`, continuing from what is there."""
     directory, runner = Path(directory), loop.experiment.runner
-    configuration = configuration or Configuration.of(loop.experiment)
+    configuration = (configuration or Configuration.of(loop.experiment)).with_code(loop.envs.backend.classes)
     with contextlib.ExitStack() as stack:
         stack.callback(loop.envs.close)
         writer = stack.enter_context(contextlib.closing(BackgroundWriter()))
@@ -109,19 +109,14 @@ class _Trainer:
         self._iteration, self._iteration_start = state["iteration"], state["iteration_start"]
         self.metrics_text = bytearray(state["metrics"])
         if self._iteration >= self._runner.num_iterations:
-            log = self._directory / metrics.FILE_NAME
-            if not log.exists() or log.read_bytes() != self.metrics_text:
-                MetricsLog(self._directory, self.metrics_text, tensorboard=self._runner.tensorboard)
+            self._repair(state)
             return False
         say(f"Resuming at step {state['loop']['steps']:,}, in iteration {self._iteration}.")
+        if (ahead := self._logged().count(b"\n") - self._iteration) > 0:
+            say(f"The last {ahead} iteration(s) in {metrics.FILE_NAME} have no checkpoint, and will be repeated.")
         self._check_disk_space()
-        has_replay = self._loop.ring.written.any()
-        if self._loop.restore(state["loop"]):
-            return True
-        if has_replay:
-            say("The environments could not be restored in mid-episode, so they start new episodes.")
-        else:
-            say("There is no saved replay: new episodes start, and learning waits for a fresh warm-up.")
+        for note in self._loop.restore(state["loop"]):
+            say(note)
         return True
 
     def run(self, safe_point: Callable[[], None]) -> None:
@@ -150,6 +145,22 @@ class _Trainer:
             say(f"Saved at step {loop.steps:,}. The same command continues the run.")
             raise
         self._writer.wait()
+
+    def _repair(self, state: Tree) -> None:
+        """Gives a finished run back its logs or its weights, if it has lost them."""
+        if self._logged() != self.metrics_text:
+            MetricsLog(self._directory, self.metrics_text, tensorboard=self._runner.tensorboard)
+        try:
+            Weights.read(self._directory)
+        except (DamagedFileError, InputError):
+            self._loop.restore(state["loop"])
+            self._save(checkpoint=False)
+            self._writer.wait()
+            say(f"Rewrote {weights.FILE_NAME} from the checkpoint.")
+
+    def _logged(self) -> bytes:
+        log = self._directory / metrics.FILE_NAME
+        return log.read_bytes() if log.exists() else b""
 
     def _train(self, progress: Progress, safe_point: Callable[[], None]) -> None:
         """Plays rounds to the end of the iteration."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,6 +21,9 @@ def check_video_path(path: Path) -> None:
     """Refuses, before any episode is played, a video that could not be written."""
     if path.suffix.lower() not in (".gif", ".mp4"):
         raise InputError(f"The video's name must end in .gif or .mp4: {path}")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"Cannot write the video to {path}.")
     if not all(map(importlib.util.find_spec, ("PIL", "imageio_ffmpeg"))):
         raise missing_extra("Video", "video")
 

@@ -84,3 +84,8 @@ def test_encoding_of_each_kind_of_space():
 def test_images_come_out_with_channels_last(shape, channels):
     image = encode(Field(shape, "uint8", 0, 255), jnp.full((1, 2, *shape), 255, jnp.uint8))
     np.testing.assert_allclose(image, np.ones((1, 40, 50, channels), np.float32), strict=True)
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((12, 8, 8), (1, 2)), ((8, 8, 12), (0, 1)), ((10, 10, 10), (0, 1))])
+def test_a_square_board_is_found_whatever_its_channels(shape, axes):
+    assert Field(shape, "bool", 0, 1).image_axes == axes

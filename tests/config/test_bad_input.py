@@ -38,6 +38,7 @@ def refusal(capsys, *arguments):
         ("train dqn --seed -1 CartPole-v1", "The seed must be a whole number (at least 0)"),
         ("evaluate absent", "no such file"),
         ("evaluate absent --episodes 0", "episodes must be"),
+        ("evaluate absent --video /dev/null/film.gif", "Cannot write the video"),
         ("evaluate absent --video film.avi", ".gif or .mp4"),
     ],
 )
@@ -72,6 +73,8 @@ def test_arguments(arguments, expected, workdir, capsys):
         ("ReplayBuffer.max_capacity = 3", "the minimum is 32"),
         ("ReplayBuffer.max_capacity = 1e13", "GB of memory"),
         ("Environment.kwargs = {'sutton_barto_rewrd': True}", "Did you mean 'sutton_barto_reward'?"),
+        ("create_optimizer.centered = False", "it is for rmsprop, not adam"),
+        ("Environment.wrappers = [@gymnasium.wrappers.FrameStackObservation]", "stack_size has no default"),
         ("import absent", "Cannot import absent"),
         ("include 'munchausen/gin_configs/agents/dqm.gin'", "agents/dqn.gin'?"),
     ],
@@ -93,6 +96,11 @@ def test_files(content, expected, workdir, capsys):
     Path("mine.gin").write_bytes(content)
     Path("other.gin").write_text("include 'mine.gin'")
     assert expected in refusal(capsys, "train", "dqn", "CartPole-v1", "--gin_files", "mine.gin")
+
+
+def test_a_missing_dependency_of_an_environment(workdir, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "Box2D", None)
+    assert "gymnasium[box2d]" in refusal(capsys, "train", "dqn", "LunarLander-v3")
 
 
 def test_a_missing_extra_gives_the_line_that_installs_it(workdir, capsys, monkeypatch):

@@ -79,6 +79,21 @@ def test_later_layers_win_and_a_users_agent_file_beats_the_domain(workdir):
     assert experiment("mine.gin", "CartPole-v1", "ReplayBuffer.batch_size = 6").replay.batch_size == 6
 
 
+def test_an_included_domain_beats_the_automatic_one():
+    included = "include 'munchausen/gin_configs/domains/grids.gin'"
+    assert experiment("dqn", "CartPole-v1", included).runner.training_steps == 100_000
+
+
+def test_a_module_prefix_does_not_change_the_protocol():
+    assert experiment("dqn", "ale_py:ALE/Pong-v5").runner == experiment("dqn", "ALE/Pong-v5").runner
+    assert experiment("dqn", "minatar:MinAtar/Breakout-v1").environment.is_minatar
+
+
+def test_noisy_layers_keep_an_epsilon_that_the_user_binds():
+    assert experiment("rainbow", "CartPole-v1").agent.epsilon(10**6) == 0
+    assert experiment("rainbow", "CartPole-v1", "Agent.epsilon_train = 0.5").agent.epsilon(10**6) == 0.5
+
+
 def test_stray_files_in_the_working_directory_replace_nothing(workdir):
     for name in ("dqn.gin", "grids.gin"):
         Path(name).write_text("Agent.gamma = 0.1")

@@ -1,9 +1,11 @@
 """A user's parts and environments, in files outside the package."""
 
+import functools
 import shutil
 import sys
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -15,7 +17,7 @@ from munchausen.errors import InputError
 from munchausen.networks import Mlp
 from munchausen.replay import ReplayBuffer
 from munchausen.runs.storage.weights import Weights
-from tests.helpers import ROOT, contents, result, train
+from tests.helpers import ROOT, bindings, contents, result, train
 from tests.runs.test_probes import LEARN, NARROW
 
 ENVIRONMENT = """
@@ -71,7 +73,32 @@ def test_arguments_and_wrappers_from_gin_reach_training_and_evaluation(workdir):
     export = munchausen.export(run, "payer.safetensors")
     with pytest.raises(InputError, match="your own code"):
         munchausen.evaluate(export)
-    assert munchausen.evaluate(export, gin_files="run/config.gin") == munchausen.evaluate(run)
+    with pytest.raises(InputError, match="--gin_files"):
+        munchausen.evaluate(export, env="my_envs:Payer-v0")
+    Path("wrappers.gin").write_text("\n".join(line for line in bindings(settings) if "wrappers" in line))
+    expected = munchausen.evaluate(run, epsilon=1)
+    assert munchausen.evaluate(export, epsilon=1, env="my_envs:Payer-v0", gin_files="wrappers.gin") == expected
+    Path("my_envs.py").write_text(ENVIRONMENT.replace("* action", "* 100"))
+    assert munchausen.evaluate(run, epsilon=1) == expected
+
+
+def test_changes_to_environments_made_in_python_are_noticed(tmp_path):
+    def cell(pay, directory, iterations):
+        exec(ENVIRONMENT.replace("* action", f"* {pay}").split("gymnasium.register")[0], scope := {"__name__": "cell"})
+        return train("dqn", lambda: scope["Payer"](), tmp_path / directory, {"Runner.num_iterations": iterations})
+
+    cell(1, "class", 1)
+    assert len(cell(1, "class", 2).metrics) == 2
+    with pytest.raises(InputError, match="the code of Payer"):
+        cell(-5, "class", 3)
+
+    def closure(name):
+        return lambda: gymnasium.make(name)
+
+    for directory, make in [("closure", closure), ("partial", lambda name: functools.partial(gymnasium.make, name))]:
+        train("dqn", make("CartPole-v1"), tmp_path / directory, {"Runner.num_iterations": 1})
+        with pytest.raises(InputError, match=r"Environment\.id"):
+            train("dqn", make("CartPole-v0"), tmp_path / directory)
 
 
 @pytest.fixture

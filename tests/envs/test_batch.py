@@ -82,3 +82,22 @@ def test_a_function_that_returns_one_shared_environment_is_refused():
     shared = probes.Endless()
     with pytest.raises(InputError, match="a new one on each call"):
         EnvBatch(Environment(lambda: shared), 2)
+
+
+@pytest.mark.parametrize(
+    ("members", "cause"),
+    [
+        ({"step": lambda self, action: ([0], 0, False, {})}, "step must return"),
+        ({"reset": lambda self, **_: np.zeros(1)}, "reset must return"),
+        ({"observe": lambda self: np.zeros(2)}, "has shape"),
+        (
+            {"observation_space": gymnasium.spaces.Discrete(3), "observe": lambda self: 7},
+            "7, but .* 0 to 2",
+        ),
+        ({"observation_space": gymnasium.spaces.Dict({1: gymnasium.spaces.Discrete(3)})}, "must be strings"),
+        ({"observation_space": gymnasium.spaces.Text(3)}, "no fixed size"),
+    ],
+)
+def test_an_environment_that_breaks_its_contract_is_named(members, cause):
+    with pytest.raises(InputError, match=cause):
+        play(started(Environment(type("Broken", (probes.Endless,), members))), 1, seed=0)

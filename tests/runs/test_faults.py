@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import munchausen
 from munchausen.errors import DamagedFileError, InputError, RunError
+from munchausen.runs.storage import checkpoints
 from munchausen.runs.storage.archive import read_archive, write_archive
 from tests import probes
 from tests.helpers import contents, result, train
@@ -73,6 +74,26 @@ def test_lost_replay_is_an_error_with_a_way_out(run):
     assert len(train("dqn", "CartPole-v1", run, THREE, {"Runner.checkpoint_replay": False}).metrics) == 3
 
 
+def test_a_finished_run_gets_its_weights_back(run, runs):
+    cut(run / "weights.safetensors")
+    train("dqn", "CartPole-v1", run)
+    assert result(run) == result(runs / "two")
+
+
+def test_a_resume_keeps_the_checkpoint_before_until_there_is_a_new_one(run, monkeypatch):
+    before = {*run.glob("checkpoints/*")}
+    monkeypatch.setattr(checkpoints, "SEGMENT_BYTES", 500)
+    monkeypatch.setattr(checkpoints.Checkpoints, "save", lambda *_: None)
+    train("dqn", "CartPole-v1", run, THREE)
+    assert before < {*run.glob("checkpoints/*")}
+
+
+def test_a_forced_change_of_optimiser_and_warm_up_takes_effect(run, capsys):
+    changes = {"create_optimizer.max_gradient_norm": 10, "Agent.min_replay_history": 500}
+    assert train("dqn", "CartPole-v1", run, THREE, changes, force=True).metrics[-1]["updates"] == 90 + 25
+    assert "starts afresh" in capsys.readouterr().out
+
+
 def test_torn_logs_are_rewritten(run, runs):
     cut(run / "metrics.jsonl")
     cut(next(run.glob("events.*")))
@@ -80,7 +101,7 @@ def test_torn_logs_are_rewritten(run, runs):
     assert result(run) == result(runs / "three")
 
 
-@pytest.mark.parametrize("writes_that_fit", [0, 3, 5, 6, 7, 9, 11])
+@pytest.mark.parametrize("writes_that_fit", [0, 2, 4, 6, 8, 10])
 def test_a_full_disk_leaves_the_last_checkpoint_usable(writes_that_fit, run, runs, monkeypatch):
     calls, fsync = iter(range(999)), os.fsync
 

@@ -5,6 +5,7 @@ written as it fills, which leaves little for a checkpoint, or a stop, to wait fo
 goes last, and its rename is the commit. The checkpoint before it is kept too.
 """
 
+import contextlib
 import functools
 import shutil
 from collections.abc import Callable
@@ -43,7 +44,7 @@ class Checkpoints:
             ends = np.array([*self._segments.values()])
             replay = {"layout": self._layout(), "index": index, "segments": [*self._segments], "ends": ends}
         name = self._next_name("state")
-        self._kept = [*self._kept[-1:], {name, *(self._segments if replay else ())}]
+        self._kept = [*self._kept[-1:], _files(name, replay)]
         self._write(name, {"state": state, "replay": replay, "serial": self._serial}, compress=False)
 
     def spill(self) -> None:
@@ -70,10 +71,10 @@ class Checkpoints:
             for bad, cause in damaged.items():
                 report(f"{cause} Going back to {path.name}.")
                 bad.replace(bad.with_suffix(".damaged"))
-            self._serial, self._kept = (
-                content["serial"],
-                [{path.name, *(replay["segments"] if replay else ())}],
-            )
+            self._serial, self._kept = content["serial"], [_files(path.name, replay)]
+            for older in self._state_files()[1:2]:
+                with contextlib.suppress(DamagedFileError):
+                    self._kept.insert(0, _files(older.name, read_archive(older)["replay"]))
             return content["state"]
         causes = " ".join(dict.fromkeys(map(str, damaged.values())))
         way_out = f"Bind {_WITHOUT_REPLAY} to go on with an empty replay buffer."
@@ -131,6 +132,10 @@ class Checkpoints:
 
     def _state_files(self) -> list[Path]:
         return sorted(self._folder.glob("state-*.npz"), reverse=True)
+
+
+def _files(state_file: str, replay: Tree) -> set[str]:
+    return {state_file, *(replay["segments"] if replay else ())}
 
 
 def _write_and_sweep(path: Path, content: Tree, compress: bool, needed: set[str]) -> None:

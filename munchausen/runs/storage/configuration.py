@@ -2,12 +2,12 @@
 
 import ast
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import field
 from typing import Any
 
 from munchausen.runs.experiment import Experiment
-from munchausen.runs.storage.sources import object_digest
+from munchausen.runs.storage.fingerprints import fingerprint, is_own, settings_of
 
 # These cannot change what a run learns.
 _FREE_SETTINGS = {
@@ -17,7 +17,6 @@ _FREE_SETTINGS = {
     "Runner.checkpoint_minutes",
     "Runner.checkpoint_replay",
     "Runner.evaluation_steps",
-    "Runner.initial_weights",
     "Runner.num_iterations",
     "Runner.tensorboard",
 }
@@ -33,7 +32,14 @@ class Configuration:
     @classmethod
     def of(cls, experiment: Experiment) -> "Configuration":
         """For an experiment built in Python. It cannot see inside an optax transformation."""
-        return cls({name: text for part in vars(experiment).values() for name, text in _settings(part)})
+        return cls({name: text for part in vars(experiment).values() for name, text in settings_of(part)})
+
+    def with_code(self, definitions: Iterable[Any]) -> "Configuration":
+        """Adds the user's functions and classes that are in none of `sources`, such as a notebook's."""
+        kept = {path.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for path in self.sources}
+        own = [each for each in definitions if is_own(each) and each.__module__ not in kept]
+        code = {f"the code of {each.__name__}": fingerprint(each) for each in own if hasattr(each, "__name__")}
+        return dataclasses.replace(self, settings=self.settings | code)
 
     def differences(self, before: dict[str, str]) -> list[str]:
         """One line for each change that matters. A setting that a later release adds is none, at its default."""
@@ -52,30 +58,3 @@ def _value(text: str | None) -> Any:
     except (ValueError, SyntaxError):
         return text
     return list(value) if isinstance(value, tuple) else value
-
-
-def _settings(part: Any) -> Iterator[tuple[str, str]]:
-    for name in (each.name for each in dataclasses.fields(part)):
-        value = getattr(part, name)
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            yield from _settings(value)
-        yield f"{type(part).__name__}.{name}", setting_text(value)
-
-
-def setting_text(value: Any) -> str:
-    """A value as text that is the same in every process; the user's code appears as name and digest."""
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(setting_text, value))}]"
-    if isinstance(value, dict):
-        return f"{{{', '.join(sorted(f'{key!r}: {setting_text(item)}' for key, item in value.items()))}}}"
-    if not callable(value) and not dataclasses.is_dataclass(value) and " at 0x" not in repr(value):
-        return repr(value)
-    definition = value if hasattr(value, "__qualname__") else type(value)
-    is_library = definition.__module__.partition(".")[0] in (
-        "munchausen",
-        "optax",
-        "gymnasium",
-        "flax",
-        "jax",
-    )
-    return definition.__name__ + ("" if is_library else f" (code {object_digest(definition)})")

@@ -35,10 +35,10 @@ class MetricsLog:
         # TensorBoard follows a new name, where it would not notice a file being replaced.
         self._events = directory / f"events.out.tfevents.{time.time():.6f}" if tensorboard else None
         write_bytes(self._path, bytes(text))
-        with writing(directory):
-            for old in directory.glob("events.out.tfevents.*"):
-                old.unlink()
         if self._events:
+            with writing(directory):
+                for old in directory.glob("events.out.tfevents.*"):
+                    old.unlink()
             _append(self._events, events.file_header() + b"".join(map(_event, parse_rows(text))))
 
     def append(self, row: Row) -> None:

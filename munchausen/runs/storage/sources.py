@@ -1,16 +1,12 @@
 """Finds the user's own code behind a run, so that it can be kept with the run and edits noticed."""
 
 import ast
-import contextlib
 import hashlib
 import importlib.util
-import inspect
 import sys
 import sysconfig
-import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 FOLDER = "code"
 
@@ -28,7 +24,7 @@ def own_sources(module_names: Iterable[str]) -> dict[str, str]:
             continue
         relative = name.replace(".", "/") + ("/__init__.py" if file.name == "__init__.py" else ".py")
         if relative not in sources:
-            sources[relative] = importlib.util.decode_source(file.read_bytes())
+            sources[relative] = _read(file)
             waiting += [name.rpartition(".")[0], *_imports(sources[relative], module.__package__)]
     return sources
 
@@ -38,16 +34,24 @@ def digest(source: str) -> str:
     return "#" + hashlib.sha256(ast.unparse(ast.parse(source)).encode()).hexdigest()[:12]
 
 
-def object_digest(definition: Any) -> str | None:
-    """The digest of one function or class, if Python can find its source."""
-    with contextlib.suppress(OSError, TypeError, SyntaxError):
-        return digest(textwrap.dedent(inspect.getsource(definition)))
-    return None
+def is_installed(file: str | Path) -> bool:
+    """Whether a file belongs to Python, to an installed library, or to this one."""
+    path = Path(file).resolve()
+    return bool({"site-packages", "dist-packages"} & {*path.parts}) or any(map(path.is_relative_to, _LIBRARIES))
 
 
 def _is_own(file: Path) -> bool:
-    installed = {"site-packages", "dist-packages"} & {*file.parts} or any(map(file.is_relative_to, _LIBRARIES))
-    return file.suffix == ".py" and file.exists() and not installed
+    return file.suffix == ".py" and file.exists() and not is_installed(file)
+
+
+def edited_since(directory: Path) -> list[str]:
+    """The modules that a run has kept, and that now read differently in the working directory."""
+    kept = {copy.relative_to(directory / FOLDER): copy for copy in (directory / FOLDER).rglob("*.py")}
+    return [str(path) for path, copy in kept.items() if path.exists() and _read(path) != _read(copy)]
+
+
+def _read(file: Path) -> str:
+    return importlib.util.decode_source(file.read_bytes())
 
 
 def _imports(source: str, package: str | None) -> Iterator[str]:

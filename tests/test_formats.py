@@ -1,0 +1,42 @@
+"""Files that each released format version wrote keep opening. Add a folder for a new version; never rewrite one."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import munchausen
+from munchausen.errors import InputError
+from munchausen.runs.storage import archive, directory, weights
+from tests.helpers import ROOT
+
+each_version = pytest.mark.parametrize("folder", sorted((ROOT / "tests/formats").iterdir()), ids=lambda path: path.name)
+
+
+@each_version
+def test_exports_and_runs_give_the_recorded_q_values(folder):
+    for name, recorded in json.loads((folder / "q_values.json").read_text()).items():
+        observation = np.random.default_rng(0).random(recorded["shape"]) * recorded["scale"]
+        np.testing.assert_allclose(munchausen.load(folder / name).q_values(observation), recorded["q"], 1e-4, 1e-5)
+        assert len(munchausen.evaluate(folder / name, episodes=1).returns) == 1
+
+
+@each_version
+def test_a_run_continues_with_all_of_its_state(folder, tmp_path, capsys):
+    run = shutil.copytree(folder / "run", tmp_path / "run")
+    before = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    rows = munchausen.train(base_dir=run, gin_bindings="Runner.num_iterations = 3").metrics
+    assert rows[:2] == before
+    assert (rows[2]["steps"], rows[2]["updates"]) == (600, 140)
+    output = capsys.readouterr().out
+    assert "afresh" not in output
+    assert "new episodes" not in output
+
+
+@pytest.mark.parametrize("module", [archive, directory, weights])
+def test_a_later_version_is_refused_by_name(module, tmp_path, monkeypatch):
+    monkeypatch.setattr(module, "FORMAT", 0)
+    run = shutil.copytree(ROOT / "tests/formats/1/run", tmp_path / "run")
+    with pytest.raises(InputError, match=r"has format 1.*Upgrade"):
+        munchausen.load(run) if module is weights else munchausen.train(base_dir=run)
