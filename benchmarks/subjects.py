@@ -141,7 +141,7 @@ def _dopamine_agent(agent: str, env: str, game: Any) -> Any:
             "observation_shape": (*shape, 1) if classic else shape,
             "observation_dtype": np.float32,
             "stack_size": 1,
-            "target_update_period": 500 if classic else 1000,
+            "target_update_period": 300 if classic else 1000,
         }
     gin.bind_parameter("ReplayBuffer.batch_size", 128 if _is_classic(env) else 32)
     for owner in ("ReplayBuffer", "PrioritizedSamplingDistribution"):

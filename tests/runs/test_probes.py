@@ -23,7 +23,7 @@ LEARN = {
     "ReplayBuffer.batch_size": 32,
     "create_optimizer.learning_rate": 5e-3,
 }
-NARROW = {"Mlp.hidden_sizes": (32,)}
+NARROW = {"Mlp.hidden_sizes": (32,), "Mlp.layer_norm": True}
 
 
 def learn(agent, env, directory, *layers):
