@@ -29,7 +29,8 @@ def fit_support(head: Categorical, ring: Ring, episode_limit: int) -> Support:
     """
     rows = ring.valid_rows()
     rewards, _, terminal = ring.windows(rows, 1)
-    horizon = min(episode_limit, 1 / (1 - ring.gamma) if ring.gamma < 1 else np.inf)
+    # Values bootstrap through a time limit, so the limit bounds them only when nothing else does.
+    horizon = 1 / (1 - ring.gamma) if ring.gamma < 1 else episode_limit
     some_rows = rows[:: -(-len(rows) // _MOST_ROWS)]
     returns = ring.windows(some_rows, min(int(3 * horizon), ring.length, _LONGEST_HORIZON))[0]
 

@@ -97,7 +97,7 @@ def test_an_atari_policy_takes_raw_screens_as_well_as_frames(tmp_path):
 
 def test_a_new_run_starts_from_anothers_weights(run, tmp_path):
     settings = {"Runner.initial_weights": str(run), "Agent.min_replay_history": 999}
-    train("m_dqn", "CartPole-v1", tmp_path / "copy", settings, {"Agent.stack_size": 2})
+    train("double_dqn", "CartPole-v1", tmp_path / "copy", settings, {"Agent.stack_size": 2})
     np.testing.assert_equal(Weights.read(tmp_path / "copy").arrays, Weights.read(run).arrays)
     with pytest.raises(InputError, match=r"torso/Dense_0/kernel is \(8, 128\) there and \(4, 128\) here"):
         train("dqn", "CartPole-v1", tmp_path / "unfit", settings)
