@@ -119,8 +119,8 @@ def _dopamine_agent(agent: str, env: str, game: Any) -> Any:
         num_actions: int
 
         @nn.compact
-        def __call__(self, state: Any) -> Any:
-            features = nn.relu(nn.Conv(16, (3, 3), padding="VALID")(state.squeeze(-1).astype(np.float32))).ravel()
+        def __call__(self, x: Any) -> Any:
+            features = nn.relu(nn.Conv(16, (3, 3), padding="VALID")(x.squeeze(-1).astype(np.float32))).ravel()
             return DQNNetworkType(nn.Dense(self.num_actions)(nn.relu(nn.Dense(128)(features))))
 
     three_steps = {"update_horizon": 3}
