@@ -73,8 +73,9 @@ class Layers:
             return self._reader.file(shipped[agent])
         if not agent.endswith(".gin") and not Path(agent).is_file():
             raise unknown("agent", agent, shipped, "See `munchausen list`.")
-        named = self._reader.text(f"Agent.name = {Path(agent).stem!r}")
-        return named + self._reader.file(Path(agent))
+        if not (bindings := self._reader.file(Path(agent))):
+            raise InputError(f"{agent} binds nothing. An agent's file can start with: include 'dqn.gin'")
+        return self._reader.text(f"Agent.name = {Path(agent).stem!r}") + bindings
 
     def _environment(self) -> Environment:
         if self._function:

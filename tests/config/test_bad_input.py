@@ -98,6 +98,11 @@ def test_files(content, expected, workdir, capsys):
     assert expected in refusal(capsys, "train", "dqn", "CartPole-v1", "--gin_files", "mine.gin")
 
 
+def test_an_empty_agent_file_is_not_taken_for_the_defaults(workdir, capsys):
+    Path("empty.gin").touch()
+    assert "empty.gin binds nothing" in refusal(capsys, "train", "empty.gin", "CartPole-v1")
+
+
 def test_a_missing_dependency_of_an_environment(workdir, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "Box2D", None)
     assert "gymnasium[box2d]" in refusal(capsys, "train", "dqn", "LunarLander-v3")
