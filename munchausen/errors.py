@@ -1,6 +1,7 @@
 """The failures that need a message and no traceback."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
 
 
@@ -36,3 +37,13 @@ def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> 
 def missing_extra(feature: str, extra: str) -> InputError:
     """The error for an optional dependency that is not installed."""
     return InputError(f"{feature} needs the '{extra}' extra: pip install \"munchausen[{extra}]\"")
+
+
+def import_or_refuse(module: str, message: str) -> None:
+    """Imports a module that the user named. Its absence is bad input; its own failures keep their traceback."""
+    try:
+        importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise
+        raise InputError(message) from None

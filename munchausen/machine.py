@@ -17,3 +17,9 @@ def usable_memory() -> int:
     """The machine's memory in bytes, or a container's limit if that is lower."""
     limits = [path.read_text().strip() for path in map(Path, _CGROUP_LIMITS) if path.exists()]
     return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def nearest_existing(path: Path) -> Path:
+    """`path`, or the first of its parents that exists: where creating it would write."""
+    path = path.absolute()
+    return next(each for each in (path, *path.parents) if each.exists())

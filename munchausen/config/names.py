@@ -1,6 +1,5 @@
 """Resolves the names in a gin file to code, which needs no decorator to be configurable."""
 
-import importlib
 import inspect
 import sys
 from collections.abc import Callable
@@ -10,7 +9,7 @@ import flax.linen as nn
 import gin
 
 from munchausen import agents, envs, losses, networks, replay, runs
-from munchausen.errors import InputError, unknown
+from munchausen.errors import InputError, import_or_refuse, unknown
 
 
 def _configurable(code: Any, name: str, module: str) -> Callable:
@@ -41,14 +40,9 @@ class Names:
         self.modules: dict[str, str] = {}  # A module's name, by the name that the file calls it.
 
     def add_import(self, module: str, alias: str | None = None) -> None:
-        try:
-            importlib.import_module(module)
-        except ModuleNotFoundError as error:
-            if not f"{module}.".startswith(f"{error.name}."):
-                raise  # One of the module's own imports.
-            raise InputError(
-                f"Cannot import {module}: it is not installed, beside the gin file or in the working directory."
-            ) from None
+        import_or_refuse(
+            module, f"Cannot import {module}: it is not installed, beside the gin file or in the working directory."
+        )
         if module.partition(".")[0] != "munchausen":
             self.modules[alias or module] = module
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import importlib
 import inspect
 import warnings
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from munchausen.envs.atari import Atari, AtariBackend
 from munchausen.envs.backend import Backend
 from munchausen.envs.gymnasium_backend import GymnasiumBackend
 from munchausen.envs.minatar import ForgetActionWhenSeeded, register_minatar
-from munchausen.errors import InputError, unknown
+from munchausen.errors import InputError, import_or_refuse, unknown
 from munchausen.settings import Checked
 
 
@@ -76,12 +75,7 @@ class Environment(Checked):
         """The id's entry in Gymnasium's registry, once the module that it names is imported."""
         module, _, name = self.name.rpartition(":")
         if module:
-            try:
-                importlib.import_module(module)
-            except ModuleNotFoundError as error:
-                if not f"{module}.".startswith(f"{error.name}."):
-                    raise  # One of the module's own imports.
-                raise InputError(f"No module {module!r} for {self.name!r} in the working directory.") from None
+            import_or_refuse(module, f"No module {module!r} for {self.name!r} in the working directory.")
         if name.lower().startswith("minatar"):
             register_minatar()
         if name not in gymnasium.registry:

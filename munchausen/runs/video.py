@@ -11,6 +11,7 @@ import numpy as np
 from munchausen.agents import Actor
 from munchausen.envs import EnvBatch
 from munchausen.errors import InputError, missing_extra
+from munchausen.machine import nearest_existing
 from munchausen.runs.evaluation import play
 from munchausen.spec import Tree
 
@@ -21,7 +22,7 @@ def check_video_path(path: Path) -> None:
     """Refuses, before any episode is played, a video that could not be written."""
     if path.suffix.lower() not in (".gif", ".mp4"):
         raise InputError(f"The video's name must end in .gif or .mp4: {path}")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    folder = nearest_existing(path.parent)
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"Cannot write the video to {path}.")
     if not all(map(importlib.util.find_spec, ("PIL", "imageio_ffmpeg"))):

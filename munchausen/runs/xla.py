@@ -10,7 +10,7 @@ import jax
 from jax._src.xla_bridge import backends_are_initialized
 from jax.experimental.compilation_cache import compilation_cache
 
-from munchausen.machine import usable_cores
+from munchausen.machine import nearest_existing, usable_cores
 
 
 def cpu_threads() -> int:
@@ -43,7 +43,7 @@ def cached_compilation() -> Iterator[None]:
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "munchausen"
     settings = {"jax_compilation_cache_dir": str(folder), "jax_persistent_cache_min_compile_time_secs": 0}
     previous = {name: getattr(jax.config, name) for name in settings}
-    writable = os.access(next(path for path in (folder, *folder.parents) if path.exists()), os.W_OK)
+    writable = os.access(nearest_existing(folder), os.W_OK)
 
     def apply(values: dict) -> None:
         if writable and previous["jax_compilation_cache_dir"] is None:

@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 from munchausen.errors import DamagedFileError, InputError
+from munchausen.machine import nearest_existing
 from munchausen.replay import Ring
 from munchausen.runs.storage.archive import read_archive, write_archive
 from munchausen.runs.storage.background import BackgroundWriter
@@ -149,8 +150,7 @@ def _write_and_sweep(path: Path, content: Tree, compress: bool, needed: set[str]
 def check_disk_space(folder: Path, ring: Ring, steps_left: int) -> None:
     """Refuses a run whose replay might not fit on the disk, if it does not compress."""
     needed = max(min(ring.size - ring.written.sum(), steps_left), 0) * ring.row_bytes * _DISK_OVERHEAD
-    folder = folder.absolute()
-    free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+    free = shutil.disk_usage(nearest_existing(folder)).free
     if needed > free:
         raise InputError(
             f"Checkpoints of the replay buffer may need {needed / 1e9:,.2f} GB of disk, and {free / 1e9:,.2f} GB "
