@@ -12,7 +12,7 @@ import os
 import statistics
 from concurrent.futures import ProcessPoolExecutor
 
-from benchmarks import subjects
+from benchmarks import limit, subjects
 
 WORK = [
     "dqn:CartPole-v1",
@@ -20,12 +20,12 @@ WORK = [
     *(f"{agent}:ALE/Pong-v5" for agent in ("dqn", "c51", "qr_dqn", "rainbow", "iqn", "m_dqn", "m_iqn")),
 ]
 
-_subject: subjects.Subject
+_subject: subjects.Subject | limit.Limit
 
 
 def _prepare(library: str, *arguments: str) -> int:
     global _subject
-    _subject = getattr(subjects, library)(*arguments)
+    _subject = getattr(limit if library == "limit" else subjects, library)(*arguments)
     _subject.rate(0.1)
     return _subject.parameters
 
@@ -39,6 +39,8 @@ def contestants(agent: str, env: str, bindings: list[str]) -> dict[str, tuple[st
     found = {"munchausen": ("munchausen", agent, env, *bindings)}
     if bindings:  # Other settings are other work, which is never set against a peer.
         return found | {"defaults": ("munchausen", agent, env)}
+    if env.startswith("ALE/"):
+        found["limit"] = ("limit", agent, env)
     if agent.startswith("m_"):
         return found | {agent[2:]: ("munchausen", agent[2:], env)}
     found["dopamine"] = ("dopamine", agent, env)

@@ -3,13 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
-__all__ = ["evaluate", "export", "load", "train"]
+__version__ = "0.2.0"
+__all__ = ["evaluate", "export", "load", "report", "sweep", "train"]
 
 if TYPE_CHECKING:
-    from munchausen.api import evaluate, export, load, train
+    from munchausen.api import evaluate, export, load, report, sweep, train
 
-_PACKAGES = ("agents", "envs", "errors", "losses", "networks", "replay", "runs")
+_PACKAGES = ("agents", "analysis", "envs", "errors", "losses", "networks", "replay", "runs", "suites")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,7 @@
 """The failures that need a message and no traceback."""
 
 import difflib
-import importlib
+import importlib.util
 from collections.abc import Iterable
 
 
@@ -29,7 +29,9 @@ class DamagedFileError(RunError):
 def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> InputError:
     """The error for a mistyped name, offering the nearest known one."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    nearest = difflib.get_close_matches(typed := name.lower(), by_lower_case)
+    # Of equally near names, the one that starts as the typed one does is likelier to be meant.
+    nearest.sort(key=lambda each: (-difflib.SequenceMatcher(None, each, typed).ratio(), each[:2] != typed[:2]))
     hint = f"Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else otherwise
     return InputError(f"Unknown {kind} {name!r}. {hint}".strip())
 
@@ -37,6 +39,11 @@ def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> 
 def missing_extra(feature: str, extra: str) -> InputError:
     """The error for an optional dependency that is not installed."""
     return InputError(f"{feature} needs the '{extra}' extra: pip install \"munchausen[{extra}]\"")
+
+
+def require_extra(feature: str, extra: str, *modules: str) -> None:
+    if not all(map(importlib.util.find_spec, modules)):
+        raise missing_extra(feature, extra)
 
 
 def import_or_refuse(module: str, message: str) -> None:

@@ -1,5 +1,6 @@
 """What this process may use of the machine."""
 
+import os
 from pathlib import Path
 
 import psutil
@@ -11,6 +12,11 @@ def usable_cores() -> int:
     """The cores that this process may run on; a cluster job gets fewer than the node has."""
     process = psutil.Process()
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
+
+
+def cpu_threads() -> int:
+    """The threads that a run uses. XLA splits its sums over them, which decides their last bits."""
+    return int(os.environ.get("PJRT_NPROC") or os.environ.get("NPROC") or usable_cores())
 
 
 def usable_memory() -> int:

@@ -15,6 +15,9 @@ Tree = Any
 
 _SMALLEST_GREY_IMAGE = 32
 
+# The two entries of an observation that carries its action mask.
+SEEN, MASK = "observation", "action_mask"
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Field:
@@ -50,10 +53,22 @@ class Spec:
     observation: Tree
     num_actions: int
     first_action: int = 0
+    masked: bool = False  # Then an observation is a dict of `SEEN` and `MASK`.
 
     @property
     def fields(self) -> list[Field]:
         return jax.tree.leaves(self.observation)
+
+    def seen(self, observation: Tree) -> Tree:
+        """The part of an observation that the network sees."""
+        return observation[SEEN] if self.masked else observation
+
+    def legal_actions(self, stacks: Tree) -> Any:
+        """Flags [batch, actions] for stacks of observations, or None if every action is always legal."""
+        if not self.masked:
+            return None
+        mask = stacks[MASK][:, -1]
+        return mask | ~mask.any(-1, keepdims=True)  # The state after a termination is blank.
 
     def matches(self, other: "Spec") -> bool:
         """Whether a network made for one can act in the other."""
@@ -67,6 +82,18 @@ class Spec:
     def pack(self, observations: Sequence[Any]) -> Tree:
         """Copies observations, as an environment gives them, into arrays with a batch axis."""
         return _pack(self.observation, observations)
+
+
+def expect_shape(part: Any, what: str, value: Any, shape: Sequence[int | None]) -> Any:
+    """Returns `value`, or refuses the `part` that gave it. None in `shape` stands for any size."""
+    found = getattr(value, "shape", None)
+    fits = found is not None and len(found) == len(shape)
+    if not fits or any(size not in (None, has) for size, has in zip(shape, found, strict=True)):  # type: ignore[arg-type]
+        name = getattr(part, "__name__", type(part).__name__)
+        wanted = ", ".join("any" if size is None else str(size) for size in shape)
+        given = f"a {type(value).__name__}" if found is None else list(found)
+        raise InputError(f"{name} must return {what}, here of shape [{wanted}], not {given}.")
+    return value
 
 
 def _pack(spec: Tree, observations: Sequence[Any]) -> Tree:

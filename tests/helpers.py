@@ -49,9 +49,9 @@ def experiment(agent, env, *given):
 
 
 @contextlib.contextmanager
-def started_loop(agent, env, *layers):
+def started_loop(agent, env, *layers, objects=None):
     with isolated():
-        loop = Loop(Layers(agent, env, bindings=bindings(*layers)).experiment)
+        loop = Loop(Layers(agent, env, bindings=[*bindings(*layers), objects or {}]).experiment)
         loop.start()
         yield loop
 

@@ -6,15 +6,16 @@ from tests.helpers import ROOT
 
 # A package may import only from the levels before its own.
 LEVELS = [
-    {"errors", "machine"},
+    {"errors", "machine", "suites"},
     {"settings", "spec"},
     {"losses", "networks", "replay", "envs"},
     {"agents"},
     {"runs"},
-    {"config"},
+    {"config", "analysis"},
+    {"sweeps"},
     {"api"},
     {"cli", "__init__"},
-    {"__main__"},
+    {"__main__", "worker"},
 ]
 
 

@@ -4,14 +4,17 @@ import dataclasses
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from munchausen.agents.epsilon import epsilon_greedy
 from munchausen.agents.exploration import Exploration
 from munchausen.agents.forward import Forward
-from munchausen.losses import Head
+from munchausen.losses import Head, select
+from munchausen.losses.operators import ILLEGAL_Q
 from munchausen.networks import QNetwork
-from munchausen.spec import Tree
+from munchausen.spec import Tree, expect_shape
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,35 +34,42 @@ class Actor:
         """The exploration rule's actions [batch]. It returns at once, while the device works."""
         return self._compiled[1](params, stacks, rng.integers(2**32, dtype=np.uint32), training)
 
-    def randomise(self, actions: np.ndarray | Array, epsilon: float, rng: np.random.Generator) -> np.ndarray:
-        """Waits for `actions`, and makes each a uniform one with probability ε."""
-        draws = rng.random((2, len(actions)))
-        uniform = (draws[0] * self.network.spec.num_actions).astype(np.int32)
-        return np.where(draws[1] < epsilon, uniform, np.asarray(actions))
-
     def act(self, params: Tree, stacks: Tree, rng: np.random.Generator) -> np.ndarray:
         """Evaluation's actions: no noise, and `epsilon_eval`."""
-        return self.randomise(self.choose(params, stacks, rng, training=False), self.epsilon_eval, rng)
+        chosen, spec = np.asarray(self.choose(params, stacks, rng, training=False)), self.network.spec
+        return epsilon_greedy(chosen, self.epsilon_eval, rng, spec.num_actions, spec.legal_actions(stacks))[0]
+
+    def check(self, params: Tree, count: int) -> None:
+        """Refuses parts that cannot act in `count` environments. The trace is reused by the first real call."""
+        self._compiled[1].trace(params, self.network.spec.zeros(count, self.network.stack_size), np.uint32(0), True)
+
+    def _q_values(self, params: Tree, stacks: Tree, key: Array, noisy: bool) -> Array:
+        return Forward(self.network, self.head, params, self.network.encode(stacks), key, noisy=noisy).q_values
+
+    def _choose(self, params: Tree, stacks: Tree, seed: Array, training: bool) -> Array:
+        network_key, action_key = jax.random.split(jax.random.key(seed))
+        if training and self.network.noise_scale is not None:
+            # Each environment gets its own noise, as a batch of one.
+            rows = jax.tree.map(lambda stack: stack[:, None], stacks)
+            keys = jax.random.split(network_key, len(jax.tree.leaves(stacks)[0]))
+            q = jax.vmap(lambda row, key: self._q_values(params, row, key, True)[0])(rows, keys)
+        else:
+            q = self._q_values(params, stacks, network_key, False)
+        if (legal := self.network.spec.legal_actions(stacks)) is not None:
+            q = jnp.where(legal, q, ILLEGAL_Q)
+        actions = expect_shape(self.exploration, "actions [batch]", self.exploration.choose(q, action_key), [len(q)])
+        actions = actions.astype(np.int32)
+        if legal is None:
+            return actions
+        # A rule may choose an action whatever its value. A legal one then takes its place, at random.
+        others = jax.random.categorical(jax.random.fold_in(action_key, 100), jnp.where(legal, 0, -jnp.inf))
+        return jnp.where(select(legal, actions), actions, others)
 
     @functools.cached_property
     def _compiled(self) -> tuple[jax.stages.Wrapped, jax.stages.Wrapped]:
-        def q_values(params: Tree, stacks: Tree, key: Array, noisy: bool) -> Array:
-            return Forward(self.network, self.head, params, stacks, key, noisy).q_values()
-
-        def choose(params: Tree, stacks: Tree, seed: Array, training: bool) -> Array:
-            network_key, action_key = jax.random.split(jax.random.key(seed))
-            if training and self.network.noise_scale is not None:
-                # Each environment gets its own noise, as a batch of one.
-                rows = jax.tree.map(lambda stack: stack[:, None], stacks)
-                keys = jax.random.split(network_key, len(jax.tree.leaves(stacks)[0]))
-                q = jax.vmap(lambda row, key: q_values(params, row, key, True)[0])(rows, keys)
-            else:
-                q = q_values(params, stacks, network_key, False)
-            return self.exploration.choose(q, action_key).astype(np.int32)
-
         return (
-            jax.jit(lambda params, stacks, seed: q_values(params, stacks, jax.random.key(seed), False)),
-            jax.jit(choose, static_argnums=3),
+            jax.jit(lambda params, stacks, seed: self._q_values(params, stacks, jax.random.key(seed), False)),
+            jax.jit(self._choose, static_argnums=3),
         )
 
 

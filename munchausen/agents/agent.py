@@ -9,7 +9,10 @@ import flax.linen as nn
 import optax
 
 from munchausen.agents.actor import Actor
+from munchausen.agents.augmentation import Augmentation
 from munchausen.agents.exploration import EpsilonGreedy, Exploration, NoisyLayers
+from munchausen.agents.extra_losses import ExtraLoss
+from munchausen.agents.hooks import Hook
 from munchausen.agents.optimizers import create_optimizer
 from munchausen.losses import Double, Greedy, Head, ImplicitQuantile, Operator, Scalar
 from munchausen.networks import ConvNet, Hidden, QNetwork
@@ -34,6 +37,9 @@ class Agent(Checked):
     sampler: Sampler = field(default_factory=Uniform)
     update_horizon: PositiveCount = 1
     exploration: Exploration = field(default_factory=EpsilonGreedy)
+    augmentation: Augmentation | None = None
+    extra_losses: tuple[ExtraLoss, ...] = ()
+    hooks: tuple[Hook, ...] = ()
 
     torso: nn.Module = field(default_factory=ConvNet)
     hidden: nn.Module = field(default_factory=Hidden)
@@ -52,9 +58,14 @@ class Agent(Checked):
     min_replay_history: Count = 20_000
     update_period: Annotated[float, Range(0.001, 1e6)] = 4
     target_update_period: PositiveCount = 8_000
+    # How far a target update moves towards the online weights: 1 copies them, and less averages.
+    target_update_rate: Annotated[float, Range(0, 1, strict=True)] = 1.0
+    epsilon_initial: Share = 1.0
     epsilon_train: Share = 0.01
     epsilon_eval: Share = 0.001
     epsilon_decay_period: Count = 250_000
+    # Until ε has finished falling, a random action is held for this many steps on average.
+    random_action_length: Annotated[float, Range(1, 1e6)] = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -69,13 +80,18 @@ class Agent(Checked):
         return Fraction(self.update_period).limit_denominator(1000)
 
     def epsilon(self, step: int) -> float:
-        """1 through the warm-up, then falling linearly to `epsilon_train`."""
+        """`epsilon_initial` through the warm-up, then falling linearly to `epsilon_train`."""
         if isinstance(self.exploration, NoisyLayers) and not self.exploration.keep_epsilon:
             return 0.0
         elapsed = step - self.min_replay_history
         if elapsed >= self.epsilon_decay_period:
             return self.epsilon_train
-        return 1.0 if elapsed <= 0 else 1.0 - (1.0 - self.epsilon_train) * elapsed / self.epsilon_decay_period
+        start = self.epsilon_initial
+        return start if elapsed <= 0 else start - (start - self.epsilon_train) * elapsed / self.epsilon_decay_period
+
+    def hold_length(self, step: int) -> float:
+        """The mean number of steps that a random action lasts."""
+        return self.random_action_length if step < self.min_replay_history + self.epsilon_decay_period else 1.0
 
     def network(self, spec: Spec) -> QNetwork:
         """The network that these parts imply for an environment."""

@@ -1,42 +1,60 @@
 """One network on one batch of states: the torso runs once, however many outputs are asked for."""
 
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 import jax
 from jax import Array
 
+from munchausen.errors import InputError
 from munchausen.losses import Head, ImplicitQuantile, Prediction
 from munchausen.networks import QNetwork
-from munchausen.spec import Tree
+from munchausen.spec import Tree, expect_shape
 
 
 class Forward:
-    """The features of `states` under `params`, and what a head reads from them.
+    """The features of encoded `inputs` under `params`, and what a head reads from them.
 
-    Built and used under jit, where anything that is not read is not computed.
+    Built and used under jit. Each value is computed once, and only if something reads it.
     """
 
-    def __init__(self, network: QNetwork, head: Head, params: Tree, states: Tree, key: Array, noisy: bool) -> None:
-        self._network, self._head, self._params = network, head, network.cast(params)
-        torso_key, self._noise_key, self._prediction_key, self._q_key = jax.random.split(key, 4)
-        self._noisy = noisy
-        self.features = self._apply("features", torso_key, states)
+    def __init__(
+        self,
+        network: QNetwork,
+        head: Head,
+        params: Tree,
+        inputs: Tree,
+        key: Array,
+        *,
+        noisy: bool,
+        is_target: bool = False,
+    ) -> None:
+        self._network, self._head, self._params, self._inputs = network, head, network.cast(params), inputs
+        self._torso_key, self._noise_key, self._prediction_key, self._q_key = jax.random.split(key, 4)
+        self._noisy, self._is_target = noisy, is_target
 
-    def predict(self, *, as_target: bool = False) -> Prediction:
-        """The outputs that enter a loss."""
+    @functools.cached_property
+    def features(self) -> Array:
+        """The torso's output [batch, d]."""
+        return self._apply("features", self._torso_key, self._inputs)
+
+    @functools.cached_property
+    def prediction(self) -> Prediction:
+        """The outputs [batch, actions, n] that enter a loss."""
         head = self._head
         if not isinstance(head, ImplicitQuantile):
             return Prediction(self._apply("outputs", self._noise_key, self.features))
-        return self._at_fractions(
-            head.num_tau_prime_samples if as_target else head.num_tau_samples, self._prediction_key
-        )
+        count = head.num_tau_prime_samples if self._is_target else head.num_tau_samples
+        return self._at_fractions(count, self._prediction_key)
 
+    @functools.cached_property
     def q_values(self) -> Array:
         """Expected returns [batch, actions]. An implicit head draws fractions of its own for them."""
         head = self._head
         if isinstance(head, ImplicitQuantile):
             return head.q_values(self._at_fractions(head.num_quantile_samples, self._q_key).outputs)
-        return head.q_values(self.predict().outputs)
+        outputs = self.prediction.outputs
+        return expect_shape(head, "Q-values [batch, actions]", head.q_values(outputs), outputs.shape[:2])
 
     def _at_fractions(self, count: int, key: Array) -> Prediction:
         fractions = jax.random.uniform(key, (len(self.features), count))
@@ -47,8 +65,26 @@ class Forward:
         return self._network.apply({"params": self._params}, *inputs, method=method, rngs=rngs)
 
 
+class Passes(NamedTuple):
+    """Each set of parameters on a batch's states and next states. Only the online ones carry a gradient."""
+
+    online: Forward
+    online_next: Forward
+    target: Forward
+    target_next: Forward
+
+
+def example_arguments(network: QNetwork, stacks: Tree) -> tuple[Tree, Array | None]:
+    """What the whole network is called with: an implicit one also needs a fraction, here the median's."""
+    count = len(jax.tree.leaves(stacks)[0])
+    return stacks, None if network.embedding_dim is None else jax.numpy.full((count, 1), 0.5)
+
+
 def init_params(network: QNetwork, key: Array) -> Tree:
     """Fresh parameters."""
-    fractions = None if network.embedding_dim is None else jax.numpy.zeros((1, 1))
-    full_precision = network.clone(compute_dtype="float32")
-    return full_precision.init(key, network.spec.zeros(1, network.stack_size), fractions)["params"]
+    arguments = example_arguments(network, network.spec.zeros(1, network.stack_size))
+    variables = network.clone(compute_dtype="float32").init(key, *arguments)
+    if others := variables.keys() - {"params"}:
+        parts = f"{type(network.torso).__name__} or {type(network.hidden).__name__}"
+        raise InputError(f"{parts} has variables in {sorted(others)}, as batch norm does. Only parameters are trained.")
+    return variables["params"]

@@ -27,8 +27,6 @@ from munchausen.runs.storage.weights import Weights
 from munchausen.runs.video import check_video_path, film
 from munchausen.settings import Count, PositiveCount, Share, checked
 
-_MOST_EVALUATION_ENVS = 32
-
 
 def load(source: PathLike, *, network: Any = (), seed: int = 0) -> Policy:
     """The policy in a run directory or an export. It imports nothing that the file names.
@@ -61,11 +59,12 @@ def evaluate(
     video: PathLike | None = None,
     env: str | Callable | None = None,
     gin_files: PathLike | Sequence[PathLike] = (),
+    network: Any = (),
 ) -> runs.Evaluation:
     """Plays `episodes` with a run's or an export's latest weights, and films one more to `video`.
 
     Your own parts and environment come from a run's config.gin. An export never imports code, so
-    there they come from `gin_files` or `env`.
+    there they come from `gin_files` or `env`. Parts that were passed as objects are passed again, as `network`.
     """
     episodes, seed = checked("episodes", episodes, PositiveCount), checked("The seed", seed, Count)
     epsilon = checked("epsilon", epsilon, Share | None)
@@ -79,11 +78,11 @@ def evaluate(
         if edited := sources.edited_since(source):
             print(f"Using the run's own copy of {', '.join(edited)}, which has been edited since.", file=sys.stderr)
             sys.path.insert(0, str((source / sources.FOLDER).resolve()))
-        actor, environment, max_steps = _set_up(weights, env, files)
+        actor, environment, max_steps = _set_up(weights, env, files, as_list(network))
         if epsilon is not None:
             actor = dataclasses.replace(actor, epsilon_eval=epsilon)
         params, rng = jax.device_put(weights.params(actor)), np.random.default_rng(seed)
-        with contextlib.closing(EnvBatch(environment, min(episodes, _MOST_EVALUATION_ENVS), max_steps)) as envs:
+        with contextlib.closing(EnvBatch(environment, min(episodes, evaluation.MOST_ENVS), max_steps)) as envs:
             if not envs.spec.matches(actor.network.spec):
                 raise InputError(f"{environment.name} has other observations or actions than this agent's.")
             result = evaluation.evaluate(actor, params, envs, rng, episodes=episodes)
@@ -93,7 +92,9 @@ def evaluate(
     return result
 
 
-def _set_up(weights: Weights, env: str | Callable | None, files: list[Path]) -> tuple[Actor, Environment, int | None]:
+def _set_up(
+    weights: Weights, env: str | Callable | None, files: list[Path], own: list
+) -> tuple[Actor, Environment, int | None]:
     """The stored actor and environment, with the user's code and changes from `env` and `files`."""
     fields = weights.description["environment"]["fields"]
     stored = {f"Atari.{name}": value for name, value in fields["atari"]["fields"].items()}
@@ -112,7 +113,8 @@ def _set_up(weights: Weights, env: str | Callable | None, files: list[Path]) -> 
     for name, kind in (("wrappers", "tuple"), ("kwargs", "dict")):
         if fields[name][kind] and not getattr(environment, name):
             raise InputError(f"This agent's Environment.{name} are code. Give their gin file with --gin_files.")
-    actor = weights.actor([agent.torso, agent.hidden, agent.head, agent.exploration])
+    actor = weights.actor([*own, agent.torso, agent.hidden, agent.head, agent.exploration])
+    environment = dataclasses.replace(environment, action_mask=actor.network.spec.masked)
     return actor, environment, experiment.runner.max_steps_per_episode
 
 

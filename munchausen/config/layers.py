@@ -9,10 +9,12 @@ from typing import Any
 import gin
 
 from munchausen.agents import Agent
-from munchausen.config import catalog
+from munchausen.config import catalog, dopamine
+from munchausen.config.migrations import earlier_defaults
 from munchausen.config.names import SHIPPED
-from munchausen.config.operative import operative_configuration
-from munchausen.config.reader import Binding, Reader
+from munchausen.config.operative import operative_configuration, own_statements
+from munchausen.config.reader import Reader
+from munchausen.config.statements import Binding
 from munchausen.envs import Environment
 from munchausen.errors import InputError, unknown
 from munchausen.runs import Experiment
@@ -29,43 +31,65 @@ class Layers:
         agent: str | Path | None,
         env: str | Callable | None,
         files: Sequence[str | Path] = (),
-        bindings: Sequence[str] = (),
+        bindings: Sequence[str | Mapping[str, Any]] = (),
+        *,
+        manifest: dict[str, Any] | None = None,
         stored: Mapping[str, Any] | None = None,
     ) -> None:
-        """`stored` holds values by binding name, which the user's files and bindings may replace."""
+        """`manifest` is that of the run to continue. `stored` holds values that files and bindings may replace."""
         self._reader = reader = Reader()
-        given = [
-            Binding(("", f"munchausen.{name.partition('.')[0]}", name.partition(".")[2]), value, "stored")
-            for name, value in (stored or {}).items()
-        ]
+        self._function = env if callable(env) else None
+        origin = Binding(("", "", ""), None, "stored")
+        given = [reader.shipped_name(name, value, origin) for name, value in (stored or {}).items()]
         given += [] if agent is None else self._read_agent(str(agent))
         given += [binding for file in files for binding in reader.file(Path(file))]
-        given += [binding for text in bindings for binding in reader.text(text)]
+        for each in bindings:
+            given += reader.text(each) if isinstance(each, str) else reader.values(each)
         if isinstance(env, str):
             given += reader.text(f"Environment.id = {env!r}")
-        self._function = env if callable(env) else None
+
+        translation = dopamine.translate(given, bool(reader.agents), reader.shipped_name)
+        given, self.without_effect = translation.bindings, translation.without_effect
+        is_named = agent or reader.agents or translation.defaults or any(b.key[1] == "munchausen.Agent" for b in given)
+        if not is_named:
+            raise InputError("No agent is named. Give AGENT, or a gin file that includes one. See `munchausen list`.")
+
         # The user's lines beat the domain's even where they stand in an agent's file.
         self._own = [binding for binding in given if not binding.is_shipped]
         base = reader.text(_default_parts(), catalog.GIN_CONFIGS) + [each for each in given if each.is_shipped]
-        if agent is None and not reader.agents and not any(each.key[1] == "munchausen.Agent" for each in given):
-            raise InputError("No agent is named. Give AGENT, or a gin file that includes one. See `munchausen list`.")
-
         _bind(base + self._own)
-        domain = _domain(self._environment())
-        base += reader.file(catalog.domain_file(domain))
-        for name in dict.fromkeys(reader.agents):
-            if (path := catalog.agent_in_domain_file(name, domain)).exists():
-                base += reader.file(path)
+        base += self._read_domain(_domain(self._environment()), translation.defaults)
         base += [binding for binding in given if binding.is_domains]  # One that the user includes beats those.
         if any(binding.key[1:] == ("munchausen.Agent", "epsilon_train") for binding in self._own):
             base += reader.text("NoisyLayers.keep_epsilon = True", catalog.GIN_CONFIGS)  # Or it would be ignored.
-        self._bindings = base + self._own
-        _bind(self._bindings)
+        earlier = reader.text(earlier_defaults(manifest), catalog.GIN_CONFIGS)
+        self._bound = {each.key for each in base} - {each.key for each in earlier} | {each.key for each in self._own}
+        _bind(base + earlier + self._own)
         self.experiment = Experiment(_build("Agent"), self._environment(), _build("Runner"), _build("ReplayBuffer"))
 
+    def statements(self) -> dict[tuple[str, str], bool]:
+        """Whether each of the user's statements is used, by name and place. Open the environment first."""
+        return own_statements(self._own, self._reader.names)
+
+    def refuse_unused(self) -> None:
+        agent, environment = self.experiment.agent, self.experiment.environment
+        for (name, place), is_used in self.statements().items():
+            if not is_used:
+                raise InputError(
+                    f"{name} has no effect: {agent.name} on {environment.name} "
+                    f"does not use {name.rpartition('.')[0] or 'it'} ({place})."
+                )
+
     def configuration(self) -> Configuration:
-        """The settings in effect; call it once the networks and environments are built."""
-        return operative_configuration(self.experiment, self._reader.names, self._bindings)
+        """The settings in effect. Open the environment first."""
+        return operative_configuration(self.experiment, self._reader.names, self._bound)
+
+    def _read_domain(self, domain: str, dopamines_defaults: list[Binding] | None) -> list[Binding]:
+        reader = self._reader
+        if dopamines_defaults is not None:  # Dopamine has Atari's defaults everywhere.
+            return (reader.file(catalog.domain_file(domain)) if domain == "atari" else []) + dopamines_defaults
+        paths = [catalog.agent_in_domain_file(name, domain) for name in dict.fromkeys(reader.agents)]
+        return [each for path in (catalog.domain_file(domain), *paths) if path.exists() for each in reader.file(path)]
 
     def _read_agent(self, agent: str) -> list[Binding]:
         shipped = catalog.agent_files()

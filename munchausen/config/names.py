@@ -20,7 +20,8 @@ def _configurable(code: Any, name: str, module: str) -> Callable:
 SHIPPED: dict[str, Callable] = {
     part.__name__: _configurable(part, part.__name__, "munchausen")
     for part in (
-        *(agents.Agent, agents.EpsilonGreedy, agents.NoisyLayers, agents.Softmax, agents.create_optimizer),
+        *(agents.Agent, agents.EpsilonGreedy, agents.NoisyLayers, agents.Softmax),
+        *(agents.RandomShift, agents.create_optimizer),
         *(losses.Categorical, losses.ImplicitQuantile, losses.Quantile, losses.Scalar),
         *(losses.AdvantageLearning, losses.Greedy, losses.Munchausen),
         *(networks.ConvNet, networks.Hidden, networks.Mlp),
@@ -50,7 +51,7 @@ class Names:
         """gin's full name for `name`: a shipped part, or anything in an imported module."""
         prefix, _, last = name.rpartition(".")
         if last in SHIPPED and prefix.partition(".")[0] in ("", "munchausen"):
-            if not prefix and (rival := self._rival(last)):
+            if not prefix and (rival := self.rival(last)):
                 raise InputError(f"{last} is ambiguous: write munchausen.{last} or {rival}.{last}.")
             return f"munchausen.{last}"
         for library in _LIBRARIES:
@@ -71,9 +72,9 @@ class Names:
     def shortest(self, selector: str) -> str:
         """The name to write for a full one: shipped parts need no prefix, unless the user has one of that name."""
         prefix, _, last = selector.rpartition(".")
-        return last if prefix == "munchausen" and not self._rival(last) else selector
+        return last if prefix == "munchausen" and not self.rival(last) else selector
 
-    def _rival(self, name: str) -> str | None:
+    def rival(self, name: str) -> str | None:
         """An imported module with something of its own under a shipped part's name."""
         for module in self.modules.values():
             if not getattr(_lookup(sys.modules[module], name), "__module__", "munchausen.").startswith("munchausen."):
@@ -84,15 +85,15 @@ class Names:
 def unknown_binding(selector: str, parameter: str) -> InputError:
     """The error for a parameter that the configurable does not take."""
     name = selector.rpartition(".")[2]
-    own = _parameters(selector)
-    elsewhere = [part for part in SHIPPED if parameter in _parameters(f"munchausen.{part}")]
+    own = parameters_of(selector)
+    elsewhere = [part for part in SHIPPED if parameter in parameters_of(f"munchausen.{part}")]
     if elsewhere:
         return unknown("binding", f"{name}.{parameter}", [], f"Did you mean '{elsewhere[0]}.{parameter}'?")
     takes = f"{name} takes: {', '.join(own) or 'nothing'}."
     return unknown("binding", f"{name}.{parameter}", [f"{name}.{each}" for each in own], takes)
 
 
-def _parameters(selector: str) -> list[str]:
+def parameters_of(selector: str) -> list[str]:
     configurable = gin.config._REGISTRY[selector]
     return [
         name for name in inspect.signature(configurable.wrapped).parameters if name not in (configurable.denylist or ())

@@ -6,37 +6,37 @@ from typing import Any
 import gin
 
 from munchausen.config.names import Names
-from munchausen.config.reader import Binding, Key
-from munchausen.errors import InputError
+from munchausen.config.statements import Binding, Key, PythonObject, literal
 from munchausen.runs import Experiment
 from munchausen.runs.storage import sources
 from munchausen.runs.storage.configuration import Configuration
-from munchausen.runs.storage.fingerprints import fingerprint
+from munchausen.runs.storage.fingerprints import fingerprint, object_fingerprint
 
 
-def operative_configuration(experiment: Experiment, names: Names, bindings: Iterable[Binding]) -> Configuration:
-    """Call it once everything is built. A binding of the user's that nothing has read is refused."""
-    used: dict[Key, Any] = {
-        (scope, selector, parameter): value
-        for (scope, selector), parameters in gin.config._OPERATIVE_CONFIG.items()
-        for parameter, value in parameters.items()
-    }
-    bound = set()
+def own_statements(bindings: Iterable[Binding], names: Names) -> dict[tuple[str, str], bool]:
+    """Whether anything has read each of the user's statements, by its name and place."""
+    used, read = _used(), dict[tuple[str, str], bool]()
     for binding in bindings:
-        bound.add(binding.key)
-        if not binding.is_shipped and binding.key not in used:
-            name = _left_side(binding.key, names.shortest)
-            raise InputError(
-                f"{name} has no effect: {experiment.agent.name} on {experiment.environment.name} "
-                f"does not use {name.rpartition('.')[0] or 'it'} ({binding.place})."
-            )
+        if not binding.is_shipped:
+            statement = binding.dopamine_name or _left_side(binding.key, names.shortest), binding.place
+            read[statement] = read.get(statement, False) or binding.key in used
+    return read
 
-    settings = {_left_side(key, names.shortest): _literal(value, names.shortest) for key, value in used.items()}
-    defaults = {_left_side(key, names.shortest) for key in used.keys() - bound}
+
+def operative_configuration(experiment: Experiment, names: Names, bound: set[Key]) -> Configuration:
+    """Call it once everything is built. What is not `bound` counts as a default."""
+    values = {_left_side(key, names.shortest): value for key, value in _used().items()}
+    defaults = {_left_side(key, names.shortest) for key in _used().keys() - bound}
     modules = sorted(set(names.modules.values()))
-    sections = {"": [f"import {module}" for module in modules]}
-    for name in sorted(settings, key=str.lower):
-        sections.setdefault(name.rpartition(".")[0], []).append(f"{name} = {settings[name]}")
+    settings, sections = {}, {"": [f"import {module}" for module in modules]}
+    for name in sorted(values, key=str.lower):
+        if isinstance(value := values[name], PythonObject):
+            settings[name] = object_fingerprint(value.value)
+            line = f"# {name} is the Python object {settings[name]}."
+        else:
+            settings[name] = literal(value, names.shortest)
+            line = f"{name} = {settings[name]}"
+        sections.setdefault(name.rpartition(".")[0], []).append(line)
     if callable(function := experiment.environment.id) and "Environment.id" not in settings:
         settings["Environment.id"] = fingerprint(function)
         sections["Environment"].append(f"# The environment is the Python function {experiment.environment.name}.")
@@ -48,22 +48,14 @@ def operative_configuration(experiment: Experiment, names: Names, bindings: Iter
     return Configuration(settings, frozenset(defaults), text, own).with_code(called)
 
 
+def _used() -> dict[Key, Any]:
+    return {
+        (scope, selector, parameter): value
+        for (scope, selector), parameters in gin.config._OPERATIVE_CONFIG.items()
+        for parameter, value in parameters.items()
+    }
+
+
 def _left_side(key: Key, shorten: Callable[[str], str]) -> str:
     scope, selector, parameter = key
     return scope if selector == "gin.macro" else f"{scope}{'/' * bool(scope)}{shorten(selector)}.{parameter}"
-
-
-def _literal(value: Any, shorten: Callable[[str], str]) -> str:
-    """The value in gin's syntax."""
-    match value:
-        case gin.config.ConfigurableReference() if value.configurable.selector not in ("gin.macro", "gin.constant"):
-            return "@" + "/".join([*value.scopes, shorten(value.configurable.selector)]) + "()" * value.evaluate
-        case dict():
-            return "{" + ", ".join(f"{key!r}: {_literal(item, shorten)}" for key, item in value.items()) + "}"
-        case list():
-            return f"[{', '.join(_literal(item, shorten) for item in value)}]"
-        case tuple():
-            return f"({', '.join(_literal(item, shorten) for item in value)}{',' * (len(value) == 1)})"
-        case float():
-            return repr(value).replace("inf", "1e999")
-    return repr(value)

@@ -1,39 +1,19 @@
-"""Parses gin files and bindings into statements, following includes and imports."""
+"""Reads gin files and bindings, following includes and imports, and looks up the names in them."""
 
 import dataclasses
-import io
 import sys
-import tokenize
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import gin
 from gin import config_parser
 
-from munchausen.config import catalog
+from munchausen.config import catalog, dopamine
 from munchausen.config.names import Names, unknown_binding
+from munchausen.config.statements import Binding, Key, Reference, from_python, is_shipped, parse
 from munchausen.errors import InputError, unknown
 from munchausen.runs.storage import sources
-
-# Scope, configurable and parameter. A macro is the parameter "value" of gin.macro, scoped by its name.
-Key = tuple[str, str, str]
-
-
-@dataclasses.dataclass(frozen=True)
-class Binding:
-    key: Key
-    value: Any
-    place: str
-    file: Path | None = None
-
-    @property
-    def is_shipped(self) -> bool:
-        return _is_shipped(self.file)
-
-    @property
-    def is_domains(self) -> bool:
-        return self.file is not None and self.file.is_relative_to(catalog.GIN_CONFIGS / "domains")
 
 
 class Reader:
@@ -54,7 +34,7 @@ class Reader:
             raise InputError(f"Cannot read the gin file {path}: {error.strerror}.") from None
         except UnicodeDecodeError:
             raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-        if not _is_shipped(resolved):
+        if not is_shipped(resolved):
             # Modules are looked for beside the file, and last among those that a run has kept.
             sys.path[:] = [str(resolved.parent), *sys.path, str(resolved.parent / sources.FOLDER)]
         self._open.append(resolved)
@@ -70,71 +50,80 @@ class Reader:
         def place(line: int) -> str:
             return f"{path}, line {line}" if path else f"in the binding {text.strip()}"
 
+        statements = parse(text, place)
+        is_dopamine_file = path is not None and any(map(self._is_only_dopamines, statements))
         bindings = []
-        for statement in _parse(text, place):
+        for statement in statements:
             here = place(statement.location.line_num)
             if isinstance(statement, config_parser.IncludeStatement):
                 bindings += self.file(_find_include(statement.filename, path, here))
                 continue
             try:
-                bindings += self._resolve(statement, here, path and path.resolve())
+                bindings += self._resolve(statement, here, path and path.resolve(), is_dopamine_file)
             except InputError as error:
                 raise InputError(f"{error.message} ({here})") from None
         return bindings
 
-    def _resolve(self, statement: Any, place: str, file: Path | None) -> list[Binding]:
-        if isinstance(statement, config_parser.ImportStatement) and not statement.module.startswith("__gin__"):
+    def values(self, values: Mapping[str, Any]) -> list[Binding]:
+        """Bindings of Python's own values and objects, by name."""
+        return [
+            dataclasses.replace(binding, value=from_python(value), place="given from Python")
+            for name, value in values.items()
+            for binding in self.text(f"{name} = None")
+        ]
+
+    def shipped_name(self, name: str, value: Any, origin: Binding) -> Binding:
+        """A binding like `origin`, of a shipped part's parameter to a value that names only shipped parts."""
+        owner, _, parameter = name.partition(".")
+        key = _key("", _shipped(owner), parameter)
+        return dataclasses.replace(origin, key=key, value=_with_references(value, _shipped))
+
+    def _resolve(self, statement: Any, place: str, file: Path | None, in_dopamine_file: bool) -> list[Binding]:
+        # Dopamine's files import its modules, and Flax, only to register names that the table knows.
+        skipped = ("__gin__", "dopamine", "flax") if in_dopamine_file else ("__gin__", "dopamine")
+        if isinstance(statement, config_parser.ImportStatement) and statement.module.partition(".")[0] not in skipped:
             self.names.add_import(statement.module, statement.bound_name() if statement.is_from else statement.alias)
         if not isinstance(statement, config_parser.BindingStatement):
             return []
-        selector = (lambda name: f"munchausen.{name}") if _is_shipped(file) else self.names.selector
         scope, name, parameter, value, _ = statement
-        if not parameter:
-            key = (f"{scope}{'/' * bool(scope)}{name}", "gin.macro", "value")
-        else:
-            full_name = selector(name)
-            try:
-                key = gin.config.ParsedBindingKey.parse((scope, full_name, parameter)).scope_selector_arg
-            except ValueError:
-                raise unknown_binding(full_name, parameter) from None
+        if self._is_dopamines(statement, in_dopamine_file):
+            return [Binding((scope, dopamine.KEY, f"{name.rpartition('.')[2]}.{parameter}"), value, place, file)]
+        selector = _shipped if is_shipped(file) else self.names.selector
+        macro = (f"{scope}{'/' * bool(scope)}{name}", "gin.macro", "value")
+        key = _key(scope, selector(name), parameter) if parameter else macro
         return [Binding(key, _with_references(value, selector), place, file)]
 
+    def _is_dopamines(self, statement: Any, in_dopamine_file: bool) -> bool:
+        if not isinstance(statement, config_parser.BindingStatement) or statement.scope or not statement.arg_name:
+            return False
+        name, parameter = statement.selector, statement.arg_name
+        is_own = self.names.rival(name.rpartition(".")[2])
+        return not is_own and dopamine.is_dopamines(name, parameter, in_dopamine_file=in_dopamine_file)
 
-@dataclasses.dataclass(frozen=True)
-class _Reference:
-    name: str
-    evaluate: bool
+    def _is_only_dopamines(self, statement: Any) -> bool:
+        if isinstance(statement, config_parser.ImportStatement):
+            return statement.module.partition(".")[0] == "dopamine"
+        return self._is_dopamines(statement, in_dopamine_file=False)
 
 
-class _Unresolved(gin.config.ParserDelegate):
-    """Leaves each @reference as a name, for `_with_references` to look up."""
+def _shipped(name: str) -> str:
+    return f"munchausen.{name}"
 
-    def configurable_reference(self, scoped_selector: str, evaluate: bool) -> _Reference:
-        return _Reference(scoped_selector, evaluate)
+
+def _key(scope: str, selector: str, parameter: str) -> Key:
+    try:
+        return gin.config.ParsedBindingKey.parse((scope, selector, parameter)).scope_selector_arg
+    except ValueError:
+        raise unknown_binding(selector, parameter) from None
 
 
 def _with_references(value: Any, selector: Callable[[str], str]) -> Any:
-    if isinstance(value, _Reference):
+    if isinstance(value, Reference):
         scope, slash, name = value.name.rpartition("/")
         return gin.config.ConfigurableReference(scope + slash + selector(name), value.evaluate)
     if isinstance(value, dict):
         return {key: _with_references(item, selector) for key, item in value.items()}
     return type(value)(_with_references(item, selector) for item in value) if isinstance(value, list | tuple) else value
-
-
-def _is_shipped(file: Path | None) -> bool:
-    return file is not None and file.is_relative_to(catalog.GIN_CONFIGS)
-
-
-def _parse(text: str, place: Callable[[int], str]) -> list[Any]:
-    try:
-        return list(config_parser.ConfigParser(io.StringIO(text + "\n", newline=None), _Unresolved()))
-    except (SyntaxError, tokenize.TokenError) as error:
-        line = error.args[1][0] if isinstance(error, tokenize.TokenError) else error.lineno
-        raise InputError(
-            f"Cannot parse this: {str(error.args[0]).splitlines()[0].rstrip('.')}. The form is Name.parameter = value, "
-            f"with text in quotes and parts as @Name(). ({place(line or 1)})"
-        ) from None
 
 
 def _find_include(name: str, includer: Path | None, place: str) -> Path:

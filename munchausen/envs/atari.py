@@ -8,7 +8,7 @@ import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
 from munchausen.envs.backend import Outcome
-from munchausen.machine import usable_cores
+from munchausen.machine import cpu_threads
 from munchausen.settings import Checked, Count, PositiveCount, Share
 from munchausen.spec import Field, Spec
 
@@ -37,7 +37,7 @@ class AtariBackend:
     def __init__(self, game: str, count: int, protocol: Atari, render: bool = False) -> None:
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         options: dict[str, Any] = {
-            "num_threads": min(count, usable_cores()),
+            "num_threads": min(count, cpu_threads()),
             "repeat_action_probability": protocol.sticky_action_probability,
             "noop_max": protocol.noop_max,
             "full_action_space": protocol.full_action_space,

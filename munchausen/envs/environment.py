@@ -14,7 +14,8 @@ from munchausen.envs.atari import Atari, AtariBackend
 from munchausen.envs.backend import Backend
 from munchausen.envs.gymnasium_backend import GymnasiumBackend
 from munchausen.envs.minatar import ForgetActionWhenSeeded, register_minatar
-from munchausen.errors import InputError, import_or_refuse, unknown
+from munchausen.envs.spaces import with_bounds
+from munchausen.errors import InputError, import_or_refuse, missing_extra, unknown
 from munchausen.settings import Checked
 
 
@@ -25,6 +26,9 @@ class Environment(Checked):
     id: str | Callable
     kwargs: dict = field(default_factory=dict)
     wrappers: tuple[Callable, ...] = ()
+    action_mask: bool = True  # Whether to keep to `info["action_mask"]`, where there is one.
+    # The lowest and the highest value of each number in a Box, by which it is scaled, in place of the space's.
+    observation_bounds: tuple[float | tuple[float, ...], ...] | None = None
     atari: Atari = field(default_factory=Atari)
 
     @property
@@ -44,16 +48,17 @@ class Environment(Checked):
         try:
             return self._open(count, own_time_limit, render)
         except gymnasium.error.DependencyNotInstalled as error:
-            raise InputError(f"{self.name}: {error}") from error
+            is_box2d = "box2d" in str(error).lower()
+            raise (missing_extra(self.name, "box2d") if is_box2d else InputError(f"{self.name}: {error}")) from error
 
     def _open(self, count: int, own_time_limit: bool, render: bool) -> Backend:
         if callable(self.id):
-            return GymnasiumBackend(functools.partial(self._wrapped, self.id), count)
+            return self._copies(self.id, count)
         registered = self.registration()
         if self.is_atari:
-            if self.kwargs or self.wrappers:
+            if self.kwargs or self.wrappers or self.observation_bounds:
                 raise InputError(
-                    "Atari games run natively and take no Environment.kwargs or Environment.wrappers. "
+                    "Atari games run natively and take no Environment.kwargs, wrappers or observation_bounds. "
                     "Their options are bound on Atari, as in Atari.noop_max = 30."
                 )
             return AtariBackend(registered.kwargs["game"], count, self.atari, render)
@@ -69,7 +74,7 @@ class Environment(Checked):
             disable_env_checker=True,
             **({"render_mode": "rgb_array"} if can_render else {}),
         )
-        return GymnasiumBackend(functools.partial(self._wrapped, make), count)
+        return self._copies(make, count)
 
     def registration(self) -> EnvSpec:
         """The id's entry in Gymnasium's registry, once the module that it names is imported."""
@@ -90,6 +95,9 @@ class Environment(Checked):
             raise InputError(f"{name} is a retired form of the game. Use 'ALE/{_game(name)}-v5'.")
         return registered
 
+    def _copies(self, make: Callable[..., gymnasium.Env], count: int) -> Backend:
+        return GymnasiumBackend(functools.partial(self._wrapped, make), count, use_masks=self.action_mask)
+
     def _wrapped(self, make: Callable[..., gymnasium.Env]) -> gymnasium.Env:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*is out of date")  # MinAtar's v0 is the full action set.
@@ -98,7 +106,7 @@ class Environment(Checked):
             raise InputError(f"{self.name} must return a gymnasium.Env, not {type(env).__name__}.")
         for wrapper in (ForgetActionWhenSeeded,) * self.is_minatar + self.wrappers:
             env = wrapper(env)
-        return env
+        return env if self.observation_bounds is None else with_bounds(env, self.observation_bounds)
 
 
 def _is_raw_atari(spec: EnvSpec) -> bool:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium import spaces
 
@@ -17,6 +18,20 @@ def read_spaces(observation_space: spaces.Space, action_space: spaces.Space) -> 
             "A wrapper in Environment.wrappers can make them discrete."
         )
     return Spec(_fields(observation_space), int(action_space.n), int(action_space.start))
+
+
+def with_bounds(env: gymnasium.Env, bounds: tuple) -> gymnasium.Env:
+    """The same environment, whose Box claims other bounds. Observations beyond them are not clipped."""
+    space, wrapped = env.observation_space, gymnasium.Wrapper[Any, Any, Any, Any](env)
+    try:
+        low, high = (np.broadcast_to(np.float32(bound), space.shape or ()) for bound in bounds)
+        is_valid = isinstance(space, spaces.Box) and (low < high).all()
+    except ValueError:
+        is_valid = False
+    if not is_valid:
+        raise InputError(f"Environment.observation_bounds must be (low, high) for a Box, here {space}, not {bounds}.")
+    wrapped.observation_space = spaces.Box(low, high)
+    return wrapped
 
 
 def _fields(space: spaces.Space) -> Tree:

@@ -16,6 +16,7 @@ from munchausen.losses.operators import (
     Backup,
     Double,
     Greedy,
+    Masked,
     Munchausen,
     Operator,
     QValues,
@@ -28,7 +29,7 @@ from munchausen.losses.scalar import Scalar
 
 __all__ = [
     "AdvantageLearning", "Backup", "Categorical", "Double", "Greedy", "Head", "ImplicitQuantile", "ItemLoss",
-    "Munchausen", "Operator", "Prediction", "QValues", "Quantile", "Scalar", "Target", "bellman_loss",
+    "Masked", "Munchausen", "Operator", "Prediction", "QValues", "Quantile", "Scalar", "Target", "bellman_loss",
     "c51_loss", "dqn_loss", "greedy_policy", "iqn_loss", "m_dqn_loss", "m_iqn_loss", "project", "qr_dqn_loss",
     "quantile_regression", "rainbow_loss", "select", "soft_policy",
 ]  # fmt: skip

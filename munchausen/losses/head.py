@@ -9,7 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from munchausen.losses.operators import Operator, QValues
+from munchausen.errors import InputError
+from munchausen.losses.operators import Operator, QValues, checked_backup
+from munchausen.spec import expect_shape
 
 
 class Prediction(NamedTuple):
@@ -75,15 +77,13 @@ def bellman_loss(
     chex.assert_shape(list(q), (*batch, num_actions))
     chex.assert_shape(next_outputs, (*batch, num_actions, None))
 
-    backup = operator(q, action)
+    backup = checked_backup(operator, q, action)
     shift = reward + backup.reward_bonus + discount * backup.next_bonus
-    owner = f"{type(operator).__name__} must return weights [..., actions] and bonuses [...]"
-    chex.assert_shape(backup.weights, (*batch, num_actions), custom_message=owner)
-    chex.assert_shape(shift, tuple(batch), custom_message=owner)
-
     target = jax.lax.stop_gradient(Target(next_outputs, backup.weights, shift, discount))
     taken = jnp.take_along_axis(prediction.outputs, action[..., None, None], axis=-2)[..., 0, :]
     items = head.loss(prediction._replace(outputs=taken), target)
-    owner = f"{type(head).__name__} must return one loss and one priority for each item"
-    chex.assert_shape([items.loss, items.priority], tuple(batch), custom_message=owner)
+    if not isinstance(items, ItemLoss):
+        raise InputError(f"{type(head).__name__}.loss must return an ItemLoss, not a {type(items).__name__}.")
+    for values in (items.loss, items.priority):
+        expect_shape(head, "one loss and one priority for each item", values, batch)
     return items

@@ -9,6 +9,10 @@ from jax import Array
 
 from munchausen.errors import InputError
 from munchausen.settings import Checked, NonNegative, Range, Share
+from munchausen.spec import expect_shape
+
+# What an illegal action's Q-value is taken to be. It is finite, so that 0 · Q stays 0.
+ILLEGAL_Q = -1e9
 
 
 class QValues(NamedTuple):
@@ -32,6 +36,17 @@ class Operator(Protocol):
     """Turns Q-values and the action taken [...] into weights [..., actions] and bonuses [...]."""
 
     def __call__(self, q: QValues, action: Array) -> Backup: ...
+
+
+def checked_backup(operator: Operator, q: QValues, action: Array) -> Backup:
+    """The operator's backup, refused by name if its shapes are wrong."""
+    backup = operator(q, action)
+    if not isinstance(backup, Backup):
+        raise InputError(f"{type(operator).__name__} must return a Backup, not a {type(backup).__name__}.")
+    expect_shape(operator, "weights [..., actions]", backup.weights, q.target_next.shape)
+    for bonus in filter(jnp.ndim, (backup.reward_bonus, backup.next_bonus)):
+        expect_shape(operator, "one bonus for each item", bonus, action.shape)
+    return backup
 
 
 def select(values: Array, action: Array) -> Array:
@@ -108,4 +123,22 @@ class Double:
             )
 
     def __call__(self, q: QValues, action: Array) -> Backup:
-        return self.operator(q._replace(target_next=q.online_next), action)
+        return checked_backup(self.operator, q._replace(target_next=q.online_next), action)
+
+
+@dataclasses.dataclass(frozen=True)
+class Masked:
+    """Keeps another operator to the actions [..., actions] that are `legal` at s and `next_legal` at s′."""
+
+    operator: Operator
+    legal: Array
+    next_legal: Array
+
+    def __call__(self, q: QValues, action: Array) -> Backup:
+        masks = (self.legal, self.next_legal, self.next_legal)
+        q = QValues(*(jnp.where(mask, values, ILLEGAL_Q) for mask, values in zip(masks, q, strict=True)))
+        backup = checked_backup(self.operator, q, action)
+        # An operator may weigh actions whatever their value. Those weights go to the legal actions, evenly.
+        stray = backup.weights.sum(-1, keepdims=True, where=~self.next_legal)
+        share = stray / self.next_legal.sum(-1, keepdims=True)
+        return backup._replace(weights=jnp.where(self.next_legal, backup.weights + share, 0))

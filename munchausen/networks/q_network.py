@@ -5,10 +5,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from munchausen.errors import InputError
 from munchausen.networks.encoding import encode
 from munchausen.networks.layers import INITIALIZERS, Initializer, NoisyDense
-from munchausen.spec import Spec, Tree
+from munchausen.networks.torsos import ConvNet, Mlp
+from munchausen.spec import Spec, Tree, expect_shape
 
 
 class QNetwork(nn.Module):
@@ -29,15 +29,17 @@ class QNetwork(nn.Module):
     compute_dtype: str = "float32"
 
     def __call__(self, stacks: Tree, fractions: Array | None = None) -> Array:
-        return self.outputs(self.features(stacks), fractions)
+        return self.outputs(self.features(self.encode(stacks)), fractions)
 
-    def features(self, stacks: Tree) -> Array:
-        """The torso's [batch, d] features of [batch, stack, ...] observations."""
-        features = self.torso(self._lowered(encode(self.spec.observation, stacks)))
-        if features.ndim != 2:
-            name = type(self.torso).__name__
-            raise InputError(f"The torso {name} must return [batch, features], not shape {features.shape}.")
-        return features
+    @nn.nowrap
+    def encode(self, stacks: Tree) -> Tree:
+        """The torso's inputs for [batch, stack, ...] observations."""
+        return encode(*map(self.spec.seen, (self.spec.observation, stacks)))
+
+    def features(self, inputs: Tree) -> Array:
+        """The torso's output [batch, d]."""
+        batch = len(jax.tree.leaves(inputs)[0])
+        return expect_shape(self.torso, "[batch, features]", self.torso(self._lowered(inputs)), (batch, None))
 
     @nn.compact
     def outputs(self, x: Array, fractions: Array | None = None) -> Array:
@@ -49,7 +51,7 @@ class QNetwork(nn.Module):
             embed = nn.Dense(x.shape[-1], kernel_init=INITIALIZERS[self.initializer], name="embedding")
             embedding = nn.relu(embed(self._lowered(cosines))).reshape(*fractions.shape, -1)
             x = (x[:, None] * embedding).reshape(fractions.size, -1)
-        x = self.hidden(x, self._dense).astype(jnp.float32)
+        x = expect_shape(self.hidden, "[batch, units]", self.hidden(x, self._dense), (len(x), None)).astype(jnp.float32)
         outputs = self._dense(actions * self.num_outputs, "actions")(x).reshape(len(x), actions, -1)
         if self.dueling:
             value = self._dense(self.num_outputs, "value")(x)
@@ -70,3 +72,8 @@ class QNetwork(nn.Module):
         if self.noise_scale is None:
             return nn.Dense(size, kernel_init=INITIALIZERS[self.initializer], name=name)
         return NoisyDense(size, self.noise_scale, name=name)
+
+
+def may_have_stock_convolutions(network: QNetwork) -> bool:
+    """Whether images go through a torso that might not use this package's `Conv`."""
+    return not isinstance(network.torso, ConvNet | Mlp) and any(field.is_image for field in network.spec.fields)

@@ -9,12 +9,12 @@ from munchausen.errors import InputError
 from munchausen.machine import usable_memory
 from munchausen.replay.frames import DeviceFrames, HostFrames
 from munchausen.replay.ring import Ring, row_bytes
-from munchausen.replay.samplers import Sampler
+from munchausen.replay.samplers import Sampler, check_sampler
 from munchausen.settings import Checked, PositiveCount
 from munchausen.spec import Spec
 
 # The rest of the accelerator is left to the network, and to other runs.
-_DEVICE_SHARE = 0.6
+DEVICE_SHARE = 0.6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,12 +36,13 @@ class ReplayBuffer(Checked):
             )
         needed = self.max_capacity * row_bytes(spec)
         on_device = self.placement == "device" or (self.placement == "auto" and needed <= _device_room())
-        room = (on_device and _device_room() / _DEVICE_SHARE) or usable_memory()
+        room = (on_device and _device_room() / DEVICE_SHARE) or usable_memory()
         if needed > room:
             raise InputError(
                 f"ReplayBuffer.max_capacity = {self.max_capacity:,} needs {needed / 1e9:,.1f} GB of memory "
                 f"({row_bytes(spec):,} bytes a step), and there are {room / 1e9:,.1f} GB. Bind a smaller one."
             )
+        check_sampler(sampler)
         return Ring(
             spec,
             streams=streams,
@@ -56,4 +57,4 @@ class ReplayBuffer(Checked):
 
 def _device_room() -> float:
     memory = jax.local_devices()[0].memory_stats() or {}  # A CPU reports none.
-    return _DEVICE_SHARE * (memory.get("bytes_limit", 0) - memory.get("bytes_in_use", 0))
+    return DEVICE_SHARE * (memory.get("bytes_limit", 0) - memory.get("bytes_in_use", 0))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from munchausen.errors import InputError
 from munchausen.replay.frames import Frames, HostFrames
 from munchausen.replay.samplers import Sampler
 from munchausen.spec import Spec, Tree
@@ -99,7 +100,10 @@ class Ring:
     def draw(self, shape: tuple[int, int], step: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The sampler's rows and their loss weights, both [batches, batch size]."""
         filled = self._valid[: self.written.max() * self.streams]
-        return self.sampler.draw(self.sampler_state, filled, shape, step, rng)
+        rows, weights = self.sampler.draw(self.sampler_state, filled, shape, step, rng)
+        if not self._valid[rows].all():
+            raise InputError(f"{type(self.sampler).__name__} drew a row that is not valid.")
+        return rows, weights
 
     def batch(self, rows: np.ndarray, weights: np.ndarray, *, by_reference: bool = False) -> Batch:
         """The transitions that start at `rows`. States given by reference are for `frames.resolve`."""

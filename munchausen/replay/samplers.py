@@ -5,8 +5,10 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from munchausen.errors import InputError
 from munchausen.replay import sum_tree
 from munchausen.settings import Checked, Count, NonNegative, Share
+from munchausen.spec import expect_shape
 
 # A dict of NumPy arrays, or of lists of them. It is changed in place and saved with the run.
 SamplerState = dict[str, Any]
@@ -33,6 +35,18 @@ class Sampler(Protocol):
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Rows at which `valid` is true, and their loss weights, both [batches, batch size]."""
+
+
+def check_sampler(sampler: Sampler) -> None:
+    """Refuses a sampler that does not draw as the protocol says, on a trial state."""
+    size, shape = 64, (2, 3)
+    state = sampler.init(size)
+    sampler.admit(state, np.arange(size))
+    drawn: Any = sampler.draw(state, np.ones(size, bool), shape, 0, np.random.default_rng(0))
+    if not (isinstance(drawn, tuple) and len(drawn) == 2):
+        raise InputError(f"{type(sampler).__name__}.draw must return a pair: rows and weights.")
+    for values in drawn:
+        expect_shape(sampler, "rows and weights [batches, batch size]", values, shape)
 
 
 @dataclasses.dataclass(frozen=True)

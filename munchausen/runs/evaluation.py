@@ -11,6 +11,9 @@ from munchausen.agents.actor import Actor, push_frames
 from munchausen.envs import EnvBatch, Step
 from munchausen.spec import Tree
 
+# How many environments play a given number of episodes.
+MOST_ENVS = 32
+
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:

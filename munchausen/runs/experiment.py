@@ -19,6 +19,7 @@ class Runner(Checked):
     num_iterations: PositiveCount = 200
     training_steps: PositiveCount = 250_000
     evaluation_steps: Count = 0
+    evaluation_episodes: Count = 0  # If set, it takes the place of `evaluation_steps`.
     # None keeps the environment's own limit; a number replaces it.
     max_steps_per_episode: PositiveCount | None = None
     clip_rewards: bool = False
@@ -28,6 +29,7 @@ class Runner(Checked):
     checkpoint_frequency: PositiveCount = 1  # In iterations.
     checkpoint_minutes: Positive = 15.0
     checkpoint_replay: bool = True
+    keep_replay: bool = True  # Whether the replay stays on the disk once the run has finished.
     tensorboard: bool = True
 
 

@@ -6,25 +6,29 @@ emulation runs while the device learns. The lag is exactly one round, and so is 
 
 import collections
 import dataclasses
+from fractions import Fraction
 
 import jax
 import numpy as np
 
 from munchausen.agents import Agent, Learner
+from munchausen.agents.epsilon import epsilon_greedy
 from munchausen.agents.support import ClippingWatch, Support, fit_support, with_support
 from munchausen.envs import EnvBatch, Step
 from munchausen.envs.batch import check_finite
 from munchausen.errors import InputError, RunError
 from munchausen.losses import Categorical
 from munchausen.losses.categorical import OUTSIDE_SUPPORT
+from munchausen.networks.q_network import may_have_stock_convolutions
 from munchausen.runs.experiment import Experiment
+from munchausen.runs.hooks import HookCaller
 from munchausen.runs.storage.trees import from_named, to_named
 from munchausen.runs.tally import Tally
 from munchausen.runs.updates import Call, Updater
-from munchausen.spec import Tree
+from munchausen.spec import MASK, Tree
 
 # Independent random streams of one seed.
-TRAINING, ENVIRONMENTS, EVALUATION = range(3)
+TRAINING, ENVIRONMENTS, EVALUATION, HOOKS = range(4)
 
 
 class Loop:
@@ -46,7 +50,12 @@ class Loop:
         self._init = jax.jit(lambda seed: self._learner.init(jax.random.key(seed)))
         self.state_shapes = self._init.eval_shape(np.uint32(0))
         report = self.updater.compiled.trace(self.state_shapes, *self.updater.example_inputs()).out_info[1]
-        self.metric_names = list(report.metrics)
+        self.actor.check(self.state_shapes.params, runner.num_envs)
+        self.metric_names, self._hooks = list(report.metrics), []
+        for index, hook in enumerate(agent.hooks):
+            caller = HookCaller(hook, index, self._learner, self.ring, self.state_shapes, {*self.metric_names})
+            self._hooks.append(caller)
+            self.metric_names += caller.metric_names
 
         self.steps = self.updates = 0
         self.tally, self.recent_returns = Tally(), collections.deque[float](maxlen=100)
@@ -55,6 +64,7 @@ class Loop:
         self._debt = 0  # Steps since warm-up that have had no update, in the agent's exact fraction.
         self._watch = ClippingWatch()
         self._actions = np.zeros(runner.num_envs, np.int32)
+        self._was_random = np.zeros(runner.num_envs, bool)
         self._calls: list[Call] = []
         self._priorities: list[tuple[np.ndarray, np.ndarray]] = []
 
@@ -63,7 +73,7 @@ class Loop:
         self._adopt_support(support)
         self.learner_state = self._init(self._rng.integers(2**32, dtype=np.uint32))
         if params is not None:
-            online, target = (jax.tree.map(jax.numpy.array, params) for _ in range(2))
+            online, target = (jax.tree.map(jax.numpy.array, self.learner_state.params | params) for _ in range(2))
             self.learner_state = self.learner_state._replace(params=online, target_params=target)
         self._begin_episodes()
 
@@ -73,7 +83,7 @@ class Loop:
         self._record(step)
         chosen = self._choose()
         calls = self._learn()
-        self._actions = self.actor.randomise(chosen, self.agent.epsilon(self.steps), self._rng)
+        self._randomise(chosen)
         # The actions came after the last round's updates, so those are done, and reading them costs no wait.
         self.settle()
         for rows, priorities in self._priorities:
@@ -84,8 +94,11 @@ class Loop:
         """Waits for the updates under way and tallies them. Their priorities keep their turn."""
         for call in self._calls:
             metrics = call.metrics()
+            if call.rows is None:
+                self.tally.add_hook(metrics)
+                continue
             self.tally.add_updates(metrics)
-            self._priorities.append((call.rows, np.asarray(call.report.priorities)))
+            self._priorities.append((call.rows, np.asarray(call.priorities)))
             if isinstance(head := self.agent.head, Categorical) and not head.allow_clipping:
                 self._watch.observe(head, metrics[OUTSIDE_SUPPORT])
         self._calls = []
@@ -103,6 +116,7 @@ class Loop:
             "support": (head.vmin, head.vmax) if isinstance(head, Categorical) and head.has_support else None,
             "envs": jax.tree.map(np.array, self.envs.state()),
             "actions": self._actions.copy(),
+            "was_random": self._was_random.copy(),
             "priorities": [(rows.copy(), priorities.copy()) for rows, priorities in self._priorities],
             "rng": self._rng.bit_generator.state,
             "tally": dataclasses.asdict(self.tally),
@@ -123,6 +137,7 @@ class Loop:
         debt, ticks = snapshot["debt"]
         self._debt = debt * self.agent.steps_per_update.denominator // ticks
         self._warm_up_start, self._actions = snapshot["warm_up_start"], snapshot["actions"]
+        self._was_random = snapshot.get("was_random", self._was_random)
 
         if not self.ring.written.any():  # Learning from a handful of transitions would wreck the agent.
             self._warm_up_start, self._debt = self.steps, 0
@@ -151,6 +166,8 @@ class Loop:
         self._learner = Learner(agent, self.envs.spec)
         self._update_ticks, self._step_ticks = agent.steps_per_update.as_integer_ratio()
         per_round = self.envs.count / agent.steps_per_update
+        if jax.default_backend() == "cpu" and may_have_stock_convolutions(self.actor.network):
+            per_round = Fraction(1)  # XLA is slow on their gradients inside a loop, so each update is a call.
         self.updater = Updater(self._learner, self.ring, self.experiment.replay.batch_size, per_round)
 
     def _adopt_support(self, support: Support | None) -> None:
@@ -161,7 +178,7 @@ class Loop:
         observation = self.envs.reset(np.random.default_rng([self.experiment.runner.seed, ENVIRONMENTS, self.steps]))
         check_finite(f"step {self.steps:,}", observation=observation)
         self.ring.begin(observation)
-        self._actions = self.actor.randomise(self._choose(), self.agent.epsilon(self.steps), self._rng)
+        self._randomise(self._choose())
 
     def _record(self, step: Step) -> None:
         self.steps += self.envs.count
@@ -176,6 +193,19 @@ class Loop:
             return np.zeros(self.envs.count, np.int32)  # Every one will be replaced.
         return self.actor.choose(self.learner_state.params, self.ring.latest(), self._rng, training=True)
 
+    def _randomise(self, chosen: np.ndarray | jax.Array) -> None:
+        """Waits for the chosen actions, and mixes in the random ones."""
+        agent, spec = self.agent, self.envs.spec
+        self._actions, self._was_random = epsilon_greedy(
+            np.asarray(chosen),
+            agent.epsilon(self.steps),
+            self._rng,
+            spec.num_actions,
+            self.envs.observation[MASK] if spec.masked else None,
+            length=agent.hold_length(self.steps),
+            held=np.where(self._was_random, self._actions, -1),
+        )
+
     def _learn(self) -> list[Call]:
         since_warm_up = self.steps - self._warm_up_start - self.agent.min_replay_history
         self._debt += min(max(since_warm_up, 0), self.envs.count) * self._step_ticks
@@ -185,6 +215,20 @@ class Loop:
         if isinstance(head := self.agent.head, Categorical) and not head.has_support:
             self._adopt_support(fit_support(head, self.ring, self.envs.episode_limit))
         self._debt -= count * self._update_ticks
-        self.updates += count
-        self.learner_state, calls = self.updater.dispatch(self.learner_state, count, self.steps, self._rng)
+        calls = []
+        while count:
+            size = min([count, *(hook.period - self.updates % hook.period for hook in self._hooks)])
+            self.learner_state, started = self.updater.dispatch(self.learner_state, size, self.steps, self._rng)
+            self.updates, count = self.updates + size, count - size
+            calls += started + self._call_hooks()
+        return calls
+
+    def _call_hooks(self) -> list[Call]:
+        calls = []
+        for index, hook in enumerate(self._hooks):
+            if self.updates % hook.period == 0:
+                # With random numbers of its own, a hook that only measures leaves the run as it was.
+                rng = np.random.default_rng([self.experiment.runner.seed, HOOKS, index, self.updates])
+                self.learner_state, metrics = hook.dispatch(self.learner_state, self.steps, rng)
+                calls.append(Call(self.steps, metrics))
         return calls

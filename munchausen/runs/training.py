@@ -3,23 +3,25 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from munchausen import __version__
+from munchausen.agents import extra_losses
 from munchausen.envs import EnvBatch
 from munchausen.errors import DamagedFileError, InputError
-from munchausen.runs.evaluation import evaluate
+from munchausen.runs.evaluation import MOST_ENVS, evaluate
 from munchausen.runs.interrupts import Stopped, deferred_signals
 from munchausen.runs.loop import EVALUATION, Loop
 from munchausen.runs.progress import Progress, say
 from munchausen.runs.storage import directory as run_directory
 from munchausen.runs.storage import metrics, weights
 from munchausen.runs.storage.background import BackgroundWriter
-from munchausen.runs.storage.checkpoints import Checkpoints, check_disk_space
+from munchausen.runs.storage.checkpoints import FOLDER, Checkpoints, check_disk_space
 from munchausen.runs.storage.configuration import Configuration
 from munchausen.runs.storage.descriptions import describe
 from munchausen.runs.storage.metrics import MetricsLog, Row, parse_rows
@@ -46,14 +48,15 @@ def train(
     *,
     force: bool = False,
     greeting: str | None = None,
+    callbacks: Sequence[Callable[[Row], object]] = (),
 ) -> Run:
-    """Runs the loop's experiment in `directory`, continuing from what is there."""
+    """Runs the loop's experiment in `directory`, continuing from what is there. Callbacks get each new row."""
     directory, runner = Path(directory), loop.experiment.runner
     configuration = (configuration or Configuration.of(loop.experiment)).with_code(loop.envs.backend.classes)
     with contextlib.ExitStack() as stack:
         stack.callback(loop.envs.close)
         writer = stack.enter_context(contextlib.closing(BackgroundWriter()))
-        checkpoints = Checkpoints(directory / "checkpoints", loop.ring, writer, with_replay=runner.checkpoint_replay)
+        checkpoints = Checkpoints(directory / FOLDER, loop.ring, writer, with_replay=runner.checkpoint_replay)
         trainer = _Trainer(loop, directory, writer, checkpoints, stack)
         if not checkpoints.exist():
             run_directory.read_manifest(directory)  # Every refusal comes before the first write.
@@ -69,7 +72,7 @@ def train(
         run_directory.record(directory, configuration, loop.steps, say)
         say(greeting or f"Training in {directory}")
         with deferred_signals() as safe_point:
-            trainer.run(safe_point)
+            trainer.run(safe_point, callbacks)
         return Run(directory, parse_rows(trainer.metrics_text))
 
 
@@ -93,7 +96,7 @@ class _Trainer:
     def start(self) -> None:
         if (self._directory / metrics.FILE_NAME).exists():
             raise DamagedFileError(
-                f"{self._directory} has trained, but {self._directory / 'checkpoints'} holds no checkpoint. "
+                f"{self._directory} has trained, but {self._directory / FOLDER} holds no checkpoint. "
                 "A new run can start from its weights with Runner.initial_weights."
             )
         self._check_disk_space()
@@ -119,7 +122,7 @@ class _Trainer:
             say(note)
         return True
 
-    def run(self, safe_point: Callable[[], None]) -> None:
+    def run(self, safe_point: Callable[[], None], callbacks: Sequence[Callable[[Row], object]]) -> None:
         runner, loop = self._runner, self._loop
         if not self._checkpoints.exist():
             # With a checkpoint before the first metrics, a run that has lost its checkpoints is recognisable.
@@ -138,6 +141,12 @@ class _Trainer:
                 self._iteration, loop.tally = self._iteration + 1, Tally()
                 self._iteration_start += runner.training_steps
                 is_due = self._iteration % runner.checkpoint_frequency == 0
+                try:
+                    for callback in callbacks:
+                        callback(dict(row))
+                except Exception:
+                    self._save(checkpoint=True)
+                    raise
                 self._save(checkpoint=is_due or self._iteration == runner.num_iterations)
         except Stopped:
             self._save(checkpoint=True)
@@ -183,11 +192,18 @@ class _Trainer:
         loop, runner = self._loop, self._runner
         row: Row = {"iteration": self._iteration, "steps": loop.steps, "updates": loop.updates}
         row |= loop.tally.averages(loop.metric_names) | {"epsilon": loop.agent.epsilon(loop.steps)}
-        if not runner.evaluation_steps:
+        if not runner.evaluation_steps and not runner.evaluation_episodes:
             return row
         rng = np.random.default_rng([runner.seed, EVALUATION, self._iteration])
-        params, steps = loop.learner_state.params, runner.evaluation_steps
-        result = evaluate(loop.actor, params, self._evaluation_envs, rng, steps=steps, between_steps=safe_point)
+        result = evaluate(
+            loop.actor,
+            loop.learner_state.params,
+            self._evaluation_envs,
+            rng,
+            steps=math.inf if runner.evaluation_episodes else runner.evaluation_steps,
+            episodes=runner.evaluation_episodes or math.inf,
+            between_steps=safe_point,
+        )
         return row | {"eval_average_return": result.mean_return, "eval_episodes": len(result.returns)}
 
     def _save(self, *, checkpoint: bool) -> None:
@@ -195,6 +211,7 @@ class _Trainer:
         state, experiment = self._state(), self._loop.experiment
         learner = state["loop"]["learner"]
         arrays = {name.removeprefix("params/"): learner[name] for name in learner if name.startswith("params/")}
+        arrays = {name: array for name, array in arrays.items() if not name.startswith(f"{extra_losses.PARAMS}/")}
         description = {
             "agent": experiment.agent.name,
             "steps": self._loop.steps,
@@ -205,7 +222,8 @@ class _Trainer:
         }
         self._writer.submit(functools.partial(Weights(arrays, description).write, self._directory / weights.FILE_NAME))
         if checkpoint:
-            self._checkpoints.save(state)
+            has_finished = self._iteration >= self._runner.num_iterations
+            self._checkpoints.save(state, drop_replay=has_finished and not self._runner.keep_replay)
             self._saved_at = time.monotonic()
 
     def _state(self) -> Tree:
@@ -226,6 +244,7 @@ class _Trainer:
     @functools.cached_property
     def _evaluation_envs(self) -> EnvBatch:
         environment, runner = self._loop.experiment.environment, self._runner
-        envs = EnvBatch(environment, runner.num_envs, runner.max_steps_per_episode)
+        count = min(runner.evaluation_episodes, MOST_ENVS) or runner.num_envs
+        envs = EnvBatch(environment, count, runner.max_steps_per_episode)
         self._stack.callback(envs.close)
         return envs

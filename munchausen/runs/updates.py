@@ -26,15 +26,16 @@ class AnyLearner(Protocol):
 
 
 class Call(NamedTuple):
-    """Updates that the device may still be making."""
+    """Updates that the device may still be making; or, without `rows`, a hook."""
 
     step: int
-    rows: np.ndarray
-    report: Report
+    pending_metrics: dict[str, Array]
+    rows: np.ndarray | None = None
+    priorities: Array | None = None
 
     def metrics(self) -> dict[str, np.ndarray]:
         """Waits for each update's metrics, and stops the run if one is not finite."""
-        metrics = {name: np.asarray(values) for name, values in self.report.metrics.items()}
+        metrics = {name: np.asarray(values) for name, values in self.pending_metrics.items()}
         if not np.isfinite(sum(metrics.values())).all():
             causes = [name for name, values in metrics.items() if not np.isfinite(values).all()]
             raise RunError(
@@ -58,7 +59,7 @@ class Updater:
                 here, there = (ring.frames.resolve(resident, each) for each in (batch.state, batch.next_state))
                 return learner.update(state, batch._replace(state=here, next_state=there), jax.random.key(seed))
 
-            return jax.lax.scan(update, state, (batches, seeds))
+            return jax.lax.scan(update, state, (batches, seeds), unroll=len(seeds) == 1)
 
         self.compiled = jax.jit(updates, donate_argnums=0, compiler_options=learner_compiler_options())
 
@@ -76,7 +77,7 @@ class Updater:
             state, report = self.compiled(state, *self._inputs(rows, weights, seeds))
             for array in (report.priorities, *report.metrics.values()):
                 array.copy_to_host_async()
-            calls.append(Call(step, rows, report))
+            calls.append(Call(step, report.metrics, rows, report.priorities))
         return state, calls
 
     def _inputs(self, rows: np.ndarray, weights: np.ndarray, seeds: np.ndarray) -> tuple[Tree, Batch, np.ndarray]:

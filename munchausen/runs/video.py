@@ -1,7 +1,6 @@
 """Films one episode as a GIF or an MP4."""
 
 import contextlib
-import importlib.util
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 
 from munchausen.agents import Actor
 from munchausen.envs import EnvBatch
-from munchausen.errors import InputError, missing_extra
+from munchausen.errors import InputError, require_extra
 from munchausen.machine import nearest_existing
 from munchausen.runs.evaluation import play
 from munchausen.spec import Tree
@@ -25,8 +24,7 @@ def check_video_path(path: Path) -> None:
     folder = nearest_existing(path.parent)
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"Cannot write the video to {path}.")
-    if not all(map(importlib.util.find_spec, ("PIL", "imageio_ffmpeg"))):
-        raise missing_extra("Video", "video")
+    require_extra("Video", "video", "PIL", "imageio_ffmpeg")
 
 
 def film(actor: Actor, params: Tree, envs: EnvBatch, rng: np.random.Generator, path: Path) -> None:

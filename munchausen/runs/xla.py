@@ -10,12 +10,7 @@ import jax
 from jax._src.xla_bridge import backends_are_initialized
 from jax.experimental.compilation_cache import compilation_cache
 
-from munchausen.machine import nearest_existing, usable_cores
-
-
-def cpu_threads() -> int:
-    """The number of threads that XLA splits its sums over, which decides their last bits."""
-    return int(os.environ.get("PJRT_NPROC") or os.environ.get("NPROC") or usable_cores())
+from munchausen.machine import cpu_threads, nearest_existing
 
 
 def request_cpu_threads(count: int | None) -> None:

@@ -9,7 +9,8 @@ import optax
 import pytest
 
 from munchausen import losses
-from munchausen.agents import Agent, Learner, NoisyLayers, Softmax, create_optimizer
+from munchausen.agents import Agent, Learner, NoisyLayers, RandomShift, Softmax, create_optimizer
+from munchausen.agents.epsilon import epsilon_greedy
 from munchausen.agents.forward import init_params
 from munchausen.agents.loss import action_gap
 from munchausen.networks import Hidden, Mlp
@@ -137,5 +138,27 @@ def test_softmax_actions_follow_softmax_of_q_over_tau():
 def test_epsilon():
     assert [Agent().epsilon(step) for step in (0, 20_000, 145_000, 270_000, 10**9)] == [1, 1, 0.505, 0.01, 0.01]
     assert Agent(exploration=NoisyLayers()).epsilon(0) == 0
-    actions = SMALL.actor(SPEC).randomise(np.zeros(40_000, np.int32), 0.3, rng)
+    actions = epsilon_greedy(np.zeros(40_000, np.int32), 0.3, rng, 3)[0]
     np.testing.assert_allclose(np.bincount(actions) / 40_000, [0.8, 0.1, 0.1], atol=0.01)
+
+
+@pytest.mark.parametrize("epsilon", [0.1, 0.5, 1.0])
+def test_held_random_actions_last_longer_and_still_make_up_a_share_epsilon(epsilon):
+    held, history = np.full(500, -1), []
+    for _ in range(300):
+        actions, is_random = epsilon_greedy(np.zeros(500, int), epsilon, rng, 10**6, length=10, held=held)
+        history.append(held := np.where(is_random, actions, -1))
+    before, after = np.array(history[100:-1]), np.array(history[101:])
+    assert (after >= 0).mean() == pytest.approx(epsilon, abs=0.015)
+    assert (after == before)[before >= 0].mean() == pytest.approx(0.9, abs=0.01)
+
+
+def test_a_random_shift_moves_each_image_by_up_to_its_padding():
+    images = jnp.zeros((2000, 9, 9, 2)).at[:, 4, 4].set(1.0)
+    shifted = np.asarray(jax.jit(RandomShift(2))(images, KEY))
+    _, rows, columns = shifted[..., 0].nonzero()
+    assert {*zip(rows, columns, strict=True)} == {(row, column) for row in range(2, 7) for column in range(2, 7)}
+    np.testing.assert_equal(shifted[..., 0], shifted[..., 1])  # The frames of a stack move together.
+    brightness = shifted.max((1, 2, 3))
+    assert (brightness.min(), brightness.max(), brightness.std()) == pytest.approx((0.9, 1.1, 0.048), abs=0.003)
+    assert (jax.jit(RandomShift(intensity=0))(jnp.ones_like(images), KEY) == 1).all()  # Edges are repeated.

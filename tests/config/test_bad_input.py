@@ -76,7 +76,7 @@ def test_arguments(arguments, expected, workdir, capsys):
         ("create_optimizer.centered = False", "it is for rmsprop, not adam"),
         ("Environment.wrappers = [@gymnasium.wrappers.FrameStackObservation]", "stack_size has no default"),
         ("import absent", "Cannot import absent"),
-        ("include 'munchausen/gin_configs/agents/dqm.gin'", "agents/dqn.gin'?"),
+        ("include 'munchausen/gin_configs/agents/c15.gin'", "agents/c51.gin'?"),
     ],
 )
 def test_bindings(binding, expected, workdir, capsys):
@@ -105,7 +105,7 @@ def test_an_empty_agent_file_is_not_taken_for_the_defaults(workdir, capsys):
 
 def test_a_missing_dependency_of_an_environment(workdir, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "Box2D", None)
-    assert "gymnasium[box2d]" in refusal(capsys, "train", "dqn", "LunarLander-v3")
+    assert "munchausen[box2d]" in refusal(capsys, "train", "dqn", "LunarLander-v3")
 
 
 def test_a_missing_extra_gives_the_line_that_installs_it(workdir, capsys, monkeypatch):

@@ -90,8 +90,8 @@ def test_a_module_prefix_does_not_change_the_protocol():
 
 
 def test_noisy_layers_keep_an_epsilon_that_the_user_binds():
-    assert experiment("rainbow", "CartPole-v1").agent.epsilon(10**6) == 0
-    assert experiment("rainbow", "CartPole-v1", "Agent.epsilon_train = 0.5").agent.epsilon(10**6) == 0.5
+    assert experiment("rainbow", "ALE/Pong-v5").agent.epsilon(10**6) == 0
+    assert experiment("rainbow", "ALE/Pong-v5", "Agent.epsilon_train = 0.5").agent.epsilon(10**6) == 0.5
 
 
 def test_stray_files_in_the_working_directory_replace_nothing(workdir):

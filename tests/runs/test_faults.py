@@ -83,7 +83,7 @@ def test_a_finished_run_gets_its_weights_back(run, runs):
 def test_a_resume_keeps_the_checkpoint_before_until_there_is_a_new_one(run, monkeypatch):
     before = {*run.glob("checkpoints/*")}
     monkeypatch.setattr(checkpoints, "SEGMENT_BYTES", 500)
-    monkeypatch.setattr(checkpoints.Checkpoints, "save", lambda *_: None)
+    monkeypatch.setattr(checkpoints.Checkpoints, "save", lambda *_, **__: None)
     train("dqn", "CartPole-v1", run, THREE)
     assert before < {*run.glob("checkpoints/*")}
 

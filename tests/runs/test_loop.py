@@ -37,6 +37,7 @@ def test_replay_holds_exactly_the_real_steps_and_never_mixes_episodes_or_streams
     steps, settings = [], {"Runner.max_steps_per_episode": 5, "Agent.stack_size": 2, "Agent.update_horizon": 3}
     settings |= {"ReplayBuffer.placement": placement, "ReplayBuffer.max_capacity": 1000}
     with started_loop("dqn", functools.partial(probes.Numbered, steps), settings) as loop:
+        steps.clear()  # Those of the copies that were only tried out.
         for _ in range(100):
             loop.round()
         loop.ring.begin(loop.envs.observation)  # Ends the episodes under way, so that every step has a window.
@@ -152,7 +153,7 @@ def test_a_round_acts_before_it_learns_and_reads_only_the_round_befores_results(
         watch(loop.envs, "step", lambda *_: "step")
         watch(type(loop.actor), "choose", lambda *_: "act")
         watch(loop.updater, "compiled", lambda state, frames, batches, seeds: f"{len(seeds)} updates")
-        watch(type(loop.actor), "randomise", lambda *_: "wait for actions")
+        watch(type(loop), "_randomise", lambda *_: "wait for actions")
         watch(Call, "metrics", lambda call: f"read step {call.step}")
         loop.round()
     assert order == ["step", "act", "4 updates", "wait for actions", "read step 160"]

@@ -1,12 +1,17 @@
 """The shipped defaults learn. Run with -s to see the returns."""
 
+import functools
 import math
 import time
 
+import gymnasium
+import numpy as np
 import pytest
 
 import munchausen
 from munchausen.config import catalog
+from munchausen.envs import Environment
+from tests.helpers import ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -24,28 +29,43 @@ def last_rows(agent, env, directory, seeds, *bindings):
     return rows
 
 
-@pytest.mark.parametrize("agent", catalog.agent_files())
+@pytest.mark.parametrize("agent", sorted(catalog.agent_files().keys() - {"der", "drq"}))
 def test_cartpole(agent, tmp_path):
     assert sum(row["eval_average_return"] >= 475 for row in last_rows(agent, "CartPole-v1", tmp_path, range(3))) >= 2
 
 
-def unsolved(*values):
-    return pytest.param(*values, marks=pytest.mark.xfail(reason="not solved within a default run", strict=False))
-
-
-# A random policy scores about −500, 0.01, −770 and −200.
+# A random policy scores about −500, −200, 0.01 and, keeping to the masks, −170.
 @pytest.mark.parametrize(
-    ("agent", "env", "least"),
-    [
-        *[(agent, "Acrobot-v1", -150) for agent in ("dqn", "m_dqn")],
-        *[(agent, "FrozenLake-v1", 0.5) for agent in ("dqn", "m_dqn")],
-        ("m_dqn", "Taxi-v4", 0),
-        unsolved("dqn", "Taxi-v4", 0),
-        *[unsolved(agent, "MountainCar-v0", -150) for agent in ("dqn", "m_dqn")],
-    ],
+    ("env", "least"), [("Acrobot-v1", -110), ("MountainCar-v0", -150), ("FrozenLake-v1", 0.5), ("Taxi-v4", 0)]
 )
+@pytest.mark.parametrize("agent", SIX)
 def test_other_classic_tasks(agent, env, least, tmp_path):
     assert last_rows(agent, env, tmp_path, [0])[0]["eval_average_return"] >= least
+
+
+def breakout(zoom):
+    """MinAtar's Breakout as a user's own environment: a picture of 10 · `zoom` pixels a side. Random play scores 0.5."""
+    game = gymnasium.make(Environment("MinAtar/Breakout-v1").registration())
+    space = gymnasium.spaces.Box(0, 255, (10 * zoom, 10 * zoom, 3), np.uint8)
+    colours = np.uint8([[255, 0, 0], [0, 255, 0], [0, 0, 255], [120, 120, 120]])
+    return gymnasium.wrappers.TransformObservation(
+        game, lambda cells: (cells[..., None] * colours).max(2).repeat(zoom, 0).repeat(zoom, 1), space
+    )
+
+
+@pytest.mark.parametrize(("zoom", "iterations", "least"), [(1, 3, 5), (4, 4, 2)], ids=["grids", "pixels"])
+def test_the_start_of_a_default_run_on_pictures(zoom, iterations, least, tmp_path):
+    env = functools.partial(breakout, zoom)
+    assert (
+        last_rows("m_dqn", env, tmp_path, [0], f"Runner.num_iterations = {iterations}")[0]["train_average_return"]
+        >= least
+    )
+
+
+@pytest.mark.parametrize(("name", "least"), [("mico", 400), ("redo", 400), ("hl_gauss", 400), ("nim", 0.8)])
+def test_the_examples(name, least, tmp_path):
+    env = None if name == "nim" else "CartPole-v1"
+    assert last_rows(ROOT / f"examples/{name}.gin", env, tmp_path, [0])[0]["eval_average_return"] >= least
 
 
 def test_minatar_breakout(tmp_path):
@@ -59,4 +79,12 @@ def test_pong_has_finite_losses(agent, tmp_path):
     short = ["Runner.num_iterations = 1", "Runner.training_steps = 1088", "Agent.min_replay_history = 1024"]
     row = last_rows(agent, "ALE/Pong-v5", tmp_path, [0], *short)[0]
     assert row["updates"] == 16
+    assert math.isfinite(row["loss"])
+
+
+@pytest.mark.parametrize("agent", ["der", "drq"])
+def test_atari_100k_agents_train_and_evaluate(agent, tmp_path):
+    short = ["Runner.num_iterations = 1", "Runner.training_steps = 1650", "Runner.evaluation_episodes = 2"]
+    row = last_rows(agent, "ALE/Breakout-v5", tmp_path, [0], *short, "Runner.max_steps_per_episode = 300")[0]
+    assert (row["updates"], row["eval_episodes"]) == (50, 2)
     assert math.isfinite(row["loss"])

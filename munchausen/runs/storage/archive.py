@@ -33,12 +33,13 @@ def write_archive(path: Path, tree: Tree, *, compress: bool = False) -> None:
         archive.writestr(_INDEX, json.dumps({"format": FORMAT, "tree": encode(tree)}))
 
 
-def read_archive(path: Path) -> Tree:
+def read_archive(path: Path, *, arrays: bool = True) -> Tree:
+    """Without `arrays`, only the index is read, and each array stays a reference."""
     with reading(path), zipfile.ZipFile(path) as archive:
 
         def decode(node: Any) -> Any:
             match node:
-                case {"array": name}:
+                case {"array": name} if arrays:
                     with archive.open(name) as member:
                         array = np.lib.format.read_array(member, allow_pickle=False)
                         member.read()  # The checksum is compared only at the member's end.

@@ -21,8 +21,9 @@ from munchausen.runs.storage.archive import read_archive, write_archive
 from munchausen.runs.storage.background import BackgroundWriter
 from munchausen.spec import Tree
 
+FOLDER = "checkpoints"
 SEGMENT_BYTES = 32 << 20
-_DISK_OVERHEAD = 1.3
+DISK_OVERHEAD = 1.3
 _WITHOUT_REPLAY = "Runner.checkpoint_replay = False"
 
 
@@ -36,10 +37,15 @@ class Checkpoints:
         self._saved = np.zeros_like(ring.written)
         self._kept: list[set[str]] = []  # The files of the last two checkpoints.
 
-    def save(self, state: Tree) -> None:
-        """Commits `state`, which must not change afterwards, together with the ring as it is now."""
+    def save(self, state: Tree, *, drop_replay: bool = False) -> None:
+        """Commits `state`, which must not change afterwards, together with the ring as it is now.
+
+        `drop_replay` makes it the only checkpoint, and deletes the replay.
+        """
         replay = None
-        if self._with_replay:
+        if drop_replay:
+            self._kept, self._segments = [], {}
+        elif self._with_replay:
             self._cut_segment()
             index = jax.tree.map(np.array, self._ring.index())
             ends = np.array([*self._segments.values()])
@@ -55,12 +61,12 @@ class Checkpoints:
             self._cut_segment()
 
     def exist(self) -> bool:
-        return bool(self._state_files())
+        return bool(_state_files(self._folder))
 
     def load(self, needs_replay: Callable[[Tree], bool], report: Callable[[str], None]) -> Tree:
         """The newest intact checkpoint's state. Its replay goes into the ring if `needs_replay(state)`."""
         damaged: dict[Path, DamagedFileError] = {}
-        for path in self._state_files():
+        for path in _state_files(self._folder):
             try:
                 content = read_archive(path)
                 replay = content["replay"]
@@ -73,9 +79,9 @@ class Checkpoints:
                 report(f"{cause} Going back to {path.name}.")
                 bad.replace(bad.with_suffix(".damaged"))
             self._serial, self._kept = content["serial"], [_files(path.name, replay)]
-            for older in self._state_files()[1:2]:
+            for older in _state_files(self._folder)[1:2]:
                 with contextlib.suppress(DamagedFileError):
-                    self._kept.insert(0, _files(older.name, read_archive(older)["replay"]))
+                    self._kept.insert(0, _files(older.name, read_archive(older, arrays=False)["replay"]))
             return content["state"]
         causes = " ".join(dict.fromkeys(map(str, damaged.values())))
         way_out = f"Bind {_WITHOUT_REPLAY} to go on with an empty replay buffer."
@@ -131,8 +137,17 @@ class Checkpoints:
         self._serial += 1
         return f"{kind}-{self._serial:08}.npz"
 
-    def _state_files(self) -> list[Path]:
-        return sorted(self._folder.glob("state-*.npz"), reverse=True)
+
+def saved_iterations(folder: Path) -> int:
+    """How many iterations the newest checkpoint in `folder` has behind it; 0 if none can be read."""
+    for path in _state_files(folder)[:1]:
+        with contextlib.suppress(DamagedFileError):
+            return read_archive(path, arrays=False)["state"]["iteration"]
+    return 0
+
+
+def _state_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("state-*.npz"), reverse=True)
 
 
 def _files(state_file: str, replay: Tree) -> set[str]:
@@ -149,7 +164,7 @@ def _write_and_sweep(path: Path, content: Tree, compress: bool, needed: set[str]
 
 def check_disk_space(folder: Path, ring: Ring, steps_left: int) -> None:
     """Refuses a run whose replay might not fit on the disk, if it does not compress."""
-    needed = max(min(ring.size - ring.written.sum(), steps_left), 0) * ring.row_bytes * _DISK_OVERHEAD
+    needed = max(min(ring.size - ring.written.sum(), steps_left), 0) * ring.row_bytes * DISK_OVERHEAD
     free = shutil.disk_usage(nearest_existing(folder)).free
     if needed > free:
         raise InputError(

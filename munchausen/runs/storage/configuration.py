@@ -10,13 +10,15 @@ from munchausen.runs.experiment import Experiment
 from munchausen.runs.storage.fingerprints import fingerprint, is_own, settings_of
 
 # These cannot change what a run learns.
-_FREE_SETTINGS = {
+FREE_SETTINGS = {
     "Agent.name",
     "ReplayBuffer.placement",
     "Runner.checkpoint_frequency",
     "Runner.checkpoint_minutes",
     "Runner.checkpoint_replay",
+    "Runner.evaluation_episodes",
     "Runner.evaluation_steps",
+    "Runner.keep_replay",
     "Runner.num_iterations",
     "Runner.tensorboard",
 }
@@ -32,7 +34,9 @@ class Configuration:
     @classmethod
     def of(cls, experiment: Experiment) -> "Configuration":
         """For an experiment built in Python. It cannot see inside an optax transformation."""
-        return cls({name: text for part in vars(experiment).values() for name, text in settings_of(part)})
+        found = [setting for part in vars(experiment).values() for setting in settings_of(part)]
+        defaults = frozenset(name for name, _, is_default in found if is_default)
+        return cls({name: text for name, text, _ in found}, defaults)
 
     def with_code(self, definitions: Iterable[Any]) -> "Configuration":
         """Adds the user's functions and classes that are in none of `sources`, such as a notebook's."""
@@ -46,12 +50,12 @@ class Configuration:
         added = self.defaults - before.keys()
         return [
             f"{name}: {before.get(name, '(unset)')} -> {self.settings.get(name, '(unset)')}"
-            for name in sorted((before.keys() | self.settings.keys()) - _FREE_SETTINGS - added)
-            if _value(before.get(name)) != _value(self.settings.get(name))
+            for name in sorted((before.keys() | self.settings.keys()) - FREE_SETTINGS - added)
+            if meaning(before.get(name)) != meaning(self.settings.get(name))
         ]
 
 
-def _value(text: str | None) -> Any:
+def meaning(text: str | None) -> Any:
     """What a setting means, so that 1e6 equals 1000000 and a list equals a tuple."""
     try:
         value = ast.literal_eval(text or "")

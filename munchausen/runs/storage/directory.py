@@ -13,12 +13,12 @@ import jax
 
 from munchausen import __version__
 from munchausen.errors import InputError
+from munchausen.machine import cpu_threads
 from munchausen.runs.storage import sources
 from munchausen.runs.storage.configuration import Configuration
 from munchausen.runs.storage.files import PARTIAL, check_version, reading, write_bytes
-from munchausen.runs.xla import cpu_threads
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, CONFIG, _LOCK = "run.json", "config.gin", ".lock"
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "gymnasium", "ale-py")

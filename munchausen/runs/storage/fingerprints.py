@@ -7,8 +7,11 @@ import hashlib
 import inspect
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
+
+import jax
+import numpy as np
 
 from munchausen.runs.storage.sources import is_installed
 
@@ -36,6 +39,35 @@ def fingerprint(value: Any, seen: tuple[int, ...] = ()) -> str:
     return f"{definition.__name__} #{hashlib.sha256(repr(facts).encode()).hexdigest()[:12]}"
 
 
+def object_fingerprint(value: Any) -> str:
+    """A part that was passed as an object: its code, and the values that it holds or, as optax's do, encloses."""
+
+    def facts(value: Any, seen: tuple[int, ...]) -> Any:
+        if isinstance(value, np.ndarray | np.generic | jax.Array):
+            return hashlib.sha256(np.asarray(value).tobytes()).hexdigest()
+        return [fingerprint(value), *(facts(each, (*seen, id(value))) for each in _held(value) if id(each) not in seen)]
+
+    parts = value if type(value) in (list, tuple) else [value]
+    names = ", ".join(getattr(part, "__name__", type(part).__name__) for part in parts)
+    return f"{names} #{hashlib.sha256(repr(facts(value, ())).encode()).hexdigest()[:12]}"
+
+
+def _held(value: Any) -> Iterable[Any]:
+    if isinstance(value, types.FunctionType):
+        return () if is_own(value) else [cell.cell_contents for cell in value.__closure__ or ()]
+    if isinstance(value, type | types.ModuleType):
+        return ()
+    if dataclasses.is_dataclass(value):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    if isinstance(value, dict):
+        return [*value.items()]
+    return value if isinstance(value, list | tuple) else [*vars(value).items()] if _is_own_instance(value) else ()
+
+
+def _is_own_instance(value: Any) -> bool:
+    return is_own(type(value)) and hasattr(value, "__dict__")
+
+
 def is_own(definition: Any) -> bool:
     """Whether a function or class is the user's, and not Python's or an installed library's."""
     module = getattr(definition, "__module__", None) or "builtins"
@@ -43,13 +75,16 @@ def is_own(definition: Any) -> bool:
     return module not in sys.builtin_module_names and not (file and is_installed(file))
 
 
-def settings_of(part: Any) -> Iterator[tuple[str, str]]:
-    """The fields of a part built in Python, and of the parts within it."""
-    for name in (each.name for each in dataclasses.fields(part)):
-        value = getattr(part, name)
+def settings_of(part: Any) -> Iterator[tuple[str, str, bool]]:
+    """The fields of a part built in Python, and of the parts within it: name, value, and if it is the default."""
+    for field in dataclasses.fields(part):
+        value = getattr(part, field.name)
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             yield from settings_of(value)
-        yield f"{type(part).__name__}.{name}", fingerprint((*sorted(value.items()),) if type(value) is dict else value)
+        text = fingerprint((*sorted(value.items()),) if type(value) is dict else value)
+        if field.name in ("extra_losses", "hooks") and value:
+            text = object_fingerprint(value)
+        yield f"{type(part).__name__}.{field.name}", text, text == fingerprint(field.default)
 
 
 def _is_written(member: Any) -> bool:

@@ -9,12 +9,15 @@ from munchausen.spec import Tree
 
 def to_named(tree: Tree) -> dict[str, np.ndarray]:
     """Copies of the leaves by path; a view of a JAX array would keep it from being donated."""
-    return {name: np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf) for name, leaf in _named(tree).items()}
+    return {
+        name: np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+        for name, leaf in named_leaves(tree).items()
+    }
 
 
 def from_named(arrays: dict[str, np.ndarray], like: Tree) -> Tree:
     """The inverse of `to_named`, for a tree with the structure and shapes of `like`."""
-    wanted = _named(like)
+    wanted = named_leaves(like)
     leaves = []
     for name in [*wanted, *arrays.keys() - wanted.keys()]:
         array: Tree = arrays.get(name)
@@ -29,7 +32,7 @@ def from_named(arrays: dict[str, np.ndarray], like: Tree) -> Tree:
     return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
 
-def _named(tree: Tree) -> dict[str, Tree]:
+def named_leaves(tree: Tree) -> dict[str, Tree]:
     paths = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in paths}
 

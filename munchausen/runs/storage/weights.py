@@ -20,7 +20,7 @@ from munchausen.runs.storage.files import check_version, reading, write_bytes
 from munchausen.runs.storage.trees import from_named
 from munchausen.spec import Tree
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "weights.safetensors"
 
 

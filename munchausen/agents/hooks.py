@@ -1,0 +1,53 @@
+"""Hooks: pure functions that rewrite the learner's state every so many updates."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, runtime_checkable
+
+import flax.linen as nn
+from jax import Array
+
+from munchausen.agents.forward import example_arguments
+from munchausen.agents.state import LearnerState
+from munchausen.networks import QNetwork
+from munchausen.replay import Batch
+from munchausen.spec import Tree
+
+
+@dataclasses.dataclass(frozen=True)
+class HookTools:
+    """What a hook may use besides the learner's state."""
+
+    key: Array
+    sample: Callable[[int], Batch]  # A batch of that size from the replay.
+    fresh_params: Callable[[Array], Tree]  # Newly initialised parameters, for a key.
+    network: QNetwork
+
+    def activations(self, params: Tree, states: Tree) -> dict[str, Array]:
+        """Each layer's output before any activation function, by its path in `params`, in the order of the layers."""
+        outputs = {}
+
+        def record(call: Callable, arguments: tuple, keywords: dict, context: Any) -> Any:
+            output = call(*arguments, **keywords)
+            if context.method_name == "__call__" and context.module.path:
+                outputs["/".join(context.module.path)] = output
+            return output
+
+        with nn.intercept_methods(record):
+            self.network.apply({"params": self.network.cast(params)}, *example_arguments(self.network, states))
+        return outputs
+
+
+@runtime_checkable
+class Hook(Protocol):
+    """Runs under jit after every `period` updates.
+
+    It may also have `init(params)`, which gives its `own` state; that is saved with the run.
+    """
+
+    @property
+    def period(self) -> int: ...
+
+    def __call__(
+        self, state: LearnerState, own: Tree, tools: HookTools
+    ) -> tuple[LearnerState, Tree, Mapping[str, Array]]: ...

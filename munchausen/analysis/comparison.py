@@ -1,0 +1,228 @@
+"""Every number of a report, as tables."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from munchausen.analysis import statistics
+from munchausen.analysis.loading import IDENTITY, listing
+from munchausen.analysis.notes import cautions
+from munchausen.analysis.scores import Curves
+from munchausen.analysis.statistics import Scores, estimate, resample
+from munchausen.errors import InputError, unknown
+from munchausen.settings import PositiveCount, checked
+from munchausen.suites import atari_scores
+
+HUMAN, BASELINE = "human", "baseline"
+HUMAN_SHARES = (0.2, 0.5, 1.0, 2.0, 5.0)
+TABLES = (
+    "aggregates", "aggregate_curves", "profiles", "probabilities", "improvements", "wins", "thresholds", "per_env",
+    "scores", "curves", "metrics",
+)  # fmt: skip
+
+_ESTIMATE = ["value", "low", "high"]
+_CURVE_POINTS, _CURVE_REPLICATES, _PROFILE_POINTS, _METRIC_POINTS = 20, 500, 41, 200
+_NO_METRICS = (*IDENTITY, "iteration", "steps", "updates")
+
+
+class Comparison:
+    """Compares the agents in a frame from `load_runs`. Each table is a DataFrame, and `notes` lists every caveat.
+
+    `returns` is "train" or "eval"; by default it is "eval" only if every run has them. A run's score is the
+    mean of its `last` iterations up to `steps`; by default that is the last step that each agent has reached
+    on the environment. `reference` is the agent that the others are normalised by and set against.
+    """
+
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        *,
+        returns: str | None = None,
+        reference: str | None = None,
+        steps: int | None = None,
+        last: int = 1,
+    ) -> None:
+        self.notes: list[str] = [*frame.attrs.get("notes", [])]
+        self.last, steps = checked("last", last, PositiveCount), checked("steps", steps, PositiveCount | None)
+        self.returns = checked("returns", returns, Literal["train", "eval"] | None) or _common_phase(frame)
+        self.frame = self._with_returns(frame)
+        self._curves = Curves(self.frame, f"{self.returns}_average_return")
+        self.agents, self.envs = (sorted(self.frame[name].unique()) for name in ("agent", "env"))
+        if reference is not None and reference not in self.agents:
+            raise unknown("reference", reference, self.agents, f"The agents are {listing(self.agents)}.")
+        usual = [name for name in ("dqn", "Dopamine DQN") if name in self.agents]
+        self.reference = reference or [*usual, *self.agents][0]
+
+        self.steps = dict.fromkeys(self.envs, steps) if steps else self._curves.common_steps()
+        scores = self._curves.scores(self.steps, self.last)
+        if steps and scores["score"].isna().all():
+            raise InputError(f"No run has a return at step {steps:,}.")
+        if len(short := scores[scores["score"].isna()]):
+            self.notes.append(f"In the curves, but with no return at the compared step: {listing([*short['run']])}.")
+        self.scores = scores.dropna().reset_index(drop=True)
+        self._raw = _by_game(self.scores)
+        # Aggregates over different games could not be compared.
+        self.games = [env for env in self.envs if all((agent, env) in self._raw for agent in self.agents)]
+        self.scales = {HUMAN: self._human_scale(), BASELINE: self._baseline_scale()}
+        self.scales = {name: scale for name, scale in self.scales.items() if scale}
+        self.notes += cautions(self)
+
+    @functools.cached_property
+    def curves(self) -> pd.DataFrame:
+        """The mean return over runs against steps, with Student's 95% interval."""
+        return _means(self._curves.aligned(), ["agent", "env", "steps"], "value")
+
+    @functools.cached_property
+    def per_env(self) -> pd.DataFrame:
+        """The mean score over runs, with Student's 95% interval."""
+        return _means(self.scores, ["agent", "env", "steps"], "score")
+
+    @functools.cached_property
+    def aggregates(self) -> pd.DataFrame:
+        """The normalised mean, median and IQM, with stratified bootstrap intervals."""
+        rows = [
+            (scale, agent, statistic.__name__, len(sample[0]), *map(float, estimate(statistic, sample)))
+            for (scale, agent), sample in self._samples.items()
+            for statistic in (statistics.mean, statistics.median, statistics.iqm)
+        ]
+        return pd.DataFrame(rows, columns=["scale", "agent", "statistic", "games", *_ESTIMATE])
+
+    @functools.cached_property
+    def aggregate_curves(self) -> pd.DataFrame:
+        """The normalised IQM against steps, of the runs that have a score."""
+        rows, rng, scored = [], np.random.default_rng(0), set(self.scores["run"])
+        end = min((self.steps[env] for env in self.games), default=0)
+        grid = np.unique(self.curves.loc[self.curves["steps"] <= end, "steps"])
+        spread = np.linspace(0, end, _CURVE_POINTS + 1)[1:].round().astype(int)
+        for step in map(int, grid if len(grid) <= _CURVE_POINTS else spread):
+            scores = self._curves.scores(dict.fromkeys(self.envs, step), self.last).dropna()
+            raw = _by_game(scores[scores["run"].isin(scored)])
+            for scale, agent, games in self._normalised(raw):
+                sample = games, resample(games, rng, _CURVE_REPLICATES)
+                rows.append((scale, agent, step, *map(float, estimate(statistics.iqm, sample))))
+        return pd.DataFrame(rows, columns=["scale", "agent", "steps", *_ESTIMATE])
+
+    @functools.cached_property
+    def profiles(self) -> pd.DataFrame:
+        """The share of runs whose normalised score is above each threshold."""
+        rows = []
+        for (scale, agent), sample in self._samples.items():
+            everyone = np.concatenate([runs for other in self.agents for runs in self._samples[scale, other][0]])
+            low, high = np.quantile(everyone, [0.02, 0.95])
+            thresholds = np.linspace(min(low, 0), max(high, 1) * 1.1, _PROFILE_POINTS)
+            shares = estimate(functools.partial(statistics.profile, thresholds=thresholds), sample)
+            rows += [(scale, agent, *values) for values in zip(thresholds, *shares, strict=True)]
+        return pd.DataFrame(rows, columns=["scale", "agent", "threshold", *_ESTIMATE])
+
+    @functools.cached_property
+    def probabilities(self) -> pd.DataFrame:
+        """For each pair of agents, the probability that a run of one beats a run of the other on a random game."""
+        rng, rows = np.random.default_rng(0), []
+        games = {agent: [self._raw[agent, env] for env in self.games] for agent in self.agents if self.games}
+        samples = {agent: (scores, resample(scores, rng)) for agent, scores in games.items()}
+        for agent, other in itertools.combinations(samples, 2):
+            value, low, high = map(
+                float, estimate(statistics.probability_of_improvement, samples[agent], samples[other])
+            )
+            rows += [(agent, other, value, low, high), (other, agent, 1 - value, 1 - high, 1 - low)]
+        return pd.DataFrame(sorted(rows), columns=["agent", "against", *_ESTIMATE])
+
+    @functools.cached_property
+    def improvements(self) -> pd.DataFrame:
+        """Each game's gain over the reference, as a share of the reference's distance from the floor."""
+        rows = [
+            (agent, self.reference, env, (self._raw[agent, env].mean() - self._raw[self.reference, env].mean()) / span)
+            for agent in self.agents
+            for env, (_, span) in self.scales.get(BASELINE, {}).items()
+            if agent != self.reference
+        ]
+        return pd.DataFrame(rows, columns=["agent", "against", "env", "value"])
+
+    @functools.cached_property
+    def wins(self) -> pd.DataFrame:
+        """On how many of the games that two agents share the first has the higher mean score."""
+        rows = []
+        for agent, other in itertools.permutations(self.agents, 2):
+            shared = [env for env in self.envs if (agent, env) in self._raw and (other, env) in self._raw]
+            gains = np.array([self._raw[agent, env].mean() - self._raw[other, env].mean() for env in shared])
+            rows += [(agent, other, (gains > 0).sum(), (gains == 0).sum(), len(shared))] * bool(shared)
+        return pd.DataFrame(rows, columns=["agent", "against", "wins", "ties", "games"])
+
+    @functools.cached_property
+    def thresholds(self) -> pd.DataFrame:
+        """On how many games an agent's mean score reaches each share of the human one."""
+        rows = [
+            (agent, share, (statistics.game_means(games) >= share).sum(), len(games))
+            for (scale, agent), (games, _) in self._samples.items()
+            for share in HUMAN_SHARES
+            if scale == HUMAN
+        ]
+        return pd.DataFrame(rows, columns=["agent", "threshold", "value", "games"])
+
+    @functools.cached_property
+    def metrics(self) -> pd.DataFrame:
+        """Every other metric against steps: the median over environments of the mean over runs."""
+        frame = self.frame
+        names = [name for name in frame if name not in _NO_METRICS and not name.startswith(("train_", "eval_"))]
+        frame = frame[frame[names].notna().any(axis=1)]
+        width = max(np.nan_to_num(frame["steps"].max()) // _METRIC_POINTS, 1)
+        binned = frame.assign(bin=(frame["steps"] / width).round()).groupby(["agent", "bin", "env"])[["steps", *names]]
+        medians = binned.mean().groupby(level=["agent", "bin"]).median().reset_index("agent")
+        melted = medians.melt(["agent", "steps"], names, "metric", "mean").rename(columns={"mean": "value"})
+        return melted.dropna().astype({"steps": int}).reset_index(drop=True)
+
+    def _with_returns(self, frame: pd.DataFrame) -> pd.DataFrame:
+        has_returns = _has_returns(frame, self.returns)
+        if not has_returns.any():
+            raise InputError(f"No run has any {self.returns}_average_return.")
+        if len(without := frame.loc[~has_returns, "run"].unique()):
+            self.notes.append(f"Left out, with no {self.returns}_average_return: {listing([*without])}.")
+        return frame[has_returns]
+
+    def _human_scale(self) -> dict[str, tuple[float, float]]:
+        """Each game's floor, and the distance from it that counts as 1."""
+        known = {env: scores for env in self.games if (scores := atari_scores(env))}
+        return {env: (random, human - random) for env, (random, human) in known.items()}
+
+    def _baseline_scale(self) -> dict[str, tuple[float, float]]:
+        lowest, scale = self.frame.groupby("env")[f"{self.returns}_average_return"].min(), {}
+        for env in self.games:
+            floor = (atari_scores(env) or [lowest[env]])[0]
+            if not np.isclose(reached := self._raw[self.reference, env].mean(), floor):
+                scale[env] = floor, abs(reached - floor)
+        return scale
+
+    def _normalised(self, raw: dict[tuple[str, str], np.ndarray]) -> Iterator[tuple[str, str, Scores]]:
+        for (name, scale), agent in itertools.product(self.scales.items(), self.agents):
+            if all((agent, env) in raw for env in scale):
+                yield name, agent, [(raw[agent, env] - floor) / span for env, (floor, span) in scale.items()]
+
+    @functools.cached_property
+    def _samples(self) -> dict[tuple[str, str], tuple[Scores, Scores | None]]:
+        rng = np.random.default_rng(0)
+        return {(scale, agent): (games, resample(games, rng)) for scale, agent, games in self._normalised(self._raw)}
+
+
+def _has_returns(frame: pd.DataFrame, phase: str) -> pd.Series:
+    """For each row, whether its run has any return of that phase."""
+    returns = frame.get(f"{phase}_average_return", pd.Series(np.nan, frame.index))
+    return returns.notna().groupby(frame["run"]).transform("any")
+
+
+def _common_phase(frame: pd.DataFrame) -> str:
+    return "eval" if _has_returns(frame, "eval").all() else "train"
+
+
+def _by_game(scores: pd.DataFrame) -> dict[tuple[str, str], np.ndarray]:
+    values = scores["score"].to_numpy()
+    return {key: values[rows] for key, rows in scores.groupby(["agent", "env"]).indices.items()}
+
+
+def _means(frame: pd.DataFrame, keys: list[str], column: str) -> pd.DataFrame:
+    means = frame.groupby(keys)[column].agg(runs="count", value="mean", deviation="std").reset_index()
+    radius = statistics.student_radius(means.pop("deviation").to_numpy(), means["runs"].to_numpy())
+    return means.assign(low=means["value"] - radius, high=means["value"] + radius)

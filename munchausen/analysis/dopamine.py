@@ -1,0 +1,119 @@
+"""Dopamine's published curves, and the log directories that its runner writes."""
+
+import collections
+import json
+import pickle
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from munchausen.analysis.history import History
+from munchausen.errors import DamagedFileError, InputError
+from munchausen.runs.storage.files import reading
+from munchausen.suites import SUITES
+
+UNKNOWN_ENV, UNKNOWN_PROTOCOL = "unknown environment", "not recorded in Dopamine's logs"
+_PUBLISHED_ITERATION = 250_000
+
+
+def published(source: Path, envs: Iterable[str]) -> Iterator[History]:
+    """The runs on these games, or on all if none is given, in `baselines/atari/data` or in one file of it."""
+    if not source.exists():
+        raise InputError(f"There are no baselines at {source}.")
+    files = [source] if source.is_file() else [path for path in source.rglob("*.json") if "_" not in path.stem]
+    games = {env: path for path in sorted(files) if (env := _NAMES.get(path.stem.partition("_")[0].lower()))}
+    if not games:
+        raise InputError(f"{source} holds none of Dopamine's published curves, such as pong.json.")
+    for env in games.keys() & envs if envs else games:
+        path, runs, seen = games[env], collections.defaultdict(list), collections.Counter[tuple[str, int]]()
+        with reading(path):
+            for record in json.loads(path.read_bytes()):
+                # A record has no run id, but each iteration's records come in the order of the runs.
+                agent, iteration = str(record["Agent"]), int(record["Iteration"])
+                row = {"iteration": iteration, "steps": (iteration + 1) * _PUBLISHED_ITERATION}
+                runs[agent, seen[agent, iteration]].append(row | {"train_average_return": record["Value"]})
+                seen[agent, iteration] += 1
+        for (agent, number), rows in runs.items():
+            rows.sort(key=lambda row: row["iteration"])
+            yield History(f"Dopamine {agent}", env, f"{path}, {agent}, run {number}", rows)
+
+
+def log_files(folder: Path, names: Iterable[str]) -> list[Path]:
+    """Those of the files in a folder that are Dopamine's logs, the newest first."""
+    numbered = {int(name[4:]): folder / name for name in names if re.fullmatch(r"log_[0-9]+", name)}
+    return [numbered[number] for number in sorted(numbered, reverse=True)]
+
+
+def logged(files: list[Path], root: Path, agent: str | None, env: str | None) -> History:
+    """The run behind a folder of logs. They name neither agent nor game, so by default its path does."""
+    run = files[0].parent.parent if files[0].parent.name == "logs" else files[0].parent
+    below = run.relative_to(root).parts if run.is_relative_to(root) else ()
+    top = run if not below else root
+    words = [*top.resolve().parts[-1:], *below]
+    env = env or next(filter(None, map(_game_in, reversed(run.resolve().parts[-4:]))), UNKNOWN_ENV)
+    kept = [rest for word in words if (rest := _without_game_and_seed(word))]
+    name = agent or f"Dopamine {'/'.join(kept[-2:] if len(kept) > 2 else kept[-1:])}".strip()
+    return History(name, env, str(run), _rows(files), protocol=UNKNOWN_PROTOCOL)
+
+
+def _rows(files: list[Path]) -> list[dict[str, Any]]:
+    try:
+        with reading(files[0]), files[0].open("rb") as file:
+            log = _Unpickler(file, encoding="latin1").load()
+            rows, steps = [], 0
+            for iteration in sorted(int(key.removeprefix("iteration_")) for key in log):
+                entry = log[f"iteration_{iteration}"]
+                steps += int(sum(entry["train_episode_lengths"]))
+                row: dict[str, float] = {"iteration": iteration, "steps": steps}
+                for phase in ("train", "eval"):
+                    if len(returns := entry.get(f"{phase}_episode_returns", ())):
+                        row[f"{phase}_average_return"] = float(np.mean(returns))
+                rows.append(row)
+            return rows
+    except DamagedFileError:
+        if len(files) == 1:
+            raise
+        return _rows(files[1:])  # A run that was killed may have written half of its last log.
+
+
+class _Unpickler(pickle.Unpickler):
+    """Builds numbers, arrays and containers, and nothing that could run code."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (allowed := _ALLOWED.get((module.replace("numpy.core", "numpy._core"), name))) is None:
+            raise InputError(f"A Dopamine log holds only numbers, but this one refers to {module}.{name}.")
+        return allowed
+
+
+_ALLOWED: dict[tuple[str, str], Any] = {
+    ("numpy", "dtype"): np.dtype,
+    ("numpy", "ndarray"): np.ndarray,
+    ("numpy._core.multiarray", "scalar"): np.float32(0).__reduce__()[0],
+    ("numpy._core.multiarray", "_reconstruct"): np.zeros(0).__reduce__()[0],
+    ("numpy._core.numeric", "_frombuffer"): np.zeros(1).__reduce_ex__(5)[0],
+    ("_codecs", "encode"): lambda text, _: text.encode("latin1"),
+    ("collections", "OrderedDict"): collections.OrderedDict,
+}
+
+_NAMES = {
+    env.rpartition("/")[2].partition("-")[0].lower(): env
+    for suite in ("classic", "atari60", "atari57")
+    for env in SUITES[suite]
+}
+_GAME = re.compile(
+    f"(?<![a-z])({'|'.join('[_-]?'.join(name) for name in sorted(_NAMES, key=len, reverse=True))})"
+    r"(noframeskip)?(-v[0-9])?(?![a-z])",
+    re.IGNORECASE,
+)
+
+
+def _game_in(word: str) -> str | None:
+    match = _GAME.search(word)
+    return match and _NAMES[re.sub("[_-]", "", match[1]).lower()]
+
+
+def _without_game_and_seed(word: str) -> str:
+    return re.sub(r"(^|[_-])((seed|run)[_=-]?)?[0-9]+$", "", _GAME.sub("", word), flags=re.IGNORECASE).strip("_-")

@@ -1,0 +1,38 @@
+"""One run as the analysis sees it, whoever made it."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import field
+from typing import Any
+
+from munchausen.envs import Atari
+from munchausen.envs.batch import DEFAULT_EPISODE_LIMIT
+from munchausen.runs.storage.configuration import meaning
+
+STANDARD = "standard"
+
+# The settings that change what a return means, at their standard values. On Atari those are Dopamine's.
+_ATARI_PROTOCOL = {f"Atari.{name}": value for name, value in dataclasses.asdict(Atari()).items()}
+_ATARI_PROTOCOL["Runner.max_steps_per_episode"] = DEFAULT_EPISODE_LIMIT
+_OTHER_PROTOCOL: dict[str, Any] = {"Runner.max_steps_per_episode": None, "Environment.kwargs": {}}
+_OTHER_PROTOCOL |= {"Environment.wrappers": [], "Environment.action_mask": True}
+
+
+@dataclasses.dataclass(frozen=True)
+class History:
+    agent: str
+    env: str
+    run: str  # Where it was read from.
+    rows: list[dict[str, Any]]
+    seed: int | None = None
+    protocol: str = STANDARD
+    finished: bool = True
+    settings: Mapping[str, str] = field(default_factory=dict)  # Those that decide what is learnt, bar the seed.
+
+
+def protocol_of(env: str, settings: Mapping[str, str]) -> str:
+    """How a run's environment departs from the standard one."""
+    standard = _ATARI_PROTOCOL if env.startswith("ALE/") else _OTHER_PROTOCOL
+    given = {name: meaning(settings[name]) for name in standard if name in settings}
+    changes = [f"{name} = {settings[name]}" for name, value in given.items() if value not in (standard[name], None, [])]
+    return ", ".join(changes) or STANDARD

@@ -1,0 +1,57 @@
+"""What a reader must know before trusting a comparison."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from munchausen.analysis.dopamine import UNKNOWN_ENV
+from munchausen.analysis.history import STANDARD
+from munchausen.analysis.loading import listing
+from munchausen.analysis.statistics import LEAST_RUNS
+from munchausen.suites import atari_scores
+
+if TYPE_CHECKING:
+    from munchausen.analysis.comparison import Comparison
+
+
+def cautions(comparison: "Comparison") -> list[str]:
+    return [*_on_protocols(comparison), *_on_runs(comparison), *_on_games(comparison)]
+
+
+def _on_protocols(comparison: "Comparison") -> Iterator[str]:
+    runs = comparison.frame.drop_duplicates("run")
+    # Atari games share one protocol, and each other environment has its own.
+    for family, group in runs.groupby(runs["env"].where(~runs["env"].str.startswith("ALE/"), "Atari")):
+        users = [f"{text} for {listing(sorted({*agents}))}" for text, agents in group.groupby("protocol")["agent"]]
+        if len(users) > 1:
+            yield f"The protocols differ on {family}, so these returns are not like for like: {'; '.join(users)}."
+        elif (protocol := group["protocol"].iloc[0]) != STANDARD:
+            yield f"The protocol on {family}: {protocol}."
+    if UNKNOWN_ENV in comparison.envs:
+        yield "Some of Dopamine's logs have no game in their path. Name them as AGENT:ENV=DIR."
+
+
+def _on_runs(comparison: "Comparison") -> Iterator[str]:
+    frame, counts = comparison.frame, comparison.per_env
+    if comparison.returns == "train" and "eval_average_return" in frame and frame["eval_average_return"].notna().any():
+        yield "Some runs also have evaluation returns, which are not used here."
+    if len(unfinished := frame.loc[~frame["finished"], "run"].unique()):
+        yield f"{len(unfinished):,} run(s) are unfinished: {listing([*unfinished])}."
+    ends = frame.groupby("env")["steps"].max()
+    if cut := [f"{env} at {step:,}" for env, step in comparison.steps.items() if ends[env] > 1.05 * step]:
+        yield f"Some runs go on beyond the step at which the agents are compared: {listing(cut)}."
+    if len(few := counts[counts["runs"] < LEAST_RUNS]):
+        agents = listing([f"{agent} on {count} environment(s)" for agent, count in few.groupby("agent").size().items()])
+        yield f"Too few seeds for an interval, which takes {LEAST_RUNS}: {agents}."
+
+
+def _on_games(comparison: "Comparison") -> Iterator[str]:
+    games, reference = comparison.games, comparison.reference
+    if partial := [env for env in comparison.envs if env not in games]:
+        yield f"Not in the aggregates, as not every agent has a score there: {listing(partial)}."
+    if without := [env for env in games if not atari_scores(env)]:
+        yield (
+            f"No human score, so not in the human-normalised figures: {listing(without)}. "
+            "For normalising by the baseline, the lowest return of any iteration there stands in for a random score."
+        )
+    if flat := [env for env in games if env not in comparison.scales.get("baseline", {})]:
+        yield f"Not in the baseline-normalised figures, as {reference} scores no more than the floor: {listing(flat)}."

@@ -1,0 +1,138 @@
+"""The report as one HTML page that loads nothing else."""
+
+import base64
+import html
+import io
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from matplotlib.figure import Figure
+
+from munchausen.analysis import plots
+from munchausen.analysis.comparison import BASELINE, HUMAN, Comparison
+
+GENERATOR = '<meta name="generator" content="munchausen">'
+
+_DPI = 130
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; margin: 2rem auto; max-width: 78rem;
+  padding: 0 1rem; }
+h2 { margin: 2.2rem 0 .2rem; } p { margin: .3rem 0; max-width: 52rem; }
+nav a { margin-right: 1rem; white-space: nowrap; }
+img { max-width: 100%; height: auto; display: block; margin: .8rem 0; }
+ul { background: #fff8e6; border-left: 4px solid #e69f00; padding: .6rem 1rem .6rem 2rem; overflow-wrap: anywhere; }
+div { overflow-x: auto; } table { border-collapse: collapse; font-variant-numeric: tabular-nums; margin: .8rem 0; }
+th, td { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #ddd; } td { white-space: nowrap; }
+th:first-child, td:first-child { text-align: left; }
+"""
+
+
+class Section(NamedTuple):
+    name: str
+    title: str
+    text: str
+    figure: Figure | None = None
+    tables: tuple[list[list[Any]], ...] = ()  # Each is its header, and then its rows.
+
+
+def sections(comparison: Comparison) -> Iterator[Section]:
+    """The parts of the report that have something to show."""
+    c, reference = comparison, comparison.reference
+    bootstrap = "Intervals are 95%, from a bootstrap over runs within each environment."
+    if c.scales:
+        text = "A normalised score is (score − random) / |human or baseline − random|. The IQM is the mean of the "
+        text += f"middle half of all runs. {bootstrap}"
+        tables = tuple(_aggregates(c, scale) for scale in c.scales)
+        yield Section("aggregates", "Aggregates", text, plots.plot_aggregates(c), tables)
+        yield Section("aggregate_curves", "IQM during training", bootstrap, plots.plot_aggregate_curves(c))
+    text = "The mean over runs, with Student's 95% interval."
+    yield Section("curves", "Learning curves", text, plots.plot_curves(c))
+    yield Section("scores", "Scores", f"{text} The number of runs is in brackets.", tables=(_scores(c),))
+    if c.scales:
+        yield Section("profiles", "Performance profiles", bootstrap, plots.plot_profiles(c))
+    if len(c.probabilities):
+        cells = {(row.agent, row.against): _interval(row, "{:.0%}") for row in c.probabilities.itertuples()}
+        text = f"The chance that a run of the row's agent beats one of the column's. A tie counts as half. {bootstrap}"
+        figure = plots.plot_probability_of_improvement(c)
+        yield Section("probabilities", "Probability of improvement", text, figure, (_pairs(c, cells),))
+    if len(c.wins):
+        cells = {(row.agent, row.against): f"{row.wins} of {row.games}" for row in c.wins.itertuples()}
+        text = (
+            f"Bars are (score − {reference}) / |{reference} − random|. The table counts the row's wins by mean score."
+        )
+        bars = plots.plot_improvements(c) if BASELINE in c.scales else None
+        yield Section("improvements", "Improvement by game", text, bars, (_pairs(c, cells),))
+    if HUMAN in c.scales:
+        counts = c.thresholds.pivot(index="agent", columns="threshold", values="value")
+        table = [["Agent", *(f"{share:.0%}" for share in counts)], *map(list, counts.itertuples())]
+        text = f"Of {len(c.scales[HUMAN])} games, by mean score."
+        yield Section("thresholds", "Games above shares of human performance", text, plots.plot_thresholds(c), (table,))
+    if len(c.metrics):
+        yield Section("metrics", "Other metrics", "Means over each iteration's updates.", plots.plot_metrics(c))
+
+
+def render(comparison: Comparison, parts: Iterable[Section]) -> str:
+    c, parts = comparison, [*parts]
+    phase = {"train": "training", "eval": "evaluation"}[c.returns]
+    last = "its last iteration" if c.last == 1 else f"the mean of its last {c.last} iterations"
+    summary = f"{c.frame['run'].nunique():,} run(s) of {len(c.agents)} agent(s) on {len(c.envs)} environment(s). "
+    summary += f"Every return here is a {phase} return. A run's score is {last} at the compared step. "
+    body = [
+        "<h1>Comparison</h1>",
+        _element("p", f"{summary}The baseline is {c.reference}."),
+        "<nav>" + " ".join(f'<a href="#{part.name}">{part.title}</a>' for part in parts) + "</nav>",
+        f"<ul>{''.join(_element('li', note) for note in c.notes)}</ul>" * bool(c.notes),
+    ]
+    for part in parts:
+        body += [f'<h2 id="{part.name}">{part.title}</h2>', _element("p", part.text)]
+        body += [_image(part.figure, part.title)] if part.figure else []
+        body += map(_table, part.tables)
+    head = f'<meta charset="utf-8">{GENERATOR}<meta name="viewport" content="width=device-width, initial-scale=1">'
+    head += f"<title>Comparison</title><style>{_STYLE}</style>"
+    return "\n".join([f'<!doctype html><html lang="en"><head>{head}</head><body>', *body, "</body></html>\n"])
+
+
+def _aggregates(comparison: Comparison, scale: str) -> list[list[Any]]:
+    table = comparison.aggregates[comparison.aggregates["scale"] == scale]
+    title = "Human-normalised" if scale == HUMAN else f"Normalised by {comparison.reference}"
+    rows = [[agent, *(_interval(row, "{:,.1%}") for row in own.itertuples())] for agent, own in table.groupby("agent")]
+    return [[title, "Mean", "Median", "IQM"], *rows]
+
+
+def _scores(comparison: Comparison) -> list[list[Any]]:
+    cells = {}
+    for row in comparison.per_env.itertuples():
+        form = "{:,.0f}" if abs(row.value) >= 100 else "{:,.2f}"
+        radius = "" if math.isnan(row.high) else f" ± {form.format(row.high - row.value)}"
+        cells[row.env, row.agent] = f"{form.format(row.value)}{radius} ({row.runs})"
+    rows = [
+        [env, f"{comparison.steps[env]:,}", *(cells.get((env, agent), "–") for agent in comparison.agents)]
+        for env in comparison.envs
+    ]
+    return [["Environment", "At step", *comparison.agents], *rows]
+
+
+def _pairs(comparison: Comparison, cells: dict[tuple[Any, Any], str]) -> list[list[Any]]:
+    agents = comparison.agents
+    return [["", *agents], *([agent, *(cells.get((agent, other), "–") for other in agents)] for agent in agents)]
+
+
+def _interval(row: Any, form: str) -> str:
+    value, low, high = map(form.format, (row.value, row.low, row.high))
+    return value if math.isnan(row.low) else f"{value} ({low} to {high})"
+
+
+def _table(rows: list[list[Any]]) -> str:
+    lines = ["".join(_element("td" if number else "th", cell) for cell in row) for number, row in enumerate(rows)]
+    return f"<div><table><tr>{'</tr><tr>'.join(lines)}</tr></table></div>"
+
+
+def _element(tag: str, text: Any) -> str:
+    return f"<{tag}>{html.escape(str(text))}</{tag}>"
+
+
+def _image(figure: Figure, title: str) -> str:
+    figure.savefig(picture := io.BytesIO(), format="png", dpi=_DPI)
+    data = base64.b64encode(picture.getvalue()).decode()
+    return f'<img alt="{title}" width="{figure.get_figwidth() * 96:.0f}" src="data:image/png;base64,{data}">'

@@ -1,0 +1,73 @@
+"""Writes a comparison as a page, the same numbers as JSON and CSV, and its figures as PDF."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import pandas as pd
+
+from munchausen.analysis import page
+from munchausen.analysis.comparison import TABLES, Comparison
+from munchausen.errors import InputError
+from munchausen.runs.storage.files import atomic, write_bytes
+
+FORMAT = 1
+
+_FORMAT_KEY = "munchausen_report_format"
+_COLUMNS = ["table", "scale", "agent", "against", "env", "run", "statistic", "metric", "threshold", "steps"]
+_COLUMNS += ["value", "low", "high", "score", "wins", "ties", "games", "runs", "text"]
+# What stands near the start of a file that an earlier report wrote.
+_MARKS = {".html": page.GENERATOR, ".json": _FORMAT_KEY, ".csv": ",".join(_COLUMNS[:5])}
+
+
+def check_paths(out: Path) -> None:
+    """The JSON and the CSV take the page's name, and must not replace a file of the user's that has it too."""
+    if out.suffix != ".html":
+        raise InputError(f"The report's name must end in .html: {out}")
+    for suffix, mark in _MARKS.items():
+        if (path := out.with_suffix(suffix)).is_dir():
+            raise InputError(f"{path} is a directory. Give the report another name.")
+        if path.exists() and path.stat().st_size:
+            with path.open("rb") as file:
+                if mark.encode() not in file.read(1_000):
+                    raise InputError(f"{path} exists and is not an earlier report. Give the report another name.")
+
+
+def write_report(comparison: Comparison, out: Path, pdf: Path | None = None) -> None:
+    sections = [*page.sections(comparison)]
+    write_bytes(out, page.render(comparison, sections).encode(errors="replace"))
+    write_bytes(out.with_suffix(".json"), as_json(comparison).encode())
+    write_bytes(out.with_suffix(".csv"), _as_csv(comparison).encode("utf-8-sig", errors="replace"))
+    for section in sections:
+        if pdf and section.figure:
+            # Journals refuse the default Type 3 fonts.
+            with matplotlib.rc_context({"pdf.fonttype": 42}), atomic(pdf / f"{section.name}.pdf") as file:
+                section.figure.savefig(file, format="pdf")
+
+
+def as_json(comparison: Comparison) -> str:
+    """Each table as a list of records. An interval that there are too few runs for is null."""
+    content: dict[str, Any] = {_FORMAT_KEY: FORMAT} | _preamble(comparison) | {"notes": comparison.notes}
+    for name in TABLES:
+        table = getattr(comparison, name)
+        content[name] = table.astype(object).where(table.notna(), None).to_dict("records")
+    return json.dumps(content, allow_nan=False)
+
+
+def _as_csv(comparison: Comparison) -> str:
+    """All tables, one under the other."""
+    facts = {_FORMAT_KEY: FORMAT} | _preamble(comparison)
+    texts = [*((name, str(value)) for name, value in facts.items()), *(("notes", note) for note in comparison.notes)]
+    tables = [pd.DataFrame(texts, columns=["table", "text"])]
+    tables += [getattr(comparison, name).assign(table=name).astype(object) for name in TABLES]
+    whole = pd.concat(tables).reindex(columns=_COLUMNS)
+    for name in ("agent", "against", "env", "run", "metric", "text"):
+        # A spreadsheet would run a name that starts as a formula does.
+        risky = [text for text in whole[name].dropna().unique() if text.lstrip(" ").startswith(tuple("=+-@\t\r"))]
+        whole[name] = whole[name].replace({text: f"'{text}" for text in risky}) if risky else whole[name]
+    return whole.to_csv(index=False)
+
+
+def _preamble(comparison: Comparison) -> dict[str, Any]:
+    return {"returns": comparison.returns, "reference": comparison.reference, "last": comparison.last}

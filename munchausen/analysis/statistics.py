@@ -1,0 +1,81 @@
+"""Aggregates over games and runs, with stratified bootstrap intervals. Agarwal et al. 2021.
+
+Scores are a list with one array of runs [..., runs] for each game. Games may have different numbers of
+runs, and each game counts equally. Leading axes hold bootstrap replicates.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import scipy.special
+
+Scores = Sequence[np.ndarray]
+
+# With fewer runs of a game, resampling them says next to nothing.
+LEAST_RUNS = 3
+REPLICATES = 2_000
+
+
+def game_means(scores: Scores) -> np.ndarray:
+    return np.stack([runs.mean(-1) for runs in scores], -1)
+
+
+def mean(scores: Scores) -> np.ndarray:
+    return game_means(scores).mean(-1)
+
+
+def median(scores: Scores) -> np.ndarray:
+    return np.median(game_means(scores), -1)
+
+
+def iqm(scores: Scores) -> np.ndarray:
+    """The mean of all runs without the lowest and the highest quarter, rounded down to whole runs."""
+    pooled, weights = np.concatenate(scores, -1), _weights(scores)
+    cut = len(weights) // 4
+    if np.ptp(weights) == 0:
+        return np.sort(pooled)[..., cut : len(weights) - cut].mean(-1)
+    order, share = pooled.argsort(-1), cut / len(weights)
+    kept = np.diff(weights[order].cumsum(-1).clip(share, 1 - share), prepend=share)
+    return (np.take_along_axis(pooled, order, -1) * kept).sum(-1) / (1 - 2 * share)
+
+
+def profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
+    """The share of runs above each threshold [..., thresholds]."""
+    pooled, weights = np.concatenate(scores, -1), _weights(scores)
+    return np.stack([(pooled > threshold) @ weights for threshold in thresholds], -1)
+
+
+def probability_of_improvement(scores: Scores, others: Scores) -> np.ndarray:
+    """The chance that a run beats the other agent's on a random game; a tie counts as half."""
+    signs = (np.sign(x[..., :, None] - y[..., None, :]).mean((-1, -2)) for x, y in zip(scores, others, strict=True))
+    return 0.5 + np.mean([*signs], 0) / 2
+
+
+def resample(scores: Scores, rng: np.random.Generator, replicates: int = REPLICATES) -> Scores | None:
+    """Draws each game's runs again, with replacement; None if a game has too few."""
+    if min(map(len, scores)) < LEAST_RUNS:
+        return None
+    return [runs[rng.integers(len(runs), size=(replicates, len(runs)))] for runs in scores]
+
+
+def estimate(
+    statistic: Callable[..., np.ndarray], *samples: tuple[Scores, Scores | None]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The statistic of one or more (scores, their replicates), and its 95% percentile interval, or NaN."""
+    scores, replicates = zip(*samples, strict=True)
+    value = statistic(*scores)
+    if any(each is None for each in replicates):
+        return value, value * np.nan, value * np.nan
+    low, high = np.percentile(statistic(*replicates), [2.5, 97.5], axis=0)
+    return value, low, high
+
+
+def student_radius(deviation: np.ndarray, count: np.ndarray) -> np.ndarray:
+    """Half the width of Student's 95% interval for a mean, or NaN where the runs are too few."""
+    counts, index = np.unique(count, return_inverse=True)
+    factors = np.where(counts >= LEAST_RUNS, scipy.special.stdtrit(counts - 1, 0.975) / np.sqrt(counts), np.nan)
+    return deviation * factors[index]
+
+
+def _weights(scores: Scores) -> np.ndarray:
+    return np.concatenate([np.full(runs.shape[-1], 1 / runs.shape[-1] / len(scores)) for runs in scores])

@@ -1,0 +1,114 @@
+"""Starts or continues a sweep."""
+
+import dataclasses
+import difflib
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from munchausen import sweeps
+from munchausen.api.arguments import Bindings, PathLike, as_list
+from munchausen.errors import InputError, require_extra, unknown
+from munchausen.settings import Count, PositiveCount, checked
+from munchausen.suites import SUITES
+from munchausen.sweeps import slurm as cluster
+from munchausen.sweeps.board import Board
+from munchausen.sweeps.dry_run import describe_plan
+from munchausen.sweeps.grid import Grid, as_text, read_axes
+from munchausen.sweeps.local import run_locally
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    """How a sweep stands. It can be passed wherever a path can."""
+
+    directory: Path
+    states: Mapping[str, str] = dataclasses.field(repr=False)  # By each run's directory within it.
+    failures: Mapping[str, str]  # The cause of each.
+
+    def __fspath__(self) -> str:
+        return str(self.directory)
+
+
+def sweep(
+    agents: PathLike | Sequence[PathLike],
+    envs: str | Sequence[str],
+    *,
+    base_dir: PathLike,
+    seeds: int | Sequence[int] = 1,
+    gin_files: PathLike | Sequence[PathLike] = (),
+    gin_bindings: Bindings = (),
+    grid: Grid = (),
+    parallel: int | None = None,
+    keep_replay: bool = False,
+    dry_run: bool = False,
+    force: bool = False,
+    wandb: str | None = None,
+    slurm: Mapping[str, Any] | None = None,
+    detach: bool = False,
+) -> Sweep:
+    """Trains each agent on each environment or suite, for each seed and each point of `grid`.
+
+    `seeds` is a count or a list. The same call again continues whatever has not finished. With `slurm`,
+    a dict of sbatch options, the runs are cluster jobs, which `detach` does not wait for.
+    """
+    directory, parallel = Path(base_dir).expanduser(), checked("parallel", parallel, PositiveCount | None)
+    if wandb is not None:
+        require_extra("Weights & Biases", "wandb", "wandb")
+    if slurm is None and detach:
+        raise InputError("Only a sweep on Slurm can be detached from.")
+    if slurm is not None and parallel:
+        slurm = {"array_parallelism": parallel, **slurm}
+    settings = None if slurm is None else cluster.parameters(slurm)
+    shared = {
+        "gin_files": [os.fspath(file) for file in as_list(gin_files)],
+        "gin_bindings": [f"Runner.keep_replay = {bool(keep_replay)}", *_as_texts(gin_bindings)],
+        "force": force,
+        "wandb": wandb,
+    }
+    env_ids = [*dict.fromkeys(env for name in _names(envs) for env in _suite(name))]
+    plan = sweeps.plan(directory, _names(agents), env_ids, _seeds(seeds), read_axes(as_list(grid)), shared)
+
+    board = Board(plan)
+    if dry_run:
+        print(describe_plan(plan, keep_replay=keep_replay))
+        return Sweep(directory, board.states, {})
+    with board:
+        if plan.pending and settings is None:
+            run_locally(plan.pending, board, parallel)
+        elif plan.pending and settings:
+            cluster.run_on_slurm(plan.pending, board, settings, detach=detach)
+    return Sweep(directory, board.states, board.causes)
+
+
+def _names(given: Any) -> list[str]:
+    """A list, or one text with commas."""
+    items = given.split(",") if isinstance(given, str) else as_list(given)
+    if not all(isinstance(item, str | os.PathLike) for item in items):
+        raise InputError("Each run of a sweep is a process of its own, so agents and environments are given by name.")
+    return [name for item in items if (name := os.fspath(item).strip())]
+
+
+def _suite(name: str) -> list[str]:
+    """A suite's environments, or the one that `name` is the id of."""
+    if (plain := re.sub("[-_]", "", name.lower())) in SUITES:
+        return SUITES[plain]
+    if difflib.get_close_matches(plain, SUITES, cutoff=0.8) and not re.search("-v[0-9]+$", name):
+        raise unknown("suite", name, SUITES)
+    return [name]
+
+
+def _seeds(seeds: Any) -> Sequence[int]:
+    if isinstance(seeds, Sequence):
+        return [checked("A seed", seed, Count) for seed in seeds]
+    return range(checked("The number of seeds", seeds, PositiveCount))
+
+
+def _as_texts(bindings: Bindings) -> list[str]:
+    return [
+        text
+        for each in as_list(bindings)
+        for text in ([each] if isinstance(each, str) else [f"{name} = {as_text(name, each[name])}" for name in each])
+    ]

@@ -1,0 +1,100 @@
+"""The command line's options. One that is left out is not passed on, so each default lives in the API alone."""
+
+import argparse
+import re
+from typing import Any
+
+import munchausen
+
+Parser = argparse.ArgumentParser
+
+
+def parse(words: list[str]) -> dict[str, Any]:
+    """The API's arguments, and the name of the `command`."""
+    parser = Parser(prog="munchausen", description=munchausen.__doc__)
+    parser.add_argument("--version", action="version", version=munchausen.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, add_options, summary in (
+        ("train", _train, "train an agent, or continue the run in --base_dir"),
+        ("sweep", _sweep, "train agents × environments × seeds, or continue doing so"),
+        ("report", _report, "compare runs in one HTML page, with the numbers as JSON and CSV"),
+        ("evaluate", _evaluate, "play episodes with a trained agent"),
+        ("export", _export, "write a run's weights to one self-describing file"),
+        ("list", lambda _: None, "list the agents, kinds of environment and suites"),
+    ):
+        command = commands.add_parser(name, help=summary, description=summary, argument_default=argparse.SUPPRESS)
+        command.set_defaults(command=name)
+        add_options(command)
+    # Only a command's own parser lets options stand between AGENT and ENV.
+    own = commands.choices.get(words[0]) if words else None
+    return vars(own.parse_intermixed_args(words[1:]) if own else parser.parse_args(words))
+
+
+def _train(parser: Parser) -> None:
+    add = parser.add_argument
+    add("agent", nargs="?", default=None, metavar="AGENT", help="a shipped agent or a gin file")
+    add("env", nargs="?", default=None, metavar="ENV", help="a Gymnasium id, such as ALE/Pong-v5")
+    add("--base_dir", metavar="DIR", help="the run's directory (default: a new one under runs/)")
+    add("--seed", "--run_number", type=int, metavar="N", help="the seed of everything (default: 0)")
+    _run_options(parser)
+    agents = ["DER", "DrQ", "DrQ_eps", "OTRainbow"]
+    add("--agent", dest="dopamine_agent", choices=agents, help="as in Dopamine's Atari 100k script: names the run")
+
+
+def _sweep(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--agents", required=True, metavar="A,B", help="shipped agents and gin files")
+    add("--envs", required=True, metavar="X,Y", help="Gymnasium ids and suites")
+    add("--seeds", type=_seeds, metavar="N", help="how many (default: 1), or a list such as 3,4")
+    add("--base_dir", required=True, metavar="DIR", help="each run goes to DIR/AGENT/ENV/seed_N")
+    add("--grid", action="append", metavar="TEXT", help="such as 'Munchausen.alpha = [0.5, 0.9]'; may be repeated")
+    _run_options(parser)
+    add("--parallel", type=int, metavar="N", help="runs at a time (default: what the cores, GPUs and memory take)")
+    add("--keep_replay", action="store_true", help="keep finished runs' replay, so that they can go on exactly")
+    add("--dry_run", "--dry-run", action="store_true", help="list the runs and the disk that they need")
+    add("--slurm", nargs="*", action="extend", metavar="OPTION=VALUE", help="submit a job array, with sbatch's options")
+    add("--detach", action="store_true", help="do not wait for the Slurm jobs")
+
+
+def _run_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--gin_files", action="append", metavar="FILE", help="a gin file, ours or Dopamine's; may be repeated")
+    add("--gin_bindings", action="append", metavar="TEXT", help="such as 'Agent.gamma = 0.9'; may be repeated")
+    add("--force", action="store_true", help="continue although settings or code have changed")
+    add("--wandb", metavar="PROJECT", help="also send the metrics to Weights & Biases")
+
+
+def _report(parser: Parser) -> None:
+    add = parser.add_argument
+    add("sources", nargs="+", metavar="DIR", help="runs, sweeps, or Dopamine's logs (also as AGENT:ENV=DIR)")
+    add("--out", metavar="FILE.html", help="the page (default: report.html)")
+    add("--baselines", metavar="DIR", help="Dopamine's published curves: baselines/atari/data in its repository")
+    add("--returns", choices=["train", "eval"], help="default: eval if every run has them")
+    add("--reference", metavar="AGENT", help="the baseline to normalise by (default: dqn, or else the first)")
+    add("--steps", type=int, metavar="N", help="compare at this step (default: the last that all agents have reached)")
+    add("--last", type=int, metavar="N", help="average a run's score over N iterations (default: 1)")
+    add("--pdf", metavar="DIR", help="also save each figure there")
+    add("--json", action="store_true", dest="as_json", help="print the numbers as one JSON object")
+
+
+def _evaluate(parser: Parser) -> None:
+    add = parser.add_argument
+    add("source", metavar="RUN_OR_EXPORT")
+    add("--episodes", type=int, metavar="N", help="how many to play (default: 30)")
+    add("--seed", type=int, metavar="N", help="the episodes' seed (default: 0)")
+    add("--epsilon", type=float, help="in place of the agent's epsilon_eval")
+    add("--video", metavar="FILE", help="film one more episode, as .gif or .mp4")
+    add("--json", action="store_true", dest="as_json", help="print one JSON object")
+    add("--env", help="in place of the environment that it was trained on")
+    add("--gin_files", action="append", metavar="FILE", help="names an export's own parts")
+
+
+def _export(parser: Parser) -> None:
+    parser.add_argument("run", metavar="RUN")
+    parser.add_argument("file", metavar="FILE.safetensors")
+
+
+def _seeds(text: str) -> int | list[int]:
+    if not re.fullmatch(r"\s*[0-9]+\s*(,\s*[0-9]+\s*)*,?\s*", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a number of seeds nor a list such as 3,4")
+    return [int(seed) for seed in re.findall("[0-9]+", text)] if "," in text else int(text)

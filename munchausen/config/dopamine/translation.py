@@ -1,0 +1,140 @@
+"""Applies the table: each binding takes effect, is listed as having none, or is refused by name."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gin
+
+from munchausen.config import catalog
+from munchausen.config.dopamine import table
+from munchausen.config.names import parameters_of
+from munchausen.config.statements import Binding
+from munchausen.errors import InputError, unknown
+
+# In place of a configurable in the key of a binding that has yet to be translated.
+KEY = "dopamine"
+
+_NAMES = [*table.RULES, *table.ALIASES]
+_OWNERS = {*table.PREFIXES, *(name.partition(".")[0] for name in _NAMES)} - {"agent"}
+
+
+@dataclasses.dataclass
+class Translation:
+    bindings: list[Binding]  # In the order given.
+    defaults: list[Binding] | None  # Present if the agent is Dopamine's. They take the place of a domain.
+    without_effect: list[str]
+
+
+def is_dopamines(configurable: str, parameter: str, *, in_dopamine_file: bool) -> bool:
+    """Whether a binding needs the table. One that this project has too does only where Dopamine's user wrote it."""
+    *modules, owner = configurable.split(".")
+    if owner not in table.SHARED:
+        return owner in _OWNERS
+    is_ours = parameter in parameters_of(f"munchausen.{owner}")
+    has_module = bool({*modules} & {*table.MODULES})
+    return has_module or (f"{owner}.{parameter}" in _NAMES and (in_dopamine_file or not is_ours))
+
+
+def translate(given: list[Binding], has_agent: bool, bind: Callable[[str, Any, Binding], Binding]) -> Translation:
+    """`has_agent` says that one of this project's agents is named, to which Dopamine's defaults do not apply."""
+    macros = {binding.key[0]: binding.value for binding in given if binding.key[1] == "gin.macro"}
+    foreign = [binding for binding in given if binding.key[1] == KEY]
+    kind = None if has_agent else _agent_class(foreign, macros)
+    reaching = {_setting(binding): binding for binding in foreign if _reaches(binding, kind)}
+    defaults = table.DEFAULTS[kind] if kind else {}
+    settings = {"class": kind} | defaults | {name: _value(each.value, macros) for name, each in reaching.items()}
+
+    result = Translation([], None, [])
+    filled_in = {name for binding in foreign for name in _macro_names(binding.value, macros)}
+    for binding in given:
+        if binding.key[1] == "gin.macro" and binding.key[0] in filled_in:  # It has had its effect, unseen by gin.
+            result.bindings.append(dataclasses.replace(binding, file=catalog.GIN_CONFIGS))
+            continue
+        if binding.key[1] != KEY:
+            result.bindings.append(binding)
+            continue
+        meaning = _meaning(binding, reaching, settings)
+        if isinstance(meaning, table.NoEffect):
+            result.without_effect.append(f"{binding.key[2]}: {meaning.reason}")
+        else:
+            origin = dataclasses.replace(binding, dopamine_name=binding.key[2])
+            result.bindings += [bind(name, value, origin) for name, value in meaning.items()]
+    if kind:
+        meanings = [
+            table.apply(table.RULES[name], settings[name], settings) for name in defaults if name not in reaching
+        ]
+        origin = Binding(("", KEY, ""), None, "Dopamine's default", catalog.GIN_CONFIGS)
+        effective = [table.fixed_settings(settings), *(each for each in meanings if isinstance(each, dict))]
+        result.defaults = [bind(name, value, origin) for meaning in effective for name, value in meaning.items()]
+    return result
+
+
+def _meaning(binding: Binding, reaching: dict[str, Binding], settings: table.Settings) -> table.Meaning:
+    written, name = binding.key[2], _setting(binding)
+    owner, _, parameter = written.partition(".")
+    if name not in table.RULES and owner not in table.SHARED:
+        known = [each.replace("agent.", f"{owner}.", 1) if each.startswith("agent.") else each for each in _NAMES]
+        raise InputError(f"{unknown('binding', written, known, 'It has no counterpart here.')} ({binding.place})")
+    if not _reaches(binding, settings["class"]):
+        instead = f"the agent reads {table.PREFIXES[settings['class']][-1]}.{parameter}"
+        if binding.file is None:
+            raise InputError(f"{written} has no effect: {instead} ({binding.place}).")
+        return table.NoEffect(instead)
+    if binding is not reaching[name]:
+        return {}  # A later one replaces it.
+    try:
+        return table.apply(table.RULES.get(name, name), settings[name], settings)
+    except InputError as error:
+        raise InputError(f"{written}: {error.message} ({binding.place})") from None
+
+
+def _setting(binding: Binding) -> str:
+    """The binding's name in the table."""
+    owner, _, parameter = binding.key[2].partition(".")
+    return f"agent.{parameter}" if owner in table.PREFIXES else table.ALIASES.get(binding.key[2], binding.key[2])
+
+
+def _reaches(binding: Binding, kind: str | None) -> bool:
+    owner = binding.key[2].partition(".")[0]
+    return kind is None or owner not in table.PREFIXES or owner in table.PREFIXES[kind]
+
+
+def _agent_class(foreign: list[Binding], macros: dict[str, Any]) -> str | None:
+    """The class that `agent_name` names, or else the one that the prefixes point to."""
+    owners = {binding.key[2].partition(".")[0] for binding in foreign} & table.PREFIXES.keys()
+    for binding in reversed(foreign):
+        if binding.key[2] == "create_agent.agent_name":
+            if (name := _value(binding.value, macros)) not in [*table.AGENT_NAMES]:
+                raise InputError(
+                    f"create_agent.agent_name must be one of Dopamine's JAX agents, {', '.join(table.AGENT_NAMES)}, "
+                    f"not {name!r} ({binding.place})."
+                )
+            return table.AGENT_NAMES[name]
+    kinds = [kind for kind in table.PREFIXES if kind in owners]
+    if kinds and owners - {*table.PREFIXES[kinds[0]], table.DQN}:
+        raise InputError(f"There are bindings for {' and '.join(kinds)}. Choose one with create_agent.agent_name.")
+    return kinds[0] if kinds else None
+
+
+def _macro_names(value: Any, macros: dict[str, Any]) -> Iterator[str]:
+    for reference in gin.config.iterate_references([value]):
+        yield (name := "/".join(reference.scopes))
+        yield from _macro_names(macros.get(name), _without(macros, name))
+
+
+def _without(macros: dict[str, Any], name: str) -> dict[str, Any]:
+    """A macro cannot refer to itself."""
+    return {other: value for other, value in macros.items() if other != name}
+
+
+def _value(value: Any, macros: dict[str, Any]) -> Any:
+    """The value with the user's macros and Dopamine's constants filled in."""
+    if isinstance(value, list | tuple):
+        return tuple(_value(item, macros) for item in value)
+    if not isinstance(value, gin.config.ConfigurableReference):
+        return value
+    name = "/".join(value.scopes)
+    if name in macros:
+        return _value(macros[name], _without(macros, name))
+    return table.CONSTANTS.get(name.rpartition(".")[2], value)

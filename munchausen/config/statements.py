@@ -1,0 +1,118 @@
+"""Gin's syntax, parsed without looking up any name."""
+
+import dataclasses
+import io
+import tokenize
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gin
+import numpy as np
+from gin import config_parser
+
+from munchausen.config import catalog
+from munchausen.errors import InputError
+
+# Scope, configurable and parameter. A macro is the parameter "value" of gin.macro, scoped by its name.
+Key = tuple[str, str, str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Binding:
+    key: Key
+    value: Any
+    place: str
+    file: Path | None = None
+    dopamine_name: str | None = None  # What the user wrote, if this is (part of) its translation.
+
+    @property
+    def is_shipped(self) -> bool:
+        return is_shipped(self.file)
+
+    @property
+    def is_domains(self) -> bool:
+        return self.file is not None and self.file.is_relative_to(catalog.GIN_CONFIGS / "domains")
+
+
+@dataclasses.dataclass(frozen=True)
+class Reference:
+    """`@name`, or `@name()` if `evaluate`."""
+
+    name: str
+    evaluate: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class PythonObject:
+    """A value that gin's syntax cannot express. gin copies what it passes on, and so unwraps it."""
+
+    value: Any
+
+    def __deepcopy__(self, memo: dict) -> Any:
+        return self.value
+
+
+class _Unresolved(gin.config.ParserDelegate):
+    def configurable_reference(self, scoped_selector: str, evaluate: bool) -> Reference:
+        return Reference(scoped_selector, evaluate)
+
+
+def is_shipped(file: Path | None) -> bool:
+    return file is not None and file.is_relative_to(catalog.GIN_CONFIGS)
+
+
+def parse(text: str, place: Callable[[int], str]) -> list[Any]:
+    try:
+        return list(config_parser.ConfigParser(io.StringIO(text + "\n", newline=None), _Unresolved()))
+    except (SyntaxError, tokenize.TokenError) as error:
+        line = error.args[1][0] if isinstance(error, tokenize.TokenError) else error.lineno
+        raise InputError(
+            f"Cannot parse this: {str(error.args[0]).splitlines()[0].rstrip('.')}. The form is Name.parameter = value, "
+            f"with text in quotes and parts as @Name(). ({place(line or 1)})"
+        ) from None
+
+
+def assignments(text: str, place: str) -> list[tuple[str, Any]]:
+    """The left side and the value of each binding in `text`, which may hold nothing else."""
+    statements = parse(text, lambda line: place)
+    if not statements or not all(isinstance(each, config_parser.BindingStatement) for each in statements):
+        raise InputError(f"The form is Name.parameter = value ({place}).")
+    return [
+        (f"{scope}/" * bool(scope) + name + f".{parameter}" * bool(parameter), value)
+        for scope, name, parameter, value, _ in statements
+    ]
+
+
+def literal(value: Any, shorten: Callable[[str], str] = str) -> str:
+    """The value in gin's syntax."""
+    match value:
+        case Reference():
+            return f"@{value.name}" + "()" * value.evaluate
+        case gin.config.ConfigurableReference() if value.configurable.selector not in ("gin.macro", "gin.constant"):
+            return "@" + "/".join([*value.scopes, shorten(value.configurable.selector)]) + "()" * value.evaluate
+        case dict():
+            return "{" + ", ".join(f"{key!r}: {literal(item, shorten)}" for key, item in value.items()) + "}"
+        case list():
+            return f"[{', '.join(literal(item, shorten) for item in value)}]"
+        case tuple():
+            return f"({', '.join(literal(item, shorten) for item in value)}{',' * (len(value) == 1)})"
+        case float():
+            return repr(value).replace("inf", "1e999")
+    return repr(value)
+
+
+def from_python(value: Any) -> Any:
+    """A value to bind: itself if gin's syntax can express it, so that config.gin repeats it."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if _is_plain(value) else PythonObject(value)
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is dict:
+        return _is_plain([*value.items()])
+    return (
+        all(map(_is_plain, value))
+        if type(value) in (list, tuple)
+        else type(value) in (str, int, float, bool, type(None))
+    )

@@ -1,0 +1,142 @@
+"""From directories to numbers, and what the reader is told."""
+
+import json
+import os
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+
+from munchausen.analysis import Comparison, load_runs
+from munchausen.errors import InputError
+from tests.analysis.fakes import write_run
+
+PONG, FREEWAY, POOYAN = "ALE/Pong-v5", "ALE/Freeway-v5", "ALE/Pooyan-v5"
+
+
+def compare(folder, baselines=None, **options):
+    return Comparison(load_runs(folder, baselines=baselines), **options)
+
+
+def said(comparison, *words):
+    return any(all(word in note for word in words) for note in comparison.notes)
+
+
+def test_by_hand(tmp_path):
+    # Pong runs from −20.7 to 14.6 for a human, and Freeway from 0 to 29.6.
+    finals = {"dqn": {PONG: -3.05, FREEWAY: 29.6, POOYAN: 30}, "mine": {PONG: 14.6, FREEWAY: 7.4, POOYAN: 50}}
+    for agent, scores in finals.items():
+        for env, score in scores.items():
+            for seed in range(3):
+                write_run(tmp_path, agent, env, seed, [10, score + seed - 1])
+    comparison = compare(tmp_path)
+    means = comparison.aggregates.query("statistic == 'mean'").set_index(["scale", "agent"])["value"]
+    assert means["human"].to_dict() == pytest.approx({"dqn": (0.5 + 1) / 2, "mine": (1 + 0.25) / 2})
+    assert means["baseline"].to_dict() == pytest.approx({"dqn": 1, "mine": (2 + 0.25 + 2) / 3})
+    assert comparison.improvements["value"].tolist() == pytest.approx([-0.75, 1, 1])
+    assert comparison.wins.query("agent == 'mine'")[["wins", "games"]].values.tolist() == [[2, 3]]
+    assert comparison.probabilities.set_index("agent").loc["mine", "value"] == pytest.approx(2 / 3)
+    assert comparison.thresholds.query("agent == 'mine'")["value"].tolist() == [2, 1, 1, 0, 0]
+    last = comparison.aggregate_curves.query("steps == 2000").set_index(["scale", "agent"])["value"]
+    assert (
+        last.to_dict()
+        == comparison.aggregates.query("statistic == 'iqm'").set_index(["scale", "agent"])["value"].to_dict()
+    )
+    assert comparison.curves.query("agent == 'dqn' and steps == 2000")["high"].iloc[0] == pytest.approx(
+        29.6 + 4.3027 / 3**0.5, 1e-5
+    )
+    assert said(comparison, "No human score", POOYAN)
+    assert len(comparison.notes) == 1
+
+
+def test_unfinished_runs_are_compared_at_a_step_that_each_agent_has_reached(tmp_path):
+    write_run(tmp_path, "dqn", PONG, 0, [1, 2, 3, 4])
+    write_run(tmp_path, "mine", PONG, 0, [5, 6, 7, None], length=9, every=504)
+    short = write_run(tmp_path, "mine", PONG, 1, [9], length=9, every=504)
+    with (short / "metrics.jsonl").open("a") as log:
+        log.write('{"iteration": 1, "st')
+    write_run(tmp_path, "mine", PONG, 2, [], length=9)
+    write_run(tmp_path, "mine", FREEWAY, 0, [1])
+    comparison = compare(tmp_path)
+    assert comparison.scores.query("env == @PONG")[["steps", "score"]].values.tolist() == [[2016, 2], [2016, 7]]
+    assert comparison.aggregates["low"].isna().all()
+    for words in [
+        ("no return at the compared step", str(short)),
+        ("2 run(s) are unfinished",),
+        ("no iteration yet",),
+        ("Too few seeds",),
+        ("Not in the aggregates", FREEWAY),
+        ("beyond the step",),
+    ]:
+        assert said(comparison, *words), words
+    assert compare(tmp_path, steps=4000, last=2).scores["score"].tolist() == [3.5]
+
+
+def test_training_and_evaluation_returns_are_never_mixed(tmp_path):
+    write_run(tmp_path, "a", PONG, 0, [1], evaluation=[10])
+    assert compare(tmp_path).scores["score"].tolist() == [10]
+    write_run(tmp_path, "b", PONG, 0, [2])
+    assert compare(tmp_path).scores["score"].tolist() == [1, 2]
+    assert said(compare(tmp_path), "evaluation returns, which are not used")
+    assert said(compare(tmp_path, returns="eval"), "Left out, with no eval_average_return")
+
+
+def test_other_protocols_are_announced_and_other_settings_or_copies_are_no_seeds(tmp_path):
+    first = write_run(tmp_path, "dqn", PONG, 0, [1], settings={"Agent.gamma": 0.99})
+    write_run(tmp_path, "dqn", PONG, 1, [2], settings={"Agent.gamma": 0.9})
+    write_run(tmp_path, "der", PONG, 0, [3], settings={"Atari.sticky_action_probability": 0.0})
+    shutil.copytree(first, tmp_path / "copy")
+    (write_run(tmp_path, "c51", PONG, 0, [4]) / "metrics.jsonl").write_text("nonsense\n")
+    comparison = compare([tmp_path, first])
+    assert comparison.scores["agent"].tolist() == ["der", "dqn,Agent.gamma=0.9", "dqn,Agent.gamma=0.99"]
+    assert said(comparison, "protocols differ", "sticky_action_probability = 0.0 for der")
+    assert said(comparison, "repeats", "copy")
+    assert said(comparison, "Left out", "is damaged")
+
+
+@pytest.mark.parametrize("by_iteration", [False, True])
+def test_published_curves(by_iteration, tmp_path):
+    write_run(tmp_path / "runs", "mine", PONG, 0, [0, 0], every=250_016)
+    records = [{"Iteration": i, "Value": 10.0 * run + i, "Agent": "DQN"} for run in range(3) for i in range(4)]
+    for name in ("pong.json", "pong_CNN.json", "qbert.json"):
+        (tmp_path / name).write_text(json.dumps(sorted(records, key=lambda each: each["Iteration"] * by_iteration)))
+    (tmp_path / "pong.vg.json").write_text("{}")
+    comparison = compare(tmp_path / "runs", baselines=tmp_path)
+    assert (comparison.reference, comparison.envs) == ("Dopamine DQN", [PONG])
+    assert comparison.scores["score"].tolist() == [1, 11, 21, 0]
+
+
+def write_log(folder, iterations, protocol=4):
+    entry = {"train_episode_lengths": [60, 50], "train_average_return": [np.float64(0)], "eval_episode_returns": []}
+    log = {
+        f"iteration_{i}": entry | {"train_episode_returns": [np.float32(i), np.array(i + 1.0)]}
+        for i in range(iterations)
+    }
+    (folder / "logs").mkdir(parents=True, exist_ok=True)
+    (folder / f"logs/log_{iterations - 1}").write_bytes(pickle.dumps(log, protocol))
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_dopamines_logs(protocol, tmp_path):
+    for path in ("rainbow/SpaceInvaders/1", "rainbow/SpaceInvaders/2", "iqn_space_invaders_seed3"):
+        write_log(tmp_path / path, 11, protocol)
+        (tmp_path / path / "logs/log_11").write_bytes(b"\x80\x04half")
+    frame = load_runs(tmp_path).query("iteration == 10")
+    assert frame[["agent", "env", "steps", "train_average_return"]].values.tolist() == [
+        [f"Dopamine {agent}", "ALE/SpaceInvaders-v5", 1210, 10.5] for agent in ("iqn", "rainbow", "rainbow")
+    ]
+    named = compare(f"old:{PONG}={tmp_path}/rainbow")
+    assert (named.agents, named.envs) == (["old"], [PONG])
+    assert said(named, "not recorded")
+
+
+def test_a_log_cannot_run_code(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "sprung"),)
+
+    (tmp_path / "log_0").write_bytes(pickle.dumps(Trap()))
+    with pytest.raises(InputError, match=r"refers to \w+\.mkdir"):
+        load_runs(tmp_path)
+    assert not (tmp_path / "sprung").exists()

@@ -1,0 +1,206 @@
+"""Extra losses, hooks, target averaging and parts that are passed as objects."""
+
+import dataclasses
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import munchausen
+from munchausen import losses
+from munchausen.agents import Learner
+from munchausen.errors import InputError
+from munchausen.replay import Uniform
+from tests.agents.test_learner import BATCH, KEY, SMALL, SPEC
+from tests.agents.test_networks import PONG
+from tests.helpers import bindings, events, experiment, result, started_loop
+
+
+def train(directory, objects, *layers):
+    return munchausen.train("dqn", "CartPole-v1", base_dir=directory, gin_bindings=[*bindings(*layers), objects])
+
+
+class RewardModel(nn.Module):
+    """Predicts the reward from the features, with a layer of its own."""
+
+    weight: float = 0.5
+
+    @nn.compact
+    def __call__(self, passes, batch, key):
+        error = (nn.Dense(1)(passes.online.features)[:, 0] - batch.reward) ** 2
+        return error, {"reward_error": error}
+
+
+@dataclasses.dataclass(frozen=True)
+class Term:
+    compute: object
+    weight: float = 1.0
+
+    def __call__(self, passes, batch, key):
+        return self.compute(passes)
+
+
+@dataclasses.dataclass(frozen=True)
+class Counter:
+    period: int = 7
+
+    def init(self, params):
+        return 0
+
+    def __call__(self, state, calls, tools):
+        return state, calls + 1, {"calls": calls + 1, "at": state.updates, "sampled": tools.sample(5).reward.sum()}
+
+
+@dataclasses.dataclass(frozen=True)
+class Rewrite:
+    change: object
+    period: int = 1
+
+    def __call__(self, state, own, tools):
+        return self.change(state), own, {}
+
+
+def test_an_extra_loss_is_weighted_and_trains_its_own_parameters_and_the_torso():
+    plain, extended = (Learner(dataclasses.replace(SMALL, extra_losses=terms), SPEC) for terms in ((), [RewardModel()]))
+    start = jax.jit(extended.init)(KEY)
+    (base, base_report), (after, report) = (
+        jax.jit(plain.update)(jax.jit(plain.init)(KEY), BATCH, KEY),
+        jax.jit(extended.update)(start, BATCH, KEY),
+    )
+
+    network, layer = plain.network, start.params["extra_losses"]["0"]["Dense_0"]
+    features = network.apply({"params": start.params}, network.encode(BATCH.state), method="features")
+    error = np.asarray(features @ layer["kernel"] + layer["bias"])[:, 0] - BATCH.reward
+    assert report.metrics["loss"] - base_report.metrics["loss"] == pytest.approx(
+        0.5 * np.mean(BATCH.weight * error**2), 1e-4
+    )
+    assert report.metrics["reward_error"] == pytest.approx(np.mean(error**2), 1e-5)
+    moved = after.params["extra_losses"]["0"]["Dense_0"]["bias"] - layer["bias"]
+    assert moved[0] == pytest.approx(-0.1 * 0.5 * np.mean(BATCH.weight * 2 * error), 1e-4)
+    assert not np.allclose(after.params["torso"]["Dense_0"]["kernel"], base.params["torso"]["Dense_0"]["kernel"])
+    np.testing.assert_allclose(report.priorities, base_report.priorities, 1e-6)
+
+
+def test_an_extra_loss_repeats_no_forward_pass():
+    term = Term(
+        lambda passes: (
+            (passes.online.features - passes.target_next.features).mean() + passes.online.q_values.mean(),
+            {},
+        )
+    )
+    learner = Learner(dataclasses.replace(experiment("dqn", "ALE/Pong-v5").agent, extra_losses=[term]), PONG)
+    batch = BATCH._replace(state=PONG.zeros(4, 4), next_state=PONG.zeros(4, 4))
+    program = jax.jit(learner.update).lower(jax.eval_shape(learner.init, KEY), batch, KEY).as_text()
+    assert program.count("stablehlo.convolution") == 3 * 2 + 5  # As for plain DQN.
+
+
+def test_own_metrics_are_logged_and_own_state_is_saved(tmp_path):
+    parts = {"Agent.extra_losses": [RewardModel()], "Agent.hooks": [Counter()]}
+    train(tmp_path / "resumed", parts, {"Runner.num_iterations": 1})
+    rows = train(tmp_path / "resumed", parts).metrics
+    # 40 updates, and then 50 more: calls 1 to 5, and then 6 to 12. Each CartPole step pays 1.
+    assert [(row["calls"], row["at"], row["sampled"]) for row in rows] == [(3, 21, 5), (9, 63, 5)]
+    assert {"reward_error", "calls"} <= {tag for _, tag, _ in events(tmp_path / "resumed")}
+    assert munchausen.load(tmp_path / "resumed").q_values([0, 0, 0, 0]).shape == (2,)
+
+    # A hook that only measures leaves the run as it was.
+    train(tmp_path / "unhooked", {"Agent.extra_losses": [RewardModel()]})
+    assert result(tmp_path / "unhooked")["weights"] == result(tmp_path / "resumed")["weights"]
+    with pytest.raises(InputError, match=r"Agent\.extra_losses: RewardModel #\w+ -> RewardModel #"):
+        train(tmp_path / "resumed", parts | {"Agent.extra_losses": [RewardModel(0.4)]})
+
+
+def test_a_hook_runs_between_a_rounds_updates_and_may_share_arrays():
+    hook = Rewrite(lambda state: state._replace(target_params=state.params, target_age=state.updates), period=6)
+    with started_loop("dqn", "CartPole-v1", {"Runner.num_envs": 16}, objects={"Agent.hooks": [hook]}) as loop:
+        while loop.updates < 14:
+            loop.round()
+        assert (loop.updates, loop.learner_state.target_age) == (14, 12 + 2 * 4)
+
+
+def test_the_target_can_follow_by_a_moving_average():
+    learner = Learner(dataclasses.replace(SMALL, target_update_period=1, target_update_rate=0.25), SPEC)
+    before = jax.jit(learner.init)(KEY)
+    after = jax.jit(learner.update)(before, BATCH, KEY)[0]
+    expected = jax.tree.map(lambda old, new: 0.75 * old + 0.25 * new, before.target_params, after.params)
+    jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, atol=1e-7), after.target_params, expected)
+
+
+CELL = """
+import flax.linen as nn
+
+class Torso(nn.Module):
+    width: int
+
+    @nn.compact
+    def __call__(self, x):
+        return nn.tanh(nn.Dense(self.width)(x))
+"""
+
+
+def test_parts_from_a_notebook_cell_train_resume_and_load(tmp_path, capsys):
+    def parts(cell=CELL, width=6, rate=1e-3):
+        exec(cell, scope := {"__name__": __name__})
+        objects = {"Agent.torso": scope["Torso"](width), "Agent.optimizer": optax.adamw(rate)}
+        return objects | {"Agent.operator": losses.Munchausen(alpha=0.5), "Agent.gamma": np.float64(0.9)}
+
+    train(tmp_path, parts(), {"Runner.num_iterations": 1})
+    assert "the same call" in capsys.readouterr().out
+    assert len(train(tmp_path, parts()).metrics) == 2
+    assert "Agent.gamma = 0.9\n" in (tmp_path / "config.gin").read_text()
+    for changed, name in [
+        (parts(CELL.replace("tanh", "relu")), "torso"),
+        (parts(rate=1e-2), "optimizer"),
+        ({}, "operator"),
+    ]:
+        with pytest.raises(InputError, match=f"Agent.{name}: "):
+            train(tmp_path, changed)
+    torso = parts()["Agent.torso"]
+    export = munchausen.export(tmp_path, tmp_path / "agent.safetensors")
+    assert munchausen.load(export, network=torso).act([0, 0, 0, 0]) in (0, 1)
+    assert len(munchausen.evaluate(tmp_path, episodes=2, network=torso).returns) == 2
+
+
+def faulty(base, **methods):
+    return type("Faulty", (base,), methods)()
+
+
+def module(call):
+    return type("Faulty", (nn.Module,), {"__call__": nn.compact(call)})()
+
+
+WRONG = {
+    "torso": (module(lambda self, x: x.T), r"Faulty must return \[batch, features\].*\[1, any\], not \[4, 1\]"),
+    "torso ": (module(lambda self, x: nn.BatchNorm(False)(x)), "Faulty or Hidden has variables in"),
+    "hidden": (module(lambda self, x, dense: x[None]), r"Faulty must return \[batch, units\]"),
+    "head": (faulty(losses.Scalar, q_values=lambda self, outputs: outputs), "Faulty must return Q-values"),
+    "head ": (
+        faulty(losses.Scalar, loss=lambda *_: losses.ItemLoss(jnp.ones(()), jnp.ones(8))),
+        "Faulty must return one loss",
+    ),
+    "operator": (faulty(object, __call__=lambda self, q, action: losses.Backup(action)), "Faulty must return weights"),
+    "exploration": (faulty(object, choose=lambda self, q, key: q), r"Faulty must return actions.*\[4\], not \[4, 2\]"),
+    "sampler": (faulty(Uniform, draw=lambda *_: (np.zeros(6, int), np.ones(6))), "Faulty must return rows and weights"),
+    "optimizer": (optax.stateless(lambda steps, _: jax.tree.map(jnp.sum, steps)), "optimizer must return steps shaped"),
+    "extra_losses": (
+        [Term(lambda passes: (passes.online.q_values, {}))],
+        r"Term must return a scalar loss.*not \[8, 2\]",
+    ),
+    "extra_losses ": ([Term(lambda passes: (0.0, {"loss": 1}))], "Term returns a metric named 'loss'"),
+    "hooks": (
+        [Rewrite(lambda state: state._replace(updates=jnp.ones(2)))],
+        r"Rewrite must keep.*updates goes from int32\[\]",
+    ),
+    "hooks ": ([Counter(period=0)], r"Counter\.period must be"),
+}
+
+
+@pytest.mark.parametrize("name", WRONG)
+def test_a_wrong_part_is_named_at_start_up(name, tmp_path):
+    part, message = WRONG[name]
+    with pytest.raises(InputError, match=message):
+        train(tmp_path / "run", {f"Agent.{name.strip()}": part})
+    assert not (tmp_path / "run").exists()
