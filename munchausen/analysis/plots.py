@@ -154,7 +154,7 @@ def plot_thresholds(comparison: Comparison) -> Figure:
         places = np.arange(len(table))
         panel.bar(places - 0.4 + (index + 0.5) * width, table["value"], width, color=_look(comparison, agent)["color"])
         panel.set_xticks(places, [f"{share:.0%}" for share in table["threshold"]])
-    panel.yaxis.set_major_locator(MaxNLocator(integer=True))
+    panel.yaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5]))
     return figure
 
 
@@ -174,8 +174,8 @@ def _panels(comparison: Comparison, titles: Any, across: str, up: str) -> tuple[
     panels = {title: figure.add_subplot(grid[index]) for index, title in enumerate(titles)}
     for title, panel in panels.items():
         panel.set_title(_wrapped(title, 48), y=1)
-        panel.xaxis.set_major_locator(MaxNLocator(4))
-        panel.yaxis.set_major_locator(MaxNLocator(4))
+        panel.xaxis.set_major_locator(_round_ticks())
+        panel.yaxis.set_major_locator(_round_ticks())
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.yaxis.set_major_formatter(lambda value, _: f"{value:,.6g}")
     figure.supxlabel(across, fontsize=9, y=0.08 / total_height)
@@ -202,7 +202,7 @@ def _intervals(comparison: Comparison, panel: Axes, table: pd.DataFrame) -> None
         panel.plot(row.value, place, "o", color=colour, markersize=5)
     panel.set_yticks(range(len(table)), map(_wrapped, table["agent"]), parse_math=False)
     panel.set_ylim(max(len(table), 1) - 0.4, -0.6)
-    panel.xaxis.set_major_locator(MaxNLocator(4))
+    panel.xaxis.set_major_locator(_round_ticks())
     panel.xaxis.set_major_formatter(PercentFormatter(1))
 
 
@@ -216,6 +216,10 @@ def _scale_titles(comparison: Comparison) -> dict[Any, str]:
         name: f"{'Human' if name == HUMAN else _wrapped(comparison.reference)} = 100%, {len(scale)} environment(s)"
         for name, scale in comparison.scales.items()
     }
+
+
+def _round_ticks() -> MaxNLocator:
+    return MaxNLocator(5, steps=[1, 2, 2.5, 5])
 
 
 def _wrapped(text: str, width: int = 44) -> str:

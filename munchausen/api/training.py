@@ -59,7 +59,7 @@ def train(
         bindings.append(f"Runner.seed = {checked('The seed', seed, Count)}")
 
     with isolated(), xla.cached_compilation(), contextlib.ExitStack() as stack:
-        layers = Layers(None if agent is None else os.fspath(agent), env, files, bindings, manifest=manifest)
+        layers = Layers(agent, env, files, bindings, manifest=manifest, skip_unknown=ignore_unused)
         loop = runs.Loop(layers.experiment)
         if not ignore_unused:
             layers.refuse_unused()

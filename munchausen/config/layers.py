@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,20 +29,22 @@ class Layers:
 
     def __init__(
         self,
-        agent: str | Path | None,
+        agent: str | os.PathLike | None,
         env: str | Callable | None,
         files: Sequence[str | Path] = (),
         bindings: Sequence[str | Mapping[str, Any]] = (),
         *,
         manifest: dict[str, Any] | None = None,
         stored: Mapping[str, Any] | None = None,
+        skip_unknown: bool = False,
     ) -> None:
         """`manifest` is that of the run to continue. `stored` holds values that files and bindings may replace."""
-        self._reader = reader = Reader()
+        self._reader = reader = Reader(skip_unknown=skip_unknown)
+        self.skipped = reader.skipped
         self._function = env if callable(env) else None
         origin = Binding(("", "", ""), None, "stored")
         given = [reader.shipped_name(name, value, origin) for name, value in (stored or {}).items()]
-        given += [] if agent is None else self._read_agent(str(agent))
+        given += [] if agent is None else self._read_agent(os.fspath(agent))
         given += [binding for file in files for binding in reader.file(Path(file))]
         for each in bindings:
             given += reader.text(each) if isinstance(each, str) else reader.values(each)
@@ -69,7 +72,7 @@ class Layers:
 
     def statements(self) -> dict[tuple[str, str], bool]:
         """Whether each of the user's statements is used, by name and place. Open the environment first."""
-        return own_statements(self._own, self._reader.names)
+        return dict.fromkeys(self.skipped, False) | own_statements(self._own)
 
     def refuse_unused(self) -> None:
         agent, environment = self.experiment.agent, self.experiment.environment

@@ -69,6 +69,14 @@ class Names:
             raise unknown("name", name, [*SHIPPED, *own], "Your own code needs an `import` line first.") from None
         return name
 
+    def error_in(self, name: str) -> InputError | None:
+        """Why `name` cannot be resolved, if it cannot."""
+        try:
+            self.selector(name)
+        except InputError as error:
+            return error
+        return None
+
     def shortest(self, selector: str) -> str:
         """The name to write for a full one: shipped parts need no prefix, unless the user has one of that name."""
         prefix, _, last = selector.rpartition(".")

@@ -13,12 +13,13 @@ from munchausen.runs.storage.configuration import Configuration
 from munchausen.runs.storage.fingerprints import fingerprint, object_fingerprint
 
 
-def own_statements(bindings: Iterable[Binding], names: Names) -> dict[tuple[str, str], bool]:
+def own_statements(bindings: Iterable[Binding]) -> dict[tuple[str, str], bool]:
     """Whether anything has read each of the user's statements, by its name and place."""
     used, read = _used(), dict[tuple[str, str], bool]()
     for binding in bindings:
         if not binding.is_shipped:
-            statement = binding.dopamine_name or _left_side(binding.key, names.shortest), binding.place
+            name = binding.dopamine_name or _left_side(binding.key, lambda selector: selector.rpartition(".")[2])
+            statement = name, binding.place
             read[statement] = read.get(statement, False) or binding.key in used
     return read
 

@@ -19,7 +19,10 @@ from munchausen.runs.storage import sources
 class Reader:
     """Reads all the sources of one configuration. gin's own reader looks for includes in the wrong places."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, skip_unknown: bool = False) -> None:
+        """`skip_unknown` passes over bindings of names that nothing has imported, as another agent's may be."""
+        self.skipped: dict[tuple[str, str], InputError] = {}  # By name and place.
+        self._skip_unknown = skip_unknown
         self.names = Names()
         self.agents: list[str] = []  # The shipped agents read so far, each after those that it builds on.
         self._open: list[Path] = []
@@ -89,8 +92,13 @@ class Reader:
         if self._is_dopamines(statement, in_dopamine_file):
             return [Binding((scope, dopamine.KEY, f"{name.rpartition('.')[2]}.{parameter}"), value, place, file)]
         selector = _shipped if is_shipped(file) else self.names.selector
-        macro = (f"{scope}{'/' * bool(scope)}{name}", "gin.macro", "value")
-        key = _key(scope, selector(name), parameter) if parameter else macro
+        if not parameter:
+            key = (f"{scope}{'/' * bool(scope)}{name}", "gin.macro", "value")
+        elif self._skip_unknown and (error := self.names.error_in(name)):
+            self.skipped[f"{name.rpartition('.')[2]}.{parameter}", place] = error
+            return []
+        else:
+            key = _key(scope, selector(name), parameter)
         return [Binding(key, _with_references(value, selector), place, file)]
 
     def _is_dopamines(self, statement: Any, in_dopamine_file: bool) -> bool:

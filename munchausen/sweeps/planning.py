@@ -46,6 +46,7 @@ class _Trial:
     steps: int = 1
     replay_bytes: int = 0
     network: QNetwork | None = None
+    unknown: dict[tuple[str, str], InputError] = dataclasses.field(default_factory=dict)
 
     def ignores(self, binding: str) -> bool:
         reads = [is_read for (_, place), is_read in self.statements.items() if place == f"in the binding {binding}"]
@@ -65,18 +66,12 @@ def plan(
     if (base_dir / MANIFEST).exists() or base_dir.is_file():
         raise InputError(f"{base_dir} is a file or a single run. Give the sweep a directory of its own.")
     variants: dict[str, tuple[dict[str, Any], _Trial]] = {}
-    read: dict[tuple[str, str], bool] = {}
     for env, agent in itertools.product(envs, agents):
         for name, arguments, trial in _variants(agent, env, axes, shared):
             if variants.setdefault(name, (arguments, trial))[0] != arguments:
                 raise InputError(f"Two different runs would share {base_dir / name}. Rename one.")
-            read |= {
-                statement: is_read or read.get(statement, False) for statement, is_read in trial.statements.items()
-            }
     refuse_repeats("Apart from case, the sweep", [name.lower() for name in variants])
-    if all(trial.configuration for _, trial in variants.values()):
-        for name, place in (statement for statement, is_read in read.items() if not is_read):
-            raise InputError(f"{name} has no effect: no run of this sweep uses it ({place}).")
+    _refuse_unused([trial for _, trial in variants.values()])
 
     cells, finished = [], set()
     for seed, (name, (arguments, trial)) in itertools.product(seeds, variants.items()):
@@ -101,6 +96,19 @@ def _check_size(agents: Sequence[str], envs: Sequence[str], seeds: Sequence[int]
         refuse_repeats(f"The list of {owner}", items)
 
 
+def _refuse_unused(trials: list[_Trial]) -> None:
+    if not all(trial.configuration for trial in trials):
+        return
+    read = {statement for trial in trials for statement, is_read in trial.statements.items() if is_read}
+    for trial in trials:
+        for name, place in (statement for statement in trial.statements if statement not in read):
+            is_typo = all((name, place) in each.unknown for each in trials)
+            cause = (
+                trial.unknown[name, place].message if is_typo else f"{name} has no effect: no run of this sweep uses it"
+            )
+            raise InputError(f"{cause} ({place})")
+
+
 def _variants(
     agent: str, env: str, axes: Mapping[str, Sequence[str]], shared: dict[str, Any]
 ) -> Iterator[tuple[str, dict[str, Any], _Trial]]:
@@ -118,7 +126,7 @@ def _variants(
 def _try(agent: str, env: str, files: Sequence[str], bindings: Sequence[str]) -> _Trial:
     try:
         with isolated():
-            layers = Layers(agent, env, files, bindings)
+            layers = Layers(agent, env, files, bindings, skip_unknown=True)
             runner, environment = layers.experiment.runner, layers.experiment.environment
             if environment.is_atari:  # Loading each game would take longer than all the rest.
                 spec, classes = Spec(Field((environment.atari.screen_size,) * 2, "uint8", 0, 255), 18), []
@@ -135,7 +143,13 @@ def _try(agent: str, env: str, files: Sequence[str], bindings: Sequence[str]) ->
     steps = runner.num_iterations * runner.training_steps
     replay_bytes = min(steps, layers.experiment.replay.max_capacity) * row_bytes(spec)
     return _Trial(
-        statements, configuration, runner.num_iterations, steps, replay_bytes, layers.experiment.agent.network(spec)
+        statements,
+        configuration,
+        runner.num_iterations,
+        steps,
+        replay_bytes,
+        layers.experiment.agent.network(spec),
+        layers.skipped,
     )
 
 

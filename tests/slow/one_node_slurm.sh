@@ -40,7 +40,7 @@ PartitionName=low Nodes=ALL Default=YES PriorityTier=1
 PartitionName=high Nodes=ALL PriorityTier=2
 CONF
 
-trap 'scancel --user root; sleep 3; kill $(jobs -p)' EXIT
+trap 'scancel --user root; sleep 3; kill $(jobs -p); wait' EXIT
 munged --foreground --force --key-file "$folder/munge.key" --socket "$folder/munge.socket" \
     --pid-file "$folder/munged.pid" --seed-file "$folder/munged.seed" &
 until [ -S "$folder/munge.socket" ]; do sleep 0.1; done

@@ -44,7 +44,7 @@ def test_other_classic_tasks(agent, env, least, tmp_path):
 
 
 def breakout(zoom):
-    """MinAtar's Breakout as a user's own environment: a picture of 10 · `zoom` pixels a side. Random play scores 0.5."""
+    """MinAtar's Breakout as a user's environment, in pictures of 10 · `zoom` pixels a side. Random play scores 0.5."""
     game = gymnasium.make(Environment("MinAtar/Breakout-v1").registration())
     space = gymnasium.spaces.Box(0, 255, (10 * zoom, 10 * zoom, 3), np.uint8)
     colours = np.uint8([[255, 0, 0], [0, 255, 0], [0, 0, 255], [120, 120, 120]])

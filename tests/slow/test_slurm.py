@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+import submitit  # noqa: F401  Its import closes the log streams of the moment, which must not be a test's.
 
 import munchausen
 from tests.helpers import ROOT, bindings, command, result
@@ -45,7 +46,11 @@ def wait_for(condition, seconds=300):
 def cluster(monkeypatch):
     with tempfile.TemporaryDirectory() as folder:  # A socket's path must be short.
         monkeypatch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
-        with subprocess.Popen([ROOT / "tests/slow/one_node_slurm.sh", folder]) as daemons:
+        script, quiet = (
+            ROOT / "tests/slow/one_node_slurm.sh",
+            {"stdout": subprocess.DEVNULL, "stderr": subprocess.STDOUT},
+        )
+        with subprocess.Popen([script, folder], start_new_session=True, **quiet) as daemons:
             try:
                 wait_for(Path(folder, "slurmd.pid").exists, 60)
                 wait_for(lambda: "idle" in subprocess.getoutput("sinfo"), 60)
@@ -75,7 +80,7 @@ def test_jobs_that_are_preempted_and_run_out_of_time_end_as_unbroken_runs_do(clu
     wait_for(all_logs_say("Training dqn"))
     subprocess.run(["sbatch", "--partition=high", "--exclusive", "--output=/dev/null", "--wrap=sleep 1"], check=True)
     wait_for(all_logs_say("Saved at step"))
-    assert "preempted job" in (cluster / "slurmctld.log").read_text()
+    assert "preempted JobId" in (cluster / "slurmctld.log").read_text()
 
     wait_for(all_logs_say("Resuming at step"))
     wait_for(lambda: sum("Requeued job" in log.read_text() for log in Path("sweep/logs/.slurm").glob("*.out")) == 2)

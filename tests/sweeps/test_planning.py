@@ -40,6 +40,13 @@ def test_a_binding_or_an_axis_applies_only_to_the_agents_that_use_it(workdir):
     ]
 
 
+def test_a_name_that_only_one_agents_file_imports_applies_to_that_agent(workdir):
+    Path("lonely.py").write_text("from munchausen.losses import Greedy\ndef Lonely(size=0):\n    return Greedy()")
+    Path("lonely.gin").write_text("include 'dqn.gin'\nimport lonely\nAgent.operator = @Lonely()")
+    variants = [name.partition("/")[0] for name in dry_run("dqn,lonely.gin,c51", grid="Lonely.size = [1, 2]")]
+    assert variants == ["dqn", "lonely,Lonely.size=1", "lonely,Lonely.size=2", "c51"]
+
+
 def test_a_dry_run_counts_runs_and_disk_and_writes_nothing(workdir, capsys):
     main(["sweep", "--agents", "dqn", "--envs", "atari5", "--seeds", "2", "--base_dir", "sweep", "--dry_run"])
     output = capsys.readouterr().out
@@ -54,6 +61,7 @@ def test_a_dry_run_counts_runs_and_disk_and_writes_nothing(workdir, capsys):
     [
         ({"gin_bindings": "Categorical.vmax = 3"}, r"Categorical\.vmax has no effect: no run"),
         ({"grid": "Quantile.kappa = [1, 2]"}, r"Quantile\.kappa has no effect: no run"),
+        ({"gin_bindings": "Munchhausen.tau = 3"}, "Did you mean 'Munchausen'"),
         ({"grid": "Agent.gamma = 0.9"}, "a list of values"),
         ({"grid": "Agent.gamma = [0.9, 0.90]"}, "twice"),
         ({"grid": "Agent.gamma = [0.9, 2]"}, r"dqn on CartPole-v1: Agent\.gamma must be"),
