@@ -9,7 +9,7 @@ import pytest
 import munchausen
 from munchausen.errors import InputError
 from munchausen.runs.storage import archive, directory, weights
-from tests.helpers import ROOT
+from tests.helpers import ROOT, train
 
 each_version = pytest.mark.parametrize("folder", sorted((ROOT / "tests/formats").iterdir()), ids=lambda path: path.name)
 
@@ -40,3 +40,15 @@ def test_a_later_version_is_refused_by_name(module, tmp_path, monkeypatch):
     run = shutil.copytree(ROOT / "tests/formats/1/run", tmp_path / "run")
     with pytest.raises(InputError, match=r"has format 1.*Upgrade"):
         munchausen.load(run) if module is weights else munchausen.train(base_dir=run)
+
+
+def test_the_command_that_started_a_run_continues_it_under_the_defaults_of_its_time(tmp_path):
+    run = shutil.copytree(ROOT / "tests/formats/1/run", tmp_path / "run")
+    small = {"Mlp.hidden_sizes": (4,), "Hidden.sizes": (4,), "Categorical.num_atoms": 5}
+    for iterations in (3, 4):
+        assert (
+            train("rainbow", "CartPole-v1", run, small, {"Runner.num_iterations": iterations}).metrics[-1]["epsilon"]
+            == 0
+        )
+    assert "Agent.random_action_length = 1.0\n" in (run / "config.gin").read_text()
+    assert len(munchausen.analysis.load_runs(ROOT / "tests/formats")) == 4

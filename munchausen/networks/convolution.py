@@ -18,7 +18,7 @@ _convolve = functools.partial(lax.conv_general_dilated, dimension_numbers=("NHWC
 
 
 class Conv(nn.Module):
-    """A square 2-D convolution over [batch, h, w, channels]; use it in place of `nn.Conv`."""
+    """A square 2-D convolution over [batch, h, w, channels]."""
 
     features: int
     size: int
