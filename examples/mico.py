@@ -12,10 +12,14 @@ from munchausen.replay import Batch
 
 @dataclasses.dataclass(frozen=True)
 class Mico:
-    """Fits U(x, y) to |rₓ − r_y| + γ Ū(x′, y′), for every pair of states in the batch."""
+    """Fits U(x, y) to |rₓ − r_y| + γ Ū(x′, y′), for every pair of states in the batch.
+
+    The paper's (1 − α) TD + α MICo is this, up to its scale, at `weight` = α / (1 − α).
+    """
 
     weight: float = 0.01
     beta: float = 0.1
+    gamma: float = 0.99  # It applies past a termination too, where a blank state stands for the end.
 
     def distances(self, x: Array, y: Array) -> Array:
         """U = (‖x‖² + ‖y‖²) / 2 + β · angle(x, y), for features [batch, d], as [batch, batch]."""
@@ -28,7 +32,6 @@ class Mico:
     def __call__(self, passes: Passes, batch: Batch, key: Array) -> tuple[Array, dict[str, Array]]:
         distance = self.distances(passes.online.features, passes.target.features)
         following = self.distances(passes.target_next.features, passes.target_next.features)
-        discount = jnp.minimum(batch.discount[:, None], batch.discount[None])  # 0 once either has terminated.
-        target = jnp.abs(batch.reward[:, None] - batch.reward[None]) + discount * following
+        target = jnp.abs(batch.reward[:, None] - batch.reward[None]) + self.gamma * following
         loss = optax.huber_loss(distance, target).mean(-1)
         return loss, {"mico_loss": loss, "mico_distance": distance}

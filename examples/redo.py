@@ -1,4 +1,4 @@
-"""A hook: ReDo, which recycles dormant neurons. Sokar et al. 2023. It needs layers that form a plain chain."""
+"""A hook: ReDo, which recycles dormant neurons. Sokar et al. 2023."""
 
 import dataclasses
 import itertools
@@ -22,6 +22,8 @@ class Redo:
     def __call__(self, state: LearnerState, own: tuple, tools: HookTools) -> tuple[LearnerState, tuple, dict]:
         outputs = tools.activations(state.params, tools.sample(self.batch_size).state)
         params, fresh = (flatten_dict(each, sep="/") for each in (state.params, tools.fresh_params(tools.key)))
+        others = [name for name in params if name.endswith(("/scale", "_sigma", "value/bias", "embedding/bias"))]
+        assert not others, f"This ReDo needs a plain chain of layers, without norms, noise or branches: {others}"
         touched, dormant = dict.fromkeys(params, False), []
         for layer, following in itertools.pairwise(name for name in outputs if f"{name}/kernel" in params):
             activity = jax.nn.relu(outputs[layer]).reshape(-1, outputs[layer].shape[-1]).mean(0)

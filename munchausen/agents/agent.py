@@ -79,9 +79,13 @@ class Agent(Checked):
         """`update_period`, exactly: 0.1 is one tenth."""
         return Fraction(self.update_period).limit_denominator(1000)
 
+    @property
+    def uses_epsilon(self) -> bool:
+        return not isinstance(self.exploration, NoisyLayers) or self.exploration.keep_epsilon
+
     def epsilon(self, step: int) -> float:
         """`epsilon_initial` through the warm-up, then falling linearly to `epsilon_train`."""
-        if isinstance(self.exploration, NoisyLayers) and not self.exploration.keep_epsilon:
+        if not self.uses_epsilon:
             return 0.0
         elapsed = step - self.min_replay_history
         if elapsed >= self.epsilon_decay_period:

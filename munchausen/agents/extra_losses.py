@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from munchausen.agents.forward import Passes
+from munchausen.agents.forward import Passes, only_params
 from munchausen.errors import InputError
 from munchausen.replay import Batch
 from munchausen.spec import Tree, expect_shape
@@ -34,7 +34,9 @@ class ExtraLoss(Protocol):
 def init(terms: Sequence[ExtraLoss], passes: Passes, batch: Batch, key: Array) -> Tree:
     """The parameters of those terms that own any."""
     return {
-        str(index): term.init(jax.random.fold_in(key, index), _computed(passes), batch, key).get("params", {})
+        str(index): only_params(
+            term.init(jax.random.fold_in(key, index), _computed(passes), batch, key), type(term).__name__
+        )
         for index, term in enumerate(terms)
         if isinstance(term, nn.Module)
     }

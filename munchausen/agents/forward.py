@@ -29,14 +29,19 @@ class Forward:
         noisy: bool,
         is_target: bool = False,
     ) -> None:
-        self._network, self._head, self._params, self._inputs = network, head, network.cast(params), inputs
+        self.network, self.params, self.inputs = network, params, inputs
+        self._head, self._params = head, network.cast(params)
         self._torso_key, self._noise_key, self._prediction_key, self._q_key = jax.random.split(key, 4)
         self._noisy, self._is_target = noisy, is_target
+
+    def on(self, inputs: Tree, key: Array) -> "Forward":
+        """A further pass of the same parameters, on other encoded inputs."""
+        return Forward(self.network, self._head, self.params, inputs, key, noisy=self._noisy, is_target=self._is_target)
 
     @functools.cached_property
     def features(self) -> Array:
         """The torso's output [batch, d]."""
-        return self._apply("features", self._torso_key, self._inputs)
+        return self._apply("features", self._torso_key, self.inputs)
 
     @functools.cached_property
     def prediction(self) -> Prediction:
@@ -62,7 +67,7 @@ class Forward:
 
     def _apply(self, method: str, key: Array, *inputs: Any) -> Any:
         rngs = {"noise": key} if self._noisy else {}
-        return self._network.apply({"params": self._params}, *inputs, method=method, rngs=rngs)
+        return self.network.apply({"params": self._params}, *inputs, method=method, rngs=rngs)
 
 
 class Passes(NamedTuple):
@@ -84,7 +89,10 @@ def init_params(network: QNetwork, key: Array) -> Tree:
     """Fresh parameters."""
     arguments = example_arguments(network, network.spec.zeros(1, network.stack_size))
     variables = network.clone(compute_dtype="float32").init(key, *arguments)
+    return only_params(variables, f"{type(network.torso).__name__} or {type(network.hidden).__name__}")
+
+
+def only_params(variables: Tree, owner: str) -> Tree:
     if others := variables.keys() - {"params"}:
-        parts = f"{type(network.torso).__name__} or {type(network.hidden).__name__}"
-        raise InputError(f"{parts} has variables in {sorted(others)}, as batch norm does. Only parameters are trained.")
-    return variables["params"]
+        raise InputError(f"{owner} has variables in {sorted(others)}, as batch norm does. Only parameters are trained.")
+    return variables.get("params", {})

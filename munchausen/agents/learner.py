@@ -38,8 +38,9 @@ class Learner:
             most = (2**31 - 1 - self._update_ticks) // self._step_ticks
             raise InputError(f"Agent.target_update_period must be at most {most:,} at this update_period.")
 
-    def init(self, key: Array) -> LearnerState:
-        params = self.fresh_params(key)
+    def init(self, key: Array, weights: Tree = None) -> LearnerState:
+        """A new state, from the network's `weights` if they are given."""
+        params = self.fresh_params(key) | (weights or {})
         target_age = self._agent.min_replay_history * self._step_ticks % self._target_ticks
         target_params = jax.tree.map(jnp.copy, params)
         hook_states = tuple(hook.init(params) if hasattr(hook, "init") else () for hook in self._agent.hooks)

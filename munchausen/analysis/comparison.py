@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from munchausen.analysis import statistics
-from munchausen.analysis.loading import IDENTITY, listing
+from munchausen.analysis.history import listing
+from munchausen.analysis.loading import IDENTITY
 from munchausen.analysis.notes import cautions
 from munchausen.analysis.scores import Curves
 from munchausen.analysis.statistics import Scores, estimate, resample

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from munchausen.analysis.history import History
+from munchausen.analysis.paths import GAMES, UNKNOWN_ENV, environment_in
 from munchausen.errors import DamagedFileError, InputError
 from munchausen.runs.storage.files import reading
-from munchausen.suites import SUITES
 
-UNKNOWN_ENV, UNKNOWN_PROTOCOL = "unknown environment", "not recorded in Dopamine's logs"
+_UNKNOWN_PROTOCOL = "not recorded in Dopamine's logs"
 _PUBLISHED_ITERATION = 250_000
 
 
@@ -24,7 +24,7 @@ def published(source: Path, envs: Iterable[str]) -> Iterator[History]:
     if not source.exists():
         raise InputError(f"There are no baselines at {source}.")
     files = [source] if source.is_file() else [path for path in source.rglob("*.json") if "_" not in path.stem]
-    games = {env: path for path in sorted(files) if (env := _NAMES.get(path.stem.partition("_")[0].lower()))}
+    games = {env: path for path in sorted(files) if (env := GAMES.get(path.stem.partition("_")[0].lower()))}
     if not games:
         raise InputError(f"{source} holds none of Dopamine's published curves, such as pong.json.")
     for env in games.keys() & envs if envs else games:
@@ -47,16 +47,11 @@ def log_files(folder: Path, names: Iterable[str]) -> list[Path]:
     return [numbered[number] for number in sorted(numbered, reverse=True)]
 
 
-def logged(files: list[Path], root: Path, agent: str | None, env: str | None) -> History:
-    """The run behind a folder of logs. They name neither agent nor game, so by default its path does."""
+def logged(files: list[Path], agent: str | None, env: str | None) -> History:
+    """The run behind a folder of logs. Without `agent`, its name is left empty, to be read from its path."""
     run = files[0].parent.parent if files[0].parent.name == "logs" else files[0].parent
-    below = run.relative_to(root).parts if run.is_relative_to(root) else ()
-    top = run if not below else root
-    words = [*top.resolve().parts[-1:], *below]
-    env = env or next(filter(None, map(_game_in, reversed(run.resolve().parts[-4:]))), UNKNOWN_ENV)
-    kept = [rest for word in words if (rest := _without_game_and_seed(word))]
-    name = agent or f"Dopamine {'/'.join(kept[-2:] if len(kept) > 2 else kept[-1:])}".strip()
-    return History(name, env, str(run), _rows(files), protocol=UNKNOWN_PROTOCOL)
+    env = GAMES.get(env.lower(), env) if env else environment_in(run.resolve().parts) or UNKNOWN_ENV
+    return History(agent or "", env, str(run), _rows(files), protocol=_UNKNOWN_PROTOCOL)
 
 
 def _rows(files: list[Path]) -> list[dict[str, Any]]:
@@ -97,23 +92,3 @@ _ALLOWED: dict[tuple[str, str], Any] = {
     ("_codecs", "encode"): lambda text, _: text.encode("latin1"),
     ("collections", "OrderedDict"): collections.OrderedDict,
 }
-
-_NAMES = {
-    env.rpartition("/")[2].partition("-")[0].lower(): env
-    for suite in ("classic", "atari60", "atari57")
-    for env in SUITES[suite]
-}
-_GAME = re.compile(
-    f"(?<![a-z])({'|'.join('[_-]?'.join(name) for name in sorted(_NAMES, key=len, reverse=True))})"
-    r"(noframeskip)?(-v[0-9])?(?![a-z])",
-    re.IGNORECASE,
-)
-
-
-def _game_in(word: str) -> str | None:
-    match = _GAME.search(word)
-    return match and _NAMES[re.sub("[_-]", "", match[1]).lower()]
-
-
-def _without_game_and_seed(word: str) -> str:
-    return re.sub(r"(^|[_-])((seed|run)[_=-]?)?[0-9]+$", "", _GAME.sub("", word), flags=re.IGNORECASE).strip("_-")

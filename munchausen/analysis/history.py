@@ -1,7 +1,7 @@
 """One run as the analysis sees it, whoever made it."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import field
 from typing import Any
 
@@ -36,3 +36,7 @@ def protocol_of(env: str, settings: Mapping[str, str]) -> str:
     given = {name: meaning(settings[name]) for name in standard if name in settings}
     changes = [f"{name} = {settings[name]}" for name, value in given.items() if value not in (standard[name], None, [])]
     return ", ".join(changes) or STANDARD
+
+
+def listing(names: Sequence[str], most: int = 60) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)

@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 
 from munchausen.analysis import dopamine
-from munchausen.analysis.history import History, protocol_of
+from munchausen.analysis.history import History, listing, protocol_of
+from munchausen.analysis.naming import distinct_seeds
+from munchausen.analysis.paths import agents_at
 from munchausen.errors import DamagedFileError, InputError
 from munchausen.runs.storage import metrics
 from munchausen.runs.storage.configuration import FREE_SETTINGS, meaning
@@ -24,7 +26,6 @@ PathLike = str | os.PathLike
 # The columns that say which run a row is from. The rest are those of metrics.jsonl.
 IDENTITY = ("agent", "env", "seed", "run", "protocol", "finished")
 _NOT_LEARNT = {*FREE_SETTINGS, "Runner.seed", "Environment.id"}
-_UNSET_BY_DEFAULT = {"Environment.kwargs"}
 
 
 def load_runs(sources: PathLike | Sequence[PathLike], *, baselines: PathLike | None = None) -> pd.DataFrame:
@@ -38,7 +39,7 @@ def load_runs(sources: PathLike | Sequence[PathLike], *, baselines: PathLike | N
     found = {Path(each.run).resolve(): each for source in given for each in _find(os.fspath(source), notes)}  # type: ignore[arg-type]
     if empty := [history.run for history in found.values() if not history.rows]:
         notes.append(f"Left out, with no iteration yet: {listing(empty)}.")
-    histories = _without_copies(_told_apart([history for history in found.values() if history.rows]), notes)
+    histories = distinct_seeds(_named_by_path([history for history in found.values() if history.rows], notes), notes)
     if given and not histories:
         raise InputError(" ".join(["There is no run with a finished iteration to report on.", *notes]))
     if baselines is not None:
@@ -58,8 +59,15 @@ def load_runs(sources: PathLike | Sequence[PathLike], *, baselines: PathLike | N
     return frame
 
 
-def listing(names: Sequence[str], most: int = 60) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+def _named_by_path(histories: list[History], notes: list[str]) -> list[History]:
+    """Names those of Dopamine's runs that the user has not, and says what they were taken for."""
+    names = agents_at([Path(history.run) for history in histories if not history.agent])
+    histories = [dataclasses.replace(each, agent=each.agent or names[Path(each.run)]) for each in histories]
+    guesses = collections.Counter(f"{each.agent} on {each.env}" for each in histories if Path(each.run) in names)
+    if guesses:
+        read = listing([f"{guess} ({count} run(s))" for guess, count in guesses.items()])
+        notes.append(f"Going by their paths, Dopamine's logs are: {read}. AGENT:ENV=DIR names them otherwise.")
+    return histories
 
 
 def _find(source: str, notes: list[str]) -> Iterator[History]:
@@ -78,7 +86,7 @@ def _find(source: str, notes: list[str]) -> Iterator[History]:
             continue
         count += 1
         try:
-            history = _read_run(folder) if MANIFEST in files else dopamine.logged(logs, root, agent, env)
+            history = _read_run(folder) if MANIFEST in files else dopamine.logged(logs, agent, env)
             yield dataclasses.replace(history, agent=agent or history.agent)
         except (DamagedFileError, InputError) as error:
             notes.append(f"Left out {folder}: {error.message}")
@@ -93,7 +101,7 @@ def _read_run(directory: Path) -> History:
         lines = log.read_bytes().split(b"\n")[:-1] if log.exists() else []
         rows = json.loads(b"[" + b",".join(lines) + b"]")
     with reading(directory / MANIFEST):
-        env = str(meaning(settings["Environment.id"])).partition(" #")[0]
+        env = str(meaning(settings["Environment.id"]))
         return History(
             agent=meaning(settings["Agent.name"]),
             env=env,
@@ -104,36 +112,3 @@ def _read_run(directory: Path) -> History:
             finished=len(rows) >= meaning(settings["Runner.num_iterations"]),
             settings={name: text for name, text in settings.items() if name not in _NOT_LEARNT},
         )
-
-
-def _told_apart(histories: list[History]) -> list[History]:
-    """Runs that share a name and an environment but not their settings are no seeds of one agent."""
-    groups = collections.defaultdict(list)
-    for history in histories:
-        groups[history.agent, history.env].append(history)
-    differing = collections.defaultdict[str, set[str]](set)
-    for (agent, _), (first, *others) in groups.items():
-        for other in others:
-            common = first.settings.keys() & other.settings.keys()
-            changed = {name for name, _ in first.settings.items() ^ other.settings.items()} & common
-            changed = {name for name in changed if meaning(first.settings[name]) != meaning(other.settings[name])}
-            # With equal parts, what only one run has is a setting of a later release, or one that is left unset.
-            differing[agent] |= changed or (first.settings.keys() ^ other.settings.keys()) & _UNSET_BY_DEFAULT
-
-    def renamed(history: History) -> History:
-        names = sorted(differing[history.agent] & history.settings.keys())
-        label = ",".join([history.agent, *(f"{name}={history.settings[name]}" for name in names)])
-        return dataclasses.replace(history, agent=label)
-
-    return [*map(renamed, histories)]
-
-
-def _without_copies(histories: list[History], notes: list[str]) -> list[History]:
-    """The longest run of each seed: a second one is the same run again, and no more evidence."""
-    kept: dict[tuple, History] = {}
-    for history in sorted(histories, key=lambda history: -len(history.rows)):
-        kept.setdefault((history.agent, history.env, history.run if history.seed is None else history.seed), history)
-    runs = {history.run for history in kept.values()}
-    if copies := [history.run for history in histories if history.run not in runs]:
-        notes.append(f"Left out, as repeats of another run's agent, environment and seed: {listing(copies)}.")
-    return [history for history in histories if history.run in runs]

@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from munchausen.analysis.dopamine import UNKNOWN_ENV
-from munchausen.analysis.history import STANDARD
-from munchausen.analysis.loading import listing
+from munchausen.analysis.history import STANDARD, listing
 from munchausen.analysis.statistics import LEAST_RUNS
 from munchausen.suites import atari_scores
 
@@ -26,8 +24,6 @@ def _on_protocols(comparison: "Comparison") -> Iterator[str]:
             yield f"The protocols differ on {family}, so these returns are not like for like: {'; '.join(users)}."
         elif (protocol := group["protocol"].iloc[0]) != STANDARD:
             yield f"The protocol on {family}: {protocol}."
-    if UNKNOWN_ENV in comparison.envs:
-        yield "Some of Dopamine's logs have no game in their path. Name them as AGENT:ENV=DIR."
 
 
 def _on_runs(comparison: "Comparison") -> Iterator[str]:
@@ -53,5 +49,10 @@ def _on_games(comparison: "Comparison") -> Iterator[str]:
             f"No human score, so not in the human-normalised figures: {listing(without)}. "
             "For normalising by the baseline, the lowest return of any iteration there stands in for a random score."
         )
+    scores = comparison.per_env.set_index(["agent", "env"])["value"]
+    if worse := [
+        env for env, (floor, _) in comparison.scales.get("baseline", {}).items() if scores[reference, env] < floor
+    ]:
+        yield f"{reference} is worse than random, and so counts as −100% in its own scale, on: {listing(worse)}."
     if flat := [env for env in games if env not in comparison.scales.get("baseline", {})]:
-        yield f"Not in the baseline-normalised figures, as {reference} scores no more than the floor: {listing(flat)}."
+        yield f"Not in the baseline-normalised figures, as {reference} scores only as the floor does: {listing(flat)}."

@@ -22,7 +22,8 @@ h2 { margin: 2.2rem 0 .2rem; } p { margin: .3rem 0; max-width: 52rem; }
 nav a { margin-right: 1rem; white-space: nowrap; }
 img { max-width: 100%; height: auto; display: block; margin: .8rem 0; }
 ul { background: #fff8e6; border-left: 4px solid #e69f00; padding: .6rem 1rem .6rem 2rem; overflow-wrap: anywhere; }
-div { overflow-x: auto; } table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; margin: .8rem 0; }
+div { overflow-x: auto; }
+table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; margin: .8rem 0; }
 th, td { padding: .2rem .5rem; text-align: right; border-bottom: 1px solid #ddd; } td { white-space: nowrap; }
 th:first-child, td:first-child { text-align: left; }
 """

@@ -8,19 +8,25 @@ _TOLERANCE = 0.05
 
 
 def score_at(steps: np.ndarray, returns: np.ndarray, step: float, last: int = 1) -> float:
-    """The mean return of the `last` iterations up to the one nearest to `step`; NaN if the run is not there."""
-    reach = np.searchsorted(steps, step * (1 + _TOLERANCE), "right")
-    if not reach or steps[-1] < step - min(_TOLERANCE * step, steps[-1] / len(steps) / 2):
+    """The mean of a run's `last` returns at `step`, interpolated between iterations; NaN if it has none there."""
+
+    def mean_up_to(index: int) -> float:
+        return returns[: index + 1][-last:].mean()
+
+    nearest = len(steps) - 1 - int(np.abs(steps - step)[::-1].argmin())
+    if abs(steps[nearest] - step) <= min(_TOLERANCE * step, steps[-1] / len(steps) / 4):
+        return mean_up_to(nearest)
+    if not steps[0] < step < steps[-1]:
         return np.nan
-    nearest = reach - 1 - np.abs(steps[:reach] - step)[::-1].argmin()
-    known = returns[: nearest + 1][~np.isnan(returns[: nearest + 1])]
-    return known[-last:].mean() if len(known) else np.nan
+    after = int(np.searchsorted(steps, step))
+    return np.interp(step, steps[after - 1 : after + 1], [mean_up_to(after - 1), mean_up_to(after)])
 
 
 class Curves:
-    """The returns of each run, by agent and environment."""
+    """The returns of each run, by agent and environment, without the iterations in which no episode ended."""
 
     def __init__(self, frame: pd.DataFrame, column: str) -> None:
+        frame = frame.loc[frame[column].notna(), ["agent", "env", "run", "steps", column]]
         steps, returns = frame["steps"].to_numpy(float), frame[column].to_numpy(float)
         self.runs: dict[tuple[str, str, str], tuple[np.ndarray, np.ndarray]] = {
             key: (steps[rows], returns[rows])
@@ -44,11 +50,10 @@ class Curves:
             grids[key[:2]] = np.unique(steps)
         keys, columns = [], []
         for key, (steps, returns) in self.runs.items():
-            grid, known = grids[key[:2]], ~np.isnan(returns)
-            slack = steps[-1] / len(steps) / 2
-            grid = grid[(grid > steps[known][0] - slack) & (grid < steps[known][-1] + slack)]
+            grid, slack = grids[key[:2]], steps[-1] / len(steps) / 4
+            grid = grid[(grid > steps[0] - slack) & (grid < steps[-1] + slack)]
             keys.append(key[:2])
-            columns.append((grid, np.interp(grid, steps[known], returns[known])))
+            columns.append((grid, np.interp(grid, steps, returns)))
         aligned = pd.DataFrame(keys, columns=["agent", "env"])
         aligned = aligned.take(np.repeat(aligned.index, [len(grid) for grid, _ in columns]))
         grid, values = np.concatenate(columns, axis=1)

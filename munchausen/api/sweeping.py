@@ -64,7 +64,7 @@ def sweep(
     settings = None if slurm is None else cluster.parameters(slurm)
     shared = {
         "gin_files": [os.fspath(file) for file in as_list(gin_files)],
-        "gin_bindings": [f"Runner.keep_replay = {bool(keep_replay)}", *_as_texts(gin_bindings)],
+        "gin_bindings": ["Runner.keep_replay = True"] * keep_replay + _as_texts(gin_bindings),
         "force": force,
         "wandb": wandb,
     }
@@ -73,7 +73,7 @@ def sweep(
 
     board = Board(plan)
     if dry_run:
-        print(describe_plan(plan, keep_replay=keep_replay))
+        print(describe_plan(plan))
         return Sweep(directory, board.states, {})
     with board:
         if plan.pending and settings is None:

@@ -100,6 +100,7 @@ def _set_up(
     stored = {f"Atari.{name}": value for name, value in fields["atari"]["fields"].items()}
     stored["Agent.name"] = weights.description["agent"]
     stored["Runner.max_steps_per_episode"] = weights.description["max_steps_per_episode"]
+    spec = weights.description["actor"]["fields"]["network"]["fields"]["spec"]["fields"]
     if _is_plain(fields["id"]):
         stored["Environment.id"] = fields["id"]
     elif env is None and not (files and isinstance(fields["id"], str)):
@@ -108,13 +109,17 @@ def _set_up(
     with contextlib.suppress(MissingCodeError):
         stored["Environment.kwargs"] = rebuild(fields["kwargs"])
 
-    experiment = Layers(None, env, files, stored=stored).experiment
+    experiment = Layers(
+        None, env, files, [{"Environment.action_mask": spec.get("masked", False)}], stored=stored
+    ).experiment
     agent, environment = experiment.agent, experiment.environment
     for name, kind in (("wrappers", "tuple"), ("kwargs", "dict")):
-        if fields[name][kind] and not getattr(environment, name):
-            raise InputError(f"This agent's Environment.{name} are code. Give their gin file with --gin_files.")
+        if fields[name][kind] and not getattr(environment, name) and not callable(env):
+            raise InputError(
+                f"This agent's Environment.{name} are code. "
+                "Give their gin file with --gin_files, or as env= a function that applies them."
+            )
     actor = weights.actor([*own, agent.torso, agent.hidden, agent.head, agent.exploration])
-    environment = dataclasses.replace(environment, action_mask=actor.network.spec.masked)
     return actor, environment, experiment.runner.max_steps_per_episode
 
 

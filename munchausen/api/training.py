@@ -13,6 +13,7 @@ from munchausen import runs
 from munchausen.api.arguments import Bindings, PathLike, as_list
 from munchausen.config.isolation import isolated
 from munchausen.config.layers import Layers
+from munchausen.config.statements import OBJECT_NOTE
 from munchausen.errors import InputError
 from munchausen.runs import xla
 from munchausen.runs.storage.directory import CONFIG, read_manifest
@@ -32,14 +33,14 @@ def train(
     force: bool = False,
     callbacks: Callable[[Row], object] | Sequence[Callable[[Row], object]] = (),
     wandb: str | None = None,
-    ignore_unused: bool = False,
+    _planned: str | None = None,  # For a sweep's run, the digest of its settings when the sweep began.
 ) -> runs.Run:
     """Trains `agent` on `env`, or continues the run in `base_dir`.
 
     `agent` is a shipped name or a gin file, and `env` a Gymnasium id or a function that makes an
     environment; gin files may name either instead. A binding is text, or a dict such as
-    {"Agent.torso": MyTorso()}. `force` accepts settings that differ from the run's, and `ignore_unused`
-    bindings that it has no use for. Each callback gets each new row of metrics, and so does the
+    {"Agent.torso": MyTorso()}. `force` accepts settings that differ from the run's.
+    Each callback gets each new row of metrics, and so does the
     Weights & Biases project `wandb`.
     """
     if not isinstance(agent, str | os.PathLike | None):
@@ -59,15 +60,18 @@ def train(
         bindings.append(f"Runner.seed = {checked('The seed', seed, Count)}")
 
     with isolated(), xla.cached_compilation(), contextlib.ExitStack() as stack:
-        layers = Layers(agent, env, files, bindings, manifest=manifest, skip_unknown=ignore_unused)
+        layers = Layers(agent, env, files, bindings, manifest=manifest, in_sweep=_planned is not None)
         loop = runs.Loop(layers.experiment)
-        if not ignore_unused:
-            layers.refuse_unused()
         directory, configuration = directory or _fresh_directory(layers.experiment), layers.configuration()
+        if _planned is None:
+            layers.check()
+        elif _planned not in ("", configuration.digest()):
+            raise InputError("Its gin files or code have been edited since the sweep began.")
         if wandb is not None:
             callbacks.append(stack.enter_context(WandbTracker(wandb, directory)))
         again = f"munchausen train --base_dir {shlex.quote(str(directory))}"
-        if "\n# " in f"\n{configuration.gin_text}":  # A comment there stands for an object that it cannot repeat.
+        again += f" --wandb {shlex.quote(wandb)}" if wandb else ""
+        if callable(env) or OBJECT_NOTE in str(configuration.gin_text):
             again = f"the same call with base_dir={str(directory)!r}"
         greeting = f"Training {loop.agent.name} on {layers.experiment.environment.name}. To continue it: {again}"
         if layers.without_effect:

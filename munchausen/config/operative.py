@@ -1,39 +1,47 @@
 """The configuration that took effect: its text for config.gin, and its settings for comparing."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import gin
 
 from munchausen.config.names import Names
-from munchausen.config.statements import Binding, Key, PythonObject, literal
+from munchausen.config.statements import (
+    OBJECT_NOTE,
+    Binding,
+    Key,
+    PythonObject,
+    Statement,
+    left_side,
+    literal,
+    statement_of,
+)
 from munchausen.runs import Experiment
 from munchausen.runs.storage import sources
 from munchausen.runs.storage.configuration import Configuration
-from munchausen.runs.storage.fingerprints import fingerprint, object_fingerprint
+from munchausen.runs.storage.fingerprints import fingerprint
+from munchausen.runs.storage.objects import object_fingerprint
 
 
-def own_statements(bindings: Iterable[Binding]) -> dict[tuple[str, str], bool]:
-    """Whether anything has read each of the user's statements, by its name and place."""
-    used, read = _used(), dict[tuple[str, str], bool]()
+def own_statements(bindings: Iterable[Binding]) -> dict[Statement, bool]:
+    """Whether anything has read each statement."""
+    used, read = _used(), dict[Statement, bool]()
     for binding in bindings:
-        if not binding.is_shipped:
-            name = binding.dopamine_name or _left_side(binding.key, lambda selector: selector.rpartition(".")[2])
-            statement = name, binding.place
-            read[statement] = read.get(statement, False) or binding.key in used
+        statement = statement_of(binding)
+        read[statement] = read.get(statement, False) or binding.key in used
     return read
 
 
 def operative_configuration(experiment: Experiment, names: Names, bound: set[Key]) -> Configuration:
     """Call it once everything is built. What is not `bound` counts as a default."""
-    values = {_left_side(key, names.shortest): value for key, value in _used().items()}
-    defaults = {_left_side(key, names.shortest) for key in _used().keys() - bound}
+    values = {left_side(key, names.shortest): value for key, value in _used().items()}
+    defaults = {left_side(key, names.shortest) for key in _used().keys() - bound}
     modules = sorted(set(names.modules.values()))
     settings, sections = {}, {"": [f"import {module}" for module in modules]}
     for name in sorted(values, key=str.lower):
         if isinstance(value := values[name], PythonObject):
             settings[name] = object_fingerprint(value.value)
-            line = f"# {name} is the Python object {settings[name]}."
+            line = f"# {name}{OBJECT_NOTE}{settings[name]}."
         else:
             settings[name] = literal(value, names.shortest)
             line = f"{name} = {settings[name]}"
@@ -55,8 +63,3 @@ def _used() -> dict[Key, Any]:
         for (scope, selector), parameters in gin.config._OPERATIVE_CONFIG.items()
         for parameter, value in parameters.items()
     }
-
-
-def _left_side(key: Key, shorten: Callable[[str], str]) -> str:
-    scope, selector, parameter = key
-    return scope if selector == "gin.macro" else f"{scope}{'/' * bool(scope)}{shorten(selector)}.{parameter}"

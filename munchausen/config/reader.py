@@ -1,6 +1,7 @@
 """Reads gin files and bindings, following includes and imports, and looks up the names in them."""
 
 import dataclasses
+import re
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -11,7 +12,7 @@ from gin import config_parser
 
 from munchausen.config import catalog, dopamine
 from munchausen.config.names import Names, unknown_binding
-from munchausen.config.statements import Binding, Key, Reference, from_python, is_shipped, parse
+from munchausen.config.statements import OBJECT_NOTE, Binding, Key, Reference, Statement, from_python, is_shipped, parse
 from munchausen.errors import InputError, unknown
 from munchausen.runs.storage import sources
 
@@ -21,14 +22,16 @@ class Reader:
 
     def __init__(self, *, skip_unknown: bool = False) -> None:
         """`skip_unknown` passes over bindings of names that nothing has imported, as another agent's may be."""
-        self.skipped: dict[tuple[str, str], InputError] = {}  # By name and place.
+        self.skipped: dict[Statement, str] = {}  # With the cause.
+        self.objects: set[str] = set()  # The names that a config.gin says were bound to Python objects.
+        self._has_read_dopamines = False
         self._skip_unknown = skip_unknown
         self.names = Names()
         self.agents: list[str] = []  # The shipped agents read so far, each after those that it builds on.
         self._open: list[Path] = []
 
     def file(self, path: Path) -> list[Binding]:
-        resolved = path.resolve()
+        resolved = (path := path.expanduser()).resolve()
         if resolved in self._open:
             raise InputError(f"{path} includes itself.")
         try:
@@ -55,6 +58,8 @@ class Reader:
 
         statements = parse(text, place)
         is_dopamine_file = path is not None and any(map(self._is_only_dopamines, statements))
+        self._has_read_dopamines |= is_dopamine_file
+        self.objects.update(re.findall(rf"^# (\S+){OBJECT_NOTE}", text, re.MULTILINE))
         bindings = []
         for statement in statements:
             here = place(statement.location.line_num)
@@ -95,7 +100,7 @@ class Reader:
         if not parameter:
             key = (f"{scope}{'/' * bool(scope)}{name}", "gin.macro", "value")
         elif self._skip_unknown and (error := self.names.error_in(name)):
-            self.skipped[f"{name.rpartition('.')[2]}.{parameter}", place] = error
+            self.skipped[f"{name.rpartition('.')[2]}.{parameter}", place] = error.message.rstrip(".")
             return []
         else:
             key = _key(scope, selector(name), parameter)
@@ -106,12 +111,14 @@ class Reader:
             return False
         name, parameter = statement.selector, statement.arg_name
         is_own = self.names.rival(name.rpartition(".")[2])
+        # Typed beside Dopamine's file, the optimiser's settings mean what they do there.
+        in_dopamine_file |= self._has_read_dopamines and name == "create_optimizer" and not self.agents
         return not is_own and dopamine.is_dopamines(name, parameter, in_dopamine_file=in_dopamine_file)
 
     def _is_only_dopamines(self, statement: Any) -> bool:
         if isinstance(statement, config_parser.ImportStatement):
             return statement.module.partition(".")[0] == "dopamine"
-        return self._is_dopamines(statement, in_dopamine_file=False)
+        return self._is_dopamines(statement, in_dopamine_file=False) and statement.selector != "create_optimizer"
 
 
 def _shipped(name: str) -> str:

@@ -16,6 +16,11 @@ from munchausen.errors import InputError
 
 # Scope, configurable and parameter. A macro is the parameter "value" of gin.macro, scoped by its name.
 Key = tuple[str, str, str]
+# What the user wrote to the left of a binding, without any module, and where.
+Statement = tuple[str, str]
+
+# Follows a name in the comment that stands for a Python object in config.gin.
+OBJECT_NOTE = " is the Python object "
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +65,15 @@ class _Unresolved(gin.config.ParserDelegate):
 
 def is_shipped(file: Path | None) -> bool:
     return file is not None and file.is_relative_to(catalog.GIN_CONFIGS)
+
+
+def statement_of(binding: Binding) -> Statement:
+    return binding.dopamine_name or left_side(binding.key, lambda selector: selector.rpartition(".")[2]), binding.place
+
+
+def left_side(key: Key, shorten: Callable[[str], str]) -> str:
+    scope, selector, parameter = key
+    return scope if selector == "gin.macro" else f"{scope}{'/' * bool(scope)}{shorten(selector)}.{parameter}"
 
 
 def parse(text: str, place: Callable[[int], str]) -> list[Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from munchausen.envs.environment import Environment
 from munchausen.errors import RunError
-from munchausen.spec import Tree
+from munchausen.spec import MASK, Tree
 
 # 30 minutes of Atari. It also caps environments that have no limit of their own.
 DEFAULT_EPISODE_LIMIT = 27_000
@@ -109,7 +109,10 @@ class EnvBatch:
         starts = end - state["logged"]
         self.observation = self._seed(self._rows, state["seeds"])
         for time in range(end):
-            self.step(state["log"][self._rows, np.maximum(time - starts, 0)].astype(np.int32))
+            actions = state["log"][self._rows, np.maximum(time - starts, 0)]
+            if self.spec.masked:
+                actions = np.where(time < starts, self.observation[MASK].argmax(1), actions)
+            self.step(actions.astype(np.int32))
             if len(rows := self._rows[starts == time + 1]):
                 self._replace(rows, self._seed(rows, state["seeds"][rows]))
 

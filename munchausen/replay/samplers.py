@@ -34,15 +34,20 @@ class Sampler(Protocol):
         step: int,
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Rows at which `valid` is true, and their loss weights, both [batches, batch size]."""
+        """Rows at which `valid` is true, and their loss weights, both [batches, batch size].
+
+        `valid` covers only the rows that have been written so far, which are the first ones.
+        """
 
 
 def check_sampler(sampler: Sampler) -> None:
     """Refuses a sampler that does not draw as the protocol says, on a trial state."""
     size, shape = 64, (2, 3)
     state = sampler.init(size)
-    sampler.admit(state, np.arange(size))
-    drawn: Any = sampler.draw(state, np.ones(size, bool), shape, 0, np.random.default_rng(0))
+    sampler.admit(state, rows := np.arange(size // 2))
+    sampler.update(state, rows, np.ones(len(rows), np.float32))
+    sampler.evict(state, rows[:1])
+    drawn: Any = sampler.draw(state, rows > 0, shape, 0, np.random.default_rng(0))
     if not (isinstance(drawn, tuple) and len(drawn) == 2):
         raise InputError(f"{type(sampler).__name__}.draw must return a pair: rows and weights.")
     for values in drawn:

@@ -47,7 +47,7 @@ class Loop:
         )
         self._use(agent)
         # Tracing finds a part with the wrong shapes now, and is reused by the first real call.
-        self._init = jax.jit(lambda seed: self._learner.init(jax.random.key(seed)))
+        self._init = jax.jit(lambda seed, *params: self._learner.init(jax.random.key(seed), *params))
         self.state_shapes = self._init.eval_shape(np.uint32(0))
         report = self.updater.compiled.trace(self.state_shapes, *self.updater.example_inputs()).out_info[1]
         self.actor.check(self.state_shapes.params, runner.num_envs)
@@ -71,10 +71,8 @@ class Loop:
     def start(self, params: Tree | None = None, support: Support | None = None) -> None:
         """Begins a new run, from `params` if given, and the `support` that they were learnt on."""
         self._adopt_support(support)
-        self.learner_state = self._init(self._rng.integers(2**32, dtype=np.uint32))
-        if params is not None:
-            online, target = (jax.tree.map(jax.numpy.array, self.learner_state.params | params) for _ in range(2))
-            self.learner_state = self.learner_state._replace(params=online, target_params=target)
+        seed = self._rng.integers(2**32, dtype=np.uint32)
+        self.learner_state = self._init(seed) if params is None else self._init(seed, params)
         self._begin_episodes()
 
     def round(self) -> None:
@@ -94,10 +92,9 @@ class Loop:
         """Waits for the updates under way and tallies them. Their priorities keep their turn."""
         for call in self._calls:
             metrics = call.metrics()
+            self.tally.add_metrics(metrics)
             if call.rows is None:
-                self.tally.add_hook(metrics)
                 continue
-            self.tally.add_updates(metrics)
             self._priorities.append((call.rows, np.asarray(call.priorities)))
             if isinstance(head := self.agent.head, Categorical) and not head.allow_clipping:
                 self._watch.observe(head, metrics[OUTSIDE_SUPPORT])
@@ -132,7 +129,7 @@ class Loop:
         notes = self._restore_learner(snapshot["learner"])
         self._adopt_support(snapshot["support"])
         self._rng.bit_generator.state = snapshot["rng"]
-        self.tally, self._watch = Tally(**snapshot["tally"]), ClippingWatch(**snapshot["watch"])
+        self.tally, self._watch = Tally.restored(snapshot["tally"]), ClippingWatch(**snapshot["watch"])
         self.steps, self.updates = snapshot["steps"], snapshot["updates"]
         debt, ticks = snapshot["debt"]
         self._debt = debt * self.agent.steps_per_update.denominator // ticks
@@ -216,11 +213,12 @@ class Loop:
             self._adopt_support(fit_support(head, self.ring, self.envs.episode_limit))
         self._debt -= count * self._update_ticks
         calls = []
-        while count:
-            size = min([count, *(hook.period - self.updates % hook.period for hook in self._hooks)])
-            self.learner_state, started = self.updater.dispatch(self.learner_state, size, self.steps, self._rng)
-            self.updates, count = self.updates + size, count - size
-            calls += started + self._call_hooks()
+        for draw in self.updater.draw(count, self.steps, self._rng):
+            is_split = any(self.updates % hook.period + len(draw.seeds) > hook.period for hook in self._hooks)
+            for part in draw.singly() if is_split else [draw]:
+                self.learner_state, call = self.updater.dispatch(self.learner_state, part, self.steps)
+                self.updates += len(part.seeds)
+                calls += [call, *self._call_hooks()]
         return calls
 
     def _call_hooks(self) -> list[Call]:

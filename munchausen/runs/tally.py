@@ -1,6 +1,7 @@
 """The running sums behind one row of metrics."""
 
 import dataclasses
+import math
 from dataclasses import field
 from typing import Any
 
@@ -18,9 +19,14 @@ class Tally:
     episodes: int = 0
     total_return: float = 0.0
     total_length: int = 0
-    updates: int = 0
     totals: dict[str, float] = field(default_factory=dict)
-    hook_calls: dict[str, int] = field(default_factory=dict)  # By the name of each metric that a hook reports.
+    counts: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def restored(cls, saved: dict[str, Any]) -> "Tally":
+        if "updates" in saved:  # The first checkpoints had one count for all metrics.
+            saved = saved | {"counts": dict.fromkeys(saved["totals"], saved["updates"])}
+        return cls(**{each.name: saved[each.name] for each in dataclasses.fields(cls)})
 
     def add_step(self, step: Step) -> None:
         self.steps += len(step.finished)
@@ -29,15 +35,12 @@ class Tally:
             self.total_return += float(step.returns[step.finished].sum())
             self.total_length += int(step.lengths[step.finished].sum())
 
-    def add_updates(self, metrics: dict[str, np.ndarray]) -> None:
-        self.updates += len(metrics["loss"])
+    def add_metrics(self, metrics: dict[str, np.ndarray]) -> None:
+        """A user's metric may be NaN where it has no meaning, such as a mean over no items."""
         for name, values in metrics.items():
-            self.totals[name] = self.totals.get(name, 0.0) + sum(values.tolist())
-
-    def add_hook(self, metrics: dict[str, np.ndarray]) -> None:
-        for name, value in metrics.items():
-            self.totals[name] = self.totals.get(name, 0.0) + value.item()
-            self.hook_calls[name] = self.hook_calls.get(name, 0) + 1
+            finite = [*filter(math.isfinite, values.tolist())]
+            self.totals[name] = self.totals.get(name, 0.0) + sum(finite)
+            self.counts[name] = self.counts.get(name, 0) + len(finite)
 
     def averages(self, metric_names: list[str]) -> dict[str, Any]:
         """The means; one with nothing behind it is None."""
@@ -46,10 +49,7 @@ class Tally:
             "train_average_length": _ratio(self.total_length, self.episodes),
             "train_episodes": self.episodes,
             "train_average_steps_per_second": _ratio(self.steps, self.seconds),
-        } | {name: self._mean(name) for name in metric_names}
-
-    def _mean(self, name: str) -> float | None:
-        return self.totals[name] / self.hook_calls.get(name, self.updates) if name in self.totals else None
+        } | {name: _ratio(self.totals.get(name, 0.0), self.counts.get(name, 0)) for name in metric_names}
 
 
 def _ratio(total: float, count: float) -> float | None:

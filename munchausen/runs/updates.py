@@ -1,5 +1,6 @@
 """Hands batches to the learner, several to a compiled call, and collects the results a round later."""
 
+from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple, Protocol
 
@@ -15,6 +16,7 @@ from munchausen.spec import Tree
 
 # Bounds the memory that a round's batches take when a round owes very many.
 _MOST_PER_CALL = 32
+_VITAL = ("gradient_norm", "loss", "mean_q")
 
 
 class AnyLearner(Protocol):
@@ -23,6 +25,17 @@ class AnyLearner(Protocol):
     def init(self, key: Array) -> Any: ...
 
     def update(self, state: Any, batch: Batch, key: Array) -> tuple[Any, Report]: ...
+
+
+class Draw(NamedTuple):
+    """Rows and their weights [updates, batch size], and each update's seed."""
+
+    rows: np.ndarray
+    weights: np.ndarray
+    seeds: np.ndarray
+
+    def singly(self) -> list["Draw"]:
+        return [Draw(*(array[index : index + 1] for array in self)) for index in range(len(self.seeds))]
 
 
 class Call(NamedTuple):
@@ -34,10 +47,11 @@ class Call(NamedTuple):
     priorities: Array | None = None
 
     def metrics(self) -> dict[str, np.ndarray]:
-        """Waits for each update's metrics, and stops the run if one is not finite."""
+        """Waits for each update's metrics, and stops the run if learning has diverged."""
         metrics = {name: np.asarray(values) for name, values in self.pending_metrics.items()}
-        if not np.isfinite(sum(metrics.values())).all():
-            causes = [name for name, values in metrics.items() if not np.isfinite(values).all()]
+        vital = {name: metrics[name] for name in _VITAL if name in metrics}
+        if not np.isfinite(sum(vital.values())).all():
+            causes = [name for name, values in vital.items() if not np.isfinite(values).all()]
             raise RunError(
                 f"Learning diverged at step {self.step:,}: non-finite {', '.join(causes)}. "
                 "Check the learning rate and the scale of rewards and observations."
@@ -68,17 +82,18 @@ class Updater:
         shape = (self.per_call, self._batch_size)
         return self._inputs(np.zeros(shape, np.int64), np.ones(shape, np.float32), np.zeros(self.per_call, np.uint32))
 
-    def dispatch(self, state: Tree, count: int, step: int, rng: np.random.Generator) -> tuple[Tree, list[Call]]:
-        """Starts `count` updates and returns without waiting for them. `state` is given up."""
-        calls = []
+    def draw(self, count: int, step: int, rng: np.random.Generator) -> Iterator[Draw]:
+        """The batches of `count` updates, in as few calls as the two programs allow."""
         for size in [self.per_call] * (count // self.per_call) + [1] * (count % self.per_call):
             rows, weights = self._ring.draw((size, self._batch_size), step, rng)
-            seeds = rng.integers(2**32, size=size, dtype=np.uint32)
-            state, report = self.compiled(state, *self._inputs(rows, weights, seeds))
-            for array in (report.priorities, *report.metrics.values()):
-                array.copy_to_host_async()
-            calls.append(Call(step, report.metrics, rows, report.priorities))
-        return state, calls
+            yield Draw(rows, weights, rng.integers(2**32, size=size, dtype=np.uint32))
+
+    def dispatch(self, state: Tree, draw: Draw, step: int) -> tuple[Tree, Call]:
+        """Starts the updates and returns without waiting for them. `state` is given up."""
+        state, report = self.compiled(state, *self._inputs(*draw))
+        for array in (report.priorities, *report.metrics.values()):
+            array.copy_to_host_async()
+        return state, Call(step, report.metrics, draw.rows, report.priorities)
 
     def _inputs(self, rows: np.ndarray, weights: np.ndarray, seeds: np.ndarray) -> tuple[Tree, Batch, np.ndarray]:
         return self._ring.frames.resident, self._ring.batch(rows, weights, by_reference=True), seeds

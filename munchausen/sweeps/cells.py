@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from munchausen.runs import Runner
 from munchausen.runs.storage import checkpoints
 
 _LOG_TAIL = 8_192
@@ -17,9 +18,12 @@ class Cell:
     base_dir: Path
     name: str  # AGENT/ENV/seed_N
     arguments: dict[str, Any]  # For `munchausen.train`.
-    num_iterations: int
-    steps: int
+    runner: Runner
     replay_bytes: int
+
+    @property
+    def steps(self) -> int:
+        return self.runner.num_iterations * self.runner.training_steps
 
     @property
     def variant(self) -> str:
@@ -36,11 +40,11 @@ class Cell:
         return self.base_dir / "logs" / f"{self.name}.log"
 
     def command(self) -> list[str]:
-        arguments = self.arguments | {"base_dir": str(self.directory.absolute()), "ignore_unused": True}
+        arguments = self.arguments | {"base_dir": str(self.directory.absolute())}
         return [sys.executable, "-m", "munchausen.worker", json.dumps(arguments)]
 
     def is_finished(self) -> bool:
-        return checkpoints.saved_iterations(self.directory / checkpoints.FOLDER) >= self.num_iterations
+        return checkpoints.saved_iterations(self.directory / checkpoints.FOLDER) >= self.runner.num_iterations
 
     def progress(self) -> float:
         """The share of its steps that its log has reached."""

@@ -7,6 +7,7 @@ import jax
 from munchausen.agents.forward import init_params
 from munchausen.networks import QNetwork
 from munchausen.runs.storage.descriptions import describe
+from munchausen.sweeps.cells import Cell
 from munchausen.sweeps.planning import Plan
 from munchausen.sweeps.slots import RUN_BYTES
 
@@ -14,25 +15,27 @@ from munchausen.sweeps.slots import RUN_BYTES
 _ROW_BYTES, _FIXED_BYTES = 1_500, 50_000
 
 
-def describe_plan(plan: Plan, *, keep_replay: bool) -> str:
+def describe_plan(plan: Plan) -> str:
     lines = [f"{'finished' if cell.name in plan.finished else 'to run':<9}{cell.directory}" for cell in plan.cells]
     pending = plan.pending
     lines.append(f"{len(plan.cells):,} run(s), {len(pending):,} to run: {sum(cell.steps for cell in pending):,} steps.")
     if not pending:
         return "\n".join(lines)
 
-    # The export, and in each checkpoint both networks and Adam's two moments.
-    copies, weights = 1 + 4 * (2 if keep_replay else 1), _weights_bytes(plan.networks)
-    kept = sum(
-        copies * weights.get(cell.variant, 0) + cell.num_iterations * _ROW_BYTES + cell.replay_bytes * keep_replay
-        for cell in pending
-    )
+    weights = _weights_bytes(plan.networks)
+    kept = sum(_kept_bytes(cell, weights.get(cell.variant, 0)) for cell in pending)
     replay = max(cell.replay_bytes for cell in pending)
-    lines.append(f"Disk: about {_size(kept + len(pending) * _FIXED_BYTES)} once they have finished.")
+    lines.append(f"Disk: about {_size(kept)} once they have finished.")
     lines.append(
         f"Each run under way: up to {_size(replay)} of disk for replay, and {_size(replay + RUN_BYTES)} of memory."
     )
     return "\n".join(lines)
+
+
+def _kept_bytes(cell: Cell, weights: int) -> int:
+    # Besides the export, each checkpoint has both networks and Adam's two moments.
+    checkpoints = 2 * 4 * weights + cell.replay_bytes if cell.runner.keep_replay else 4 * weights
+    return _FIXED_BYTES + cell.runner.num_iterations * _ROW_BYTES + weights + checkpoints
 
 
 def _weights_bytes(networks: dict[str, QNetwork]) -> dict[str, int]:

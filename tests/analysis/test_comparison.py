@@ -4,11 +4,13 @@ import json
 import os
 import pickle
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from munchausen.analysis import Comparison, load_runs
+from munchausen.analysis.paths import agents_at, environment_in
 from munchausen.errors import InputError
 from tests.analysis.fakes import write_run
 
@@ -52,7 +54,7 @@ def test_by_hand(tmp_path):
 
 def test_unfinished_runs_are_compared_at_a_step_that_each_agent_has_reached(tmp_path):
     write_run(tmp_path, "dqn", PONG, 0, [1, 2, 3, 4])
-    write_run(tmp_path, "mine", PONG, 0, [5, 6, 7, None], length=9, every=504)
+    write_run(tmp_path, "mine", PONG, 0, [5, 6, None, 7, None], length=9, every=504)
     short = write_run(tmp_path, "mine", PONG, 1, [9], length=9, every=504)
     with (short / "metrics.jsonl").open("a") as log:
         log.write('{"iteration": 1, "st')
@@ -73,6 +75,29 @@ def test_unfinished_runs_are_compared_at_a_step_that_each_agent_has_reached(tmp_
     assert compare(tmp_path, steps=4000, last=2).scores["score"].tolist() == [3.5]
 
 
+def test_a_step_between_two_iterations_is_interpolated(tmp_path):
+    write_run(tmp_path, "often", PONG, 0, [*range(10, 80, 10)], every=10)
+    write_run(tmp_path, "seldom", PONG, 0, [25, 50, 75], every=25)
+    assert compare(tmp_path).scores["score"].tolist() == [70, 70]
+
+
+def test_functions_of_one_name_and_settings_that_change_between_games(tmp_path):
+    for seed, env in enumerate(["<lambda> #1", "<lambda> #2", "make #3", PONG, FREEWAY]):
+        write_run(tmp_path, "dqn", env, seed, [1], settings={"Agent.gamma": env == PONG})
+    assert compare(tmp_path).envs == ["<lambda> #1", "<lambda> #2", FREEWAY, PONG, "make"]
+    assert said(compare(tmp_path), "settings of dqn differ between environments: Agent.gamma")
+
+
+def test_what_a_path_says_of_dopamines_run():
+    paths = ["old/dqn/Pong/1", "old/dqn/Qbert/seed_2", "old/c51/Pong/1", "old/lr_1e-3", "old/lr_1e-4/pong_7"]
+    assert [name.removeprefix("Dopamine ") for name in agents_at([*map(Path, paths)]).values()] == [
+        "dqn", "dqn", "c51", "lr_1e-3", "lr_1e-4",
+    ]  # fmt: skip
+    assert [environment_in(Path(path).parts) for path in ("minatar/dqn_breakout/1", "a/CartPole-v0", "heroic")] == [
+        "MinAtar/Breakout-v0", "CartPole-v0", None,
+    ]  # fmt: skip
+
+
 def test_training_and_evaluation_returns_are_never_mixed(tmp_path):
     write_run(tmp_path, "a", PONG, 0, [1], evaluation=[10])
     assert compare(tmp_path).scores["score"].tolist() == [10]
@@ -89,7 +114,8 @@ def test_other_protocols_are_announced_and_other_settings_or_copies_are_no_seeds
     shutil.copytree(first, tmp_path / "copy")
     (write_run(tmp_path, "c51", PONG, 0, [4]) / "metrics.jsonl").write_text("nonsense\n")
     comparison = compare([tmp_path, first])
-    assert comparison.scores["agent"].tolist() == ["der", "dqn,Agent.gamma=0.9", "dqn,Agent.gamma=0.99"]
+    assert comparison.scores["agent"].tolist() == ["der", "dqn", "dqn,Agent.gamma=0.9"]
+    assert said(comparison, "is set apart from dqn, which has Agent.gamma=0.99")
     assert said(comparison, "protocols differ", "sticky_action_probability = 0.0 for der")
     assert said(comparison, "repeats", "copy")
     assert said(comparison, "Left out", "is damaged")

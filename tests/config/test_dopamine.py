@@ -54,7 +54,7 @@ def layers(text, *typed, agent=None):
     Path("theirs.gin").write_text(text)
     with isolated():
         built = Layers(agent, None, ["theirs.gin"], typed)
-        built.refuse_unused()
+        built.check()
         built.settings = built.configuration().settings
         return built
 
@@ -109,6 +109,10 @@ def test_the_agent_follows_from_the_prefixes_with_its_classs_defaults(workdir):
     agent = layers(PONG + "JaxFullRainbowAgent.vmin = 0\nJaxDQNAgent.epsilon_train = 0.5").experiment.agent
     assert (agent.exploration, agent.double, agent.dueling, agent.head.vmin) == (NoisyLayers(), True, True, 0)
     assert agent.epsilon(10**6) == 0
+    plain = layers(
+        PONG + "JaxFullRainbowAgent.noisy = True\nJaxDQNAgent.epsilon_train = 0.5", "Agent.exploration = @Softmax()"
+    )
+    assert plain.experiment.agent.epsilon(10**6) == 0.5
 
 
 def test_atari_100k(workdir):
@@ -154,7 +158,7 @@ def test_either_projects_names_can_be_typed_and_the_later_one_wins(workdir):
 
 
 def test_rmsprop_takes_dopamines_meaning_of_beta2(workdir):
-    settings = layers(PONG + "JaxDQNAgent.optimizer = 'rmsprop'\ncreate_optimizer.beta2 = 0.8").settings
+    settings = layers(PONG + "JaxDQNAgent.optimizer = 'rmsprop'", "create_optimizer.beta2 = 0.8").settings
     assert [settings[f"create_optimizer.{name}"] for name in ("rmsprop_decay", "centered")] == ["0.8", "False"]
 
 
@@ -162,10 +166,14 @@ def test_rmsprop_takes_dopamines_meaning_of_beta2(workdir):
     ("binding", "message"),
     [
         ("JaxRainbowAgent.gama = 0.9", "Did you mean 'JaxRainbowAgent.gamma'"),
-        ("JaxDQNAgent.update_period = 9", r"JaxDQNAgent\.update_period has no effect: the agent reads JaxRainbowAgent"),
+        (
+            "JaxDQNAgent.update_period = 9",
+            r"JaxDQNAgent\.update_period has no effect: the agent reads only JaxRainbowAgent",
+        ),
         ("JaxRainbowAgent.network = @networks.ImpalaDQNNetwork", r"JaxRainbowAgent\.network: only .* not 'ImpalaDQN"),
         ("JaxRainbowAgent.kappa = 1", r"JaxRainbowAgent\.kappa has no effect"),
         ("JaxRainbowAgent.replay_scheme = ['x']", r"JaxRainbowAgent\.replay_scheme: only 'uniform'"),
+        ("JaxRainbowAgent.epsilon_decay_period = 5", "has no effect: ε is constant"),
         ("create_agent.agent_name = 'sac'", "one of Dopamine's JAX agents"),
         ("create_optimizer.anneal_learning_rate = True", "learning_rate_decay_period"),
     ],

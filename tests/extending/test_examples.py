@@ -17,6 +17,7 @@ import pytest
 
 import munchausen
 from munchausen.agents import Agent, HookTools, Learner
+from munchausen.envs.gymnasium_backend import GymnasiumBackend
 from munchausen.losses import Prediction, Target
 from munchausen.networks import Hidden, Mlp
 from munchausen.spec import Field, Spec
@@ -38,11 +39,12 @@ def test_mico_by_hand():
     passes = SimpleNamespace(
         online=features([1.0, 0], [0, 2]), target=features([1.0, 0], [0, 1]), target_next=features([1.0, 0], [1, 1])
     )
-    batch = SimpleNamespace(reward=jnp.array([0.0, 1]), discount=jnp.array([0.5, 0]))
-    loss, _ = load("mico").Mico(beta=0.1)(passes, batch, None)
-    # U = [[1, 1 + π/20], [2.5 + π/20, 2.5]], and the targets are [[0.5 · 1, 1], [1, 0]].
-    right_angle = math.pi / 20
-    expected = [(0.5**2 / 2 + right_angle**2 / 2) / 2, ((1.5 + right_angle - 0.5) + (2.5 - 0.5)) / 2]
+    batch = SimpleNamespace(reward=jnp.array([0.0, 1]))
+    loss, _ = load("mico").Mico(beta=0.1, gamma=0.5)(passes, batch, None)
+    # U = [[1, 1 + π/20], [2.5 + π/20, 2.5]], and Ū = [[1, 1.5 + π/40], [1.5 + π/40, 2]].
+    across = 1 + (1.5 + math.pi / 40) / 2
+    errors = [[1 - 0.5, 1 + math.pi / 20 - across], [2.5 + math.pi / 20 - across, 2.5 - 1]]
+    expected = [(errors[0][0] ** 2 / 2 + errors[0][1] ** 2 / 2) / 2, (errors[1][0] ** 2 / 2 + errors[1][1] - 0.5) / 2]
     np.testing.assert_allclose(loss, expected, atol=1e-4)
 
 
@@ -99,12 +101,18 @@ def test_an_example_is_short_and_uses_public_names_only(name):
 @pytest.mark.parametrize("name", SETTINGS)
 def test_an_example_resumes_exactly(name, tmp_path, monkeypatch):
     arguments = EXAMPLES / f"{name}.gin", None if name == "nim" else "CartPole-v1"
+    monkeypatch.setattr(GymnasiumBackend, "reseed_period", 5)  # So that the environments' logs differ in length.
     train(*arguments, tmp_path / "unbroken", SETTINGS[name])
     interrupt_at(monkeypatch, [68])  # The hook's first call is still under way.
     with pytest.raises(KeyboardInterrupt):
         train(*arguments, tmp_path / "broken", SETTINGS[name])
     train(*arguments, tmp_path / "broken", SETTINGS[name])
     assert result(tmp_path / "broken") == result(tmp_path / "unbroken")
+    if name == "hl_gauss":  # An instance with other values gives way to the stored ones.
+        head = load(name).HlGauss
+        np.testing.assert_equal(
+            *(munchausen.load(tmp_path / "broken", network=each).q_values([0] * 4) for each in (head, head()))
+        )
 
 
 @pytest.mark.slow

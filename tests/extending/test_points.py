@@ -14,6 +14,7 @@ from munchausen import losses
 from munchausen.agents import Learner
 from munchausen.errors import InputError
 from munchausen.replay import Uniform
+from munchausen.runs.storage.objects import object_fingerprint
 from tests.agents.test_learner import BATCH, KEY, SMALL, SPEC
 from tests.agents.test_networks import PONG
 from tests.helpers import bindings, events, experiment, result, started_loop
@@ -84,6 +85,14 @@ def test_an_extra_loss_is_weighted_and_trains_its_own_parameters_and_the_torso()
     np.testing.assert_allclose(report.priorities, base_report.priorities, 1e-6)
 
 
+def test_an_extra_loss_can_make_a_pass_of_its_own():
+    def again(passes):
+        return 0.0, {"gap": passes.target.on(passes.online_next.inputs, KEY).q_values - passes.online_next.q_values}
+
+    learner = Learner(dataclasses.replace(SMALL, extra_losses=[Term(again)]), SPEC)
+    assert jax.jit(lambda: learner.update(learner.init(KEY), BATCH, KEY))()[1].metrics["gap"] == 0
+
+
 def test_an_extra_loss_repeats_no_forward_pass():
     term = Term(
         lambda passes: (
@@ -106,11 +115,44 @@ def test_own_metrics_are_logged_and_own_state_is_saved(tmp_path):
     assert {"reward_error", "calls"} <= {tag for _, tag, _ in events(tmp_path / "resumed")}
     assert munchausen.load(tmp_path / "resumed").q_values([0, 0, 0, 0]).shape == (2,)
 
-    # A hook that only measures leaves the run as it was.
-    train(tmp_path / "unhooked", {"Agent.extra_losses": [RewardModel()]})
-    assert result(tmp_path / "unhooked")["weights"] == result(tmp_path / "resumed")["weights"]
+    with pytest.raises(InputError, match=r"needs them again: Agent\.extra_losses, Agent\.hooks"):
+        munchausen.train(base_dir=tmp_path / "again", gin_files=tmp_path / "resumed/config.gin")
     with pytest.raises(InputError, match=r"Agent\.extra_losses: RewardModel #\w+ -> RewardModel #"):
         train(tmp_path / "resumed", parts | {"Agent.extra_losses": [RewardModel(0.4)]})
+
+
+def test_a_hook_or_a_term_that_only_measures_leaves_the_run_as_it_was(tmp_path):
+    term = Term(lambda passes: (0.0, {"never": jnp.nan}))
+    assert (
+        train(
+            tmp_path / "measured", {"Agent.hooks": [Counter()], "Agent.extra_losses": [term]}, {"Runner.num_envs": 16}
+        ).metrics[-1]["never"]
+        is None
+    )
+    train(tmp_path / "plain", {}, {"Runner.num_envs": 16})
+    assert result(tmp_path / "measured")["weights"] == result(tmp_path / "plain")["weights"]
+
+
+def test_an_objects_fingerprint_follows_all_that_it_computes_with():
+    cell = """
+import jax, optax
+def helper(x): return x + 1
+class Part:
+    weight = 0.1
+    def __init__(self):
+        self.parts = jax.nn.silu, optax.MultiSteps(optax.adam(optax.exponential_decay(2, 3, 0.4)), 5).update
+    @property
+    def size(self): return 6
+    def __call__(self, x, scale=7): return helper(x)
+"""
+
+    def fingerprint(text):
+        exec(text, scope := {"__name__": __name__})
+        return object_fingerprint(scope["Part"]())
+
+    edits = [("+ 1", "- 1"), ("0.1", "0.2"), ("silu", "relu"), ("(2,", "(9,"), ("5)", "9)"), ("6", "9"), ("7", "9")]
+    assert fingerprint(cell) == fingerprint(cell)
+    assert [old for old, new in edits if fingerprint(cell.replace(old, new)) == fingerprint(cell)] == []
 
 
 def test_a_hook_runs_between_a_rounds_updates_and_may_share_arrays():

@@ -11,6 +11,7 @@ import munchausen
 from munchausen.cli.main import main
 from munchausen.errors import InputError
 from munchausen.suites import ATARI_SCORES, SUITES
+from munchausen.sweeps import plan
 from munchausen.sweeps.slots import slots
 
 GB = 1 << 30
@@ -47,6 +48,28 @@ def test_a_name_that_only_one_agents_file_imports_applies_to_that_agent(workdir)
     assert variants == ["dqn", "lonely,Lonely.size=1", "lonely,Lonely.size=2", "c51"]
 
 
+def test_dopamines_files_and_epsilon_go_to_the_agents_that_use_them(workdir):
+    Path("dqn.gin").write_text("JaxDQNAgent.gamma = 0.9")
+    Path("theirs.gin").write_text("JaxRainbowAgent.gamma = 0.9")
+    grid = ["JaxRainbowAgent.num_atoms = [5]", "Agent.epsilon_train = [0.1]"]
+    assert [name.partition("/")[0] for name in dry_run("dqn,dqn.gin,theirs.gin,rainbow", "ALE/Pong-v5", grid=grid)] == [
+        "dqn,Agent.epsilon_train=0.1",
+        "dqn.gin,Agent.epsilon_train=0.1",
+        "theirs,JaxRainbowAgent.num_atoms=5,Agent.epsilon_train=0.1",
+        "rainbow,JaxRainbowAgent.num_atoms=5",
+    ]
+
+
+def test_a_run_whose_files_were_edited_after_planning_is_refused(workdir):
+    Path("idea.gin").write_text("include 'dqn.gin'\nRunner.keep_replay = True")
+    shared = {"gin_files": [], "gin_bindings": [], "force": False}
+    (cell,) = plan(Path("sweep"), ["idea.gin"], ["CartPole-v1"], [0], {}, shared).cells
+    assert cell.runner.keep_replay
+    Path("idea.gin").write_text("include 'double_dqn.gin'")
+    with pytest.raises(InputError, match="edited since the sweep began"):
+        munchausen.train(**cell.arguments)
+
+
 def test_a_dry_run_counts_runs_and_disk_and_writes_nothing(workdir, capsys):
     main(["sweep", "--agents", "dqn", "--envs", "atari5", "--seeds", "2", "--base_dir", "sweep", "--dry_run"])
     output = capsys.readouterr().out
@@ -59,8 +82,8 @@ def test_a_dry_run_counts_runs_and_disk_and_writes_nothing(workdir, capsys):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"gin_bindings": "Categorical.vmax = 3"}, r"Categorical\.vmax has no effect: no run"),
-        ({"grid": "Quantile.kappa = [1, 2]"}, r"Quantile\.kappa has no effect: no run"),
+        ({"gin_bindings": "Categorical.vmax = 3"}, r"No run of this sweep uses Categorical\.vmax"),
+        ({"grid": "Quantile.kappa = [1, 2]"}, r"No run of this sweep uses Quantile\.kappa"),
         ({"gin_bindings": "Munchhausen.tau = 3"}, "Did you mean 'Munchausen'"),
         ({"grid": "Agent.gamma = 0.9"}, "a list of values"),
         ({"grid": "Agent.gamma = [0.9, 0.90]"}, "twice"),
@@ -68,7 +91,9 @@ def test_a_dry_run_counts_runs_and_disk_and_writes_nothing(workdir, capsys):
         ({"gin_bindings": "Runner.seed = 3"}, "--seeds"),
         ({"gin_bindings": {"Agent.head": object()}}, "not an object"),
         ({"agents": "dqn,dqm"}, "Did you mean 'dqn'"),
-        ({"agents": ["dqn", "dqn.gin"]}, "would share"),
+        ({"agents": ["./dqn.gin", "dqn.gin"]}, "would share"),
+        ({"agents": "dqn,bad.gin", "gin_bindings": "Agnet.gamma = 1"}, "Did you mean 'Agent'.*raises ZeroDivision"),
+        ({"envs": "ALE/Pong-v5", "grid": "create_atari_environment.game_name = ['Qbert']"}, "ENV names the"),
         ({"envs": "atari6"}, "Did you mean 'atari60'"),
         ({"seeds": 0}, "number of seeds"),
         ({"seeds": 10**12}, "at most 100,000"),
@@ -78,6 +103,8 @@ def test_a_dry_run_counts_runs_and_disk_and_writes_nothing(workdir, capsys):
 )
 def test_bad_input_is_refused_before_anything_runs(options, message, workdir):
     Path("dqn.gin").write_text("include 'dqn.gin'\nAgent.gamma = 0.5")
+    Path("bad.gin").write_text("import bad")
+    Path("bad.py").write_text("1 / 0")
     with pytest.raises(InputError, match=message):
         dry_run(**options)
 

@@ -19,6 +19,7 @@ from munchausen.settings import Positive, PositiveCount, checked
 @dataclasses.dataclass(frozen=True)
 class NoEffect:
     reason: str
+    is_circumstance: bool = False  # With other settings it would have one, so typing it is a mistake.
 
 
 Settings = Mapping[str, Any]
@@ -133,7 +134,7 @@ def apply(rule: Rule, value: Any, settings: Settings) -> Meaning:
 
 
 def _unless(condition: Callable[[Settings], Any], reason: str, rule: Rule) -> Rule:
-    return lambda value, settings: NoEffect(reason) if condition(settings) else apply(rule, value, settings)
+    return lambda value, settings: NoEffect(reason, True) if condition(settings) else apply(rule, value, settings)
 
 
 # Networks
@@ -267,7 +268,14 @@ def _optimizer(settings: Settings) -> Any:
 
 def _beta2(value: Any, settings: Settings) -> Meaning:
     name = {"rmsprop": "rmsprop_decay", "sgd": None}.get(_optimizer(settings), "beta2")
-    return {f"create_optimizer.{name}": value} if name else NoEffect("it is not for SGD")
+    return {f"create_optimizer.{name}": value} if name else NoEffect("it is not for SGD", True)
+
+
+def _schedule(name: Any, settings: Settings) -> Meaning:
+    if name == "continuous_train_and_eval" and not settings["class"]:
+        raise InputError("beside one of this project's agents, bind Runner.evaluation_steps instead.")
+    never = {"Runner.evaluation_steps": 0, "Runner.evaluation_episodes": 0}
+    return _choice(name, {"continuous_train": never, "continuous_train_and_eval": {}})
 
 
 def _part(binding: str, if_true: str, if_false: str | None) -> Rule:
@@ -351,9 +359,7 @@ RULES: dict[str, Rule] = {
     ),
     "create_agent.agent_name": _unless(lambda s: not s["class"], "AGENT names the agent", lambda *_: {}),
     "create_agent.debug_mode": _LOGGING,
-    "create_runner.schedule": _one_of(
-        {"continuous_train": {"Runner.evaluation_steps": 0}, "continuous_train_and_eval": {}}
-    ),
+    "create_runner.schedule": _schedule,
     "Runner.create_environment_fn": _one_of({family: {} for family in _FAMILIES}),
     "Runner.evaluation_steps": _unless(
         lambda s: s.get("create_runner.schedule") == "continuous_train" or s["class"] == ATARI_100K,

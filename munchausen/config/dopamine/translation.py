@@ -9,7 +9,7 @@ import gin
 from munchausen.config import catalog
 from munchausen.config.dopamine import table
 from munchausen.config.names import parameters_of
-from munchausen.config.statements import Binding
+from munchausen.config.statements import Binding, Statement
 from munchausen.errors import InputError, unknown
 
 # In place of a configurable in the key of a binding that has yet to be translated.
@@ -23,7 +23,8 @@ _OWNERS = {*table.PREFIXES, *(name.partition(".")[0] for name in _NAMES)} - {"ag
 class Translation:
     bindings: list[Binding]  # In the order given.
     defaults: list[Binding] | None  # Present if the agent is Dopamine's. They take the place of a domain.
-    without_effect: list[str]
+    without_effect: list[str]  # To be listed.
+    idle: dict[Statement, str]  # Typed, and without effect on this agent; with the cause.
 
 
 def is_dopamines(configurable: str, parameter: str, *, in_dopamine_file: bool) -> bool:
@@ -44,8 +45,11 @@ def translate(given: list[Binding], has_agent: bool, bind: Callable[[str, Any, B
     reaching = {_setting(binding): binding for binding in foreign if _reaches(binding, kind)}
     defaults = table.DEFAULTS[kind] if kind else {}
     settings = {"class": kind} | defaults | {name: _value(each.value, macros) for name, each in reaching.items()}
+    for binding in given:  # Whether Dopamine's ε settings apply depends on the exploration that is used in the end.
+        if binding.key[1:] == ("munchausen.Agent", "exploration") and kind:
+            settings["agent.noisy"] = "NoisyLayers" in repr(binding.value)
 
-    result = Translation([], None, [])
+    result = Translation([], None, [], {})
     filled_in = {name for binding in foreign for name in _macro_names(binding.value, macros)}
     for binding in given:
         if binding.key[1] == "gin.macro" and binding.key[0] in filled_in:  # It has had its effect, unseen by gin.
@@ -55,8 +59,10 @@ def translate(given: list[Binding], has_agent: bool, bind: Callable[[str, Any, B
             result.bindings.append(binding)
             continue
         meaning = _meaning(binding, reaching, settings)
-        if isinstance(meaning, table.NoEffect):
-            result.without_effect.append(f"{binding.key[2]}: {meaning.reason}")
+        if isinstance(meaning, table.NoEffect) and meaning.is_circumstance and binding.file is None:
+            result.idle[binding.key[2], binding.place] = meaning.reason
+        elif isinstance(meaning, table.NoEffect):
+            result.without_effect.append(f"{binding.key[2]}: {meaning.reason} ({binding.place})")
         else:
             origin = dataclasses.replace(binding, dopamine_name=binding.key[2])
             result.bindings += [bind(name, value, origin) for name, value in meaning.items()]
@@ -72,15 +78,12 @@ def translate(given: list[Binding], has_agent: bool, bind: Callable[[str, Any, B
 
 def _meaning(binding: Binding, reaching: dict[str, Binding], settings: table.Settings) -> table.Meaning:
     written, name = binding.key[2], _setting(binding)
-    owner, _, parameter = written.partition(".")
+    owner = written.partition(".")[0]
     if name not in table.RULES and owner not in table.SHARED:
         known = [each.replace("agent.", f"{owner}.", 1) if each.startswith("agent.") else each for each in _NAMES]
         raise InputError(f"{unknown('binding', written, known, 'It has no counterpart here.')} ({binding.place})")
     if not _reaches(binding, settings["class"]):
-        instead = f"the agent reads {table.PREFIXES[settings['class']][-1]}.{parameter}"
-        if binding.file is None:
-            raise InputError(f"{written} has no effect: {instead} ({binding.place}).")
-        return table.NoEffect(instead)
+        return table.NoEffect(f"the agent reads only {' and '.join(table.PREFIXES[settings['class']])}", True)
     if binding is not reaching[name]:
         return {}  # A later one replaces it.
     try:
@@ -101,8 +104,9 @@ def _reaches(binding: Binding, kind: str | None) -> bool:
 
 
 def _agent_class(foreign: list[Binding], macros: dict[str, Any]) -> str | None:
-    """The class that `agent_name` names, or else the one that the prefixes point to."""
-    owners = {binding.key[2].partition(".")[0] for binding in foreign} & table.PREFIXES.keys()
+    """The class that `agent_name` names, or else the one that the prefixes point to, the files' before any typed."""
+    on_agents = [binding for binding in foreign if binding.key[2].partition(".")[0] in table.PREFIXES]
+    owners = {binding.key[2].partition(".")[0] for binding in [each for each in on_agents if each.file] or on_agents}
     for binding in reversed(foreign):
         if binding.key[2] == "create_agent.agent_name":
             if (name := _value(binding.value, macros)) not in [*table.AGENT_NAMES]:

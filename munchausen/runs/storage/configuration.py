@@ -2,12 +2,14 @@
 
 import ast
 import dataclasses
+import hashlib
 from collections.abc import Iterable
 from dataclasses import field
 from typing import Any
 
 from munchausen.runs.experiment import Experiment
 from munchausen.runs.storage.fingerprints import fingerprint, is_own, settings_of
+from munchausen.runs.storage.objects import object_fingerprint
 
 # These cannot change what a run learns.
 FREE_SETTINGS = {
@@ -36,7 +38,9 @@ class Configuration:
         """For an experiment built in Python. It cannot see inside an optax transformation."""
         found = [setting for part in vars(experiment).values() for setting in settings_of(part)]
         defaults = frozenset(name for name, _, is_default in found if is_default)
-        return cls({name: text for name, text, _ in found}, defaults)
+        lists = {f"Agent.{name}": getattr(experiment.agent, name) for name in ("extra_losses", "hooks")}
+        objects = {name: object_fingerprint(parts) for name, parts in lists.items() if parts}
+        return cls({name: text for name, text, _ in found} | objects, defaults)
 
     def with_code(self, definitions: Iterable[Any]) -> "Configuration":
         """Adds the user's functions and classes that are in none of `sources`, such as a notebook's."""
@@ -44,6 +48,11 @@ class Configuration:
         own = [each for each in definitions if is_own(each) and each.__module__ not in kept]
         code = {f"the code of {each.__name__}": fingerprint(each) for each in own if hasattr(each, "__name__")}
         return dataclasses.replace(self, settings=self.settings | code)
+
+    def digest(self) -> str:
+        """Stands for all that decides what is learnt, bar the seed."""
+        settings = sorted(item for item in self.settings.items() if item[0] not in {*FREE_SETTINGS, "Runner.seed"})
+        return hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
 
     def differences(self, before: dict[str, str]) -> list[str]:
         """One line for each change that matters. A setting that a later release adds is none, at its default."""

@@ -1,5 +1,6 @@
 """Parts as JSON, and back. Only shipped classes and those that the caller passes are ever built."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -57,10 +58,19 @@ def rebuild(description: Any, own: Sequence[Any] = ()) -> Any:
             return _SHIPPED[name](**rebuild({"dict": fields}, own))
         case {"own_part": name, "fields": fields}:
             part = _find(name, own)
-            return part(**rebuild({"dict": fields}, own)) if isinstance(part, type) else part
+            return part(**rebuild({"dict": fields}, own)) if isinstance(part, type) else _with_stored(part, fields)
         case {"code": name}:
             return _find(name, own)
     return description
+
+
+def _with_stored(part: Any, fields: dict[str, Any]) -> Any:
+    """The caller's instance, with the values that it was trained with. Fields that are code stay the caller's."""
+    names, stored = {field.name for field in dataclasses.fields(part)} if dataclasses.is_dataclass(part) else (), {}
+    for name in fields.keys() & names:
+        with contextlib.suppress(MissingCodeError):
+            stored[name] = rebuild(fields[name])
+    return dataclasses.replace(part, **stored) if stored else part
 
 
 def _find(name: str, own: Sequence[Any]) -> Any:

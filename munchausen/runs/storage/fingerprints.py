@@ -7,11 +7,8 @@ import hashlib
 import inspect
 import sys
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
-
-import jax
-import numpy as np
 
 from munchausen.runs.storage.sources import is_installed
 
@@ -33,39 +30,10 @@ def fingerprint(value: Any, seen: tuple[int, ...] = ()) -> str:
         return definition.__name__
     if isinstance(definition, type):
         functions = [each for cls in definition.__mro__ if is_own(cls) for each in vars(cls).values()]
-        facts: list = [_code(inspect.unwrap(each).__code__) for each in functions if _is_written(each)]
+        facts: list = [_code(inspect.unwrap(each).__code__) for each in functions if is_written(each)]
     else:
         facts = [_code(definition.__code__), *map(inner, _inputs(definition))]
     return f"{definition.__name__} #{hashlib.sha256(repr(facts).encode()).hexdigest()[:12]}"
-
-
-def object_fingerprint(value: Any) -> str:
-    """A part that was passed as an object: its code, and the values that it holds or, as optax's do, encloses."""
-
-    def facts(value: Any, seen: tuple[int, ...]) -> Any:
-        if isinstance(value, np.ndarray | np.generic | jax.Array):
-            return hashlib.sha256(np.asarray(value).tobytes()).hexdigest()
-        return [fingerprint(value), *(facts(each, (*seen, id(value))) for each in _held(value) if id(each) not in seen)]
-
-    parts = value if type(value) in (list, tuple) else [value]
-    names = ", ".join(getattr(part, "__name__", type(part).__name__) for part in parts)
-    return f"{names} #{hashlib.sha256(repr(facts(value, ())).encode()).hexdigest()[:12]}"
-
-
-def _held(value: Any) -> Iterable[Any]:
-    if isinstance(value, types.FunctionType):
-        return () if is_own(value) else [cell.cell_contents for cell in value.__closure__ or ()]
-    if isinstance(value, type | types.ModuleType):
-        return ()
-    if dataclasses.is_dataclass(value):
-        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-    if isinstance(value, dict):
-        return [*value.items()]
-    return value if isinstance(value, list | tuple) else [*vars(value).items()] if _is_own_instance(value) else ()
-
-
-def _is_own_instance(value: Any) -> bool:
-    return is_own(type(value)) and hasattr(value, "__dict__")
 
 
 def is_own(definition: Any) -> bool:
@@ -82,12 +50,10 @@ def settings_of(part: Any) -> Iterator[tuple[str, str, bool]]:
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             yield from settings_of(value)
         text = fingerprint((*sorted(value.items()),) if type(value) is dict else value)
-        if field.name in ("extra_losses", "hooks") and value:
-            text = object_fingerprint(value)
         yield f"{type(part).__name__}.{field.name}", text, text == fingerprint(field.default)
 
 
-def _is_written(member: Any) -> bool:
+def is_written(member: Any) -> bool:
     """Whether a class's member is a method that the user wrote; dataclasses and Flax add others."""
     if not isinstance(member, types.FunctionType):
         return False

@@ -1,0 +1,77 @@
+"""Makes sure that runs with one agent's name on one environment are that agent's seeds, and nothing else."""
+
+import collections
+import dataclasses
+from collections.abc import Iterator
+
+from munchausen.analysis.history import History, listing
+from munchausen.runs.storage.configuration import meaning
+
+# A setting that only one of two runs has is otherwise one that a later release added.
+_UNSET_BY_DEFAULT = {"Environment.kwargs"}
+
+
+def distinct_seeds(histories: list[History], notes: list[str]) -> list[History]:
+    histories = _without_copies(_told_apart(_with_function_names(histories), notes), notes)
+    notes += _differences_between_games(histories)
+    return histories
+
+
+def _with_function_names(histories: list[History]) -> list[History]:
+    """An environment that a function makes keeps the digest of its code only if another has its name."""
+    names = collections.Counter(env.partition(" #")[0] for env in {history.env for history in histories})
+    return [
+        dataclasses.replace(history, env=name) if names[name := history.env.partition(" #")[0]] == 1 else history
+        for history in histories
+    ]
+
+
+def _told_apart(histories: list[History], notes: list[str]) -> list[History]:
+    """On each environment, an agent's usual settings keep its name, and any others are added to theirs."""
+    keys = [(history.agent, tuple(sorted(history.settings.items()))) for history in histories]
+    counts, usual = collections.Counter(keys), dict[tuple[str, str], History]()
+    for _, history in sorted(zip(keys, histories, strict=True), key=lambda pair: (-counts[pair[0]], pair[0])):
+        usual.setdefault((history.agent, history.env), history)
+
+    result, renamed = [], set()
+    for history in histories:
+        first = usual[history.agent, history.env]
+        if names := _differing(history, first):
+            label = ",".join([history.agent, *_values(history, names)])
+            renamed.add(f"{label} is set apart from {history.agent}, which has {', '.join(_values(first, names))}.")
+            history = dataclasses.replace(history, agent=label)
+        result.append(history)
+    notes += sorted(renamed)
+    return result
+
+
+def _without_copies(histories: list[History], notes: list[str]) -> list[History]:
+    """The longest run of each seed: a second one is the same run again, and no more evidence."""
+    kept: dict[tuple, History] = {}
+    for history in sorted(histories, key=lambda history: -len(history.rows)):
+        kept.setdefault((history.agent, history.env, history.run if history.seed is None else history.seed), history)
+    runs = {history.run for history in kept.values()}
+    if copies := [history.run for history in histories if history.run not in runs]:
+        notes.append(f"Left out, as repeats of another run's agent, environment and seed: {listing(copies)}.")
+    return [history for history in histories if history.run in runs]
+
+
+def _differences_between_games(histories: list[History]) -> Iterator[str]:
+    first, names = dict[tuple, History](), collections.defaultdict[str, set[str]](set)
+    for history in histories:
+        # Another family, or another kind of observation, has other defaults.
+        family = history.agent, history.env.rpartition("/")[0], history.settings.get("Agent.torso")
+        names[history.agent].update(_differing(history, first.setdefault(family, history)))
+    for agent, differing in names.items():
+        if differing:
+            yield f"The settings of {agent} differ between environments: {listing(sorted(differing))}."
+
+
+def _differing(one: History, other: History) -> list[str]:
+    names = {name for name, _ in one.settings.items() ^ other.settings.items()}
+    names &= one.settings.keys() & other.settings.keys() | _UNSET_BY_DEFAULT
+    return sorted(name for name in names if meaning(one.settings.get(name)) != meaning(other.settings.get(name)))
+
+
+def _values(history: History, names: list[str]) -> list[str]:
+    return [f"{name}={history.settings.get(name)}" for name in names]
