@@ -72,21 +72,15 @@ def plot_curves(comparison: Comparison) -> Figure:
 @_styled
 def plot_aggregate_curves(comparison: Comparison) -> Figure:
     """The normalised IQM over the course of training."""
-    figure, panels = _panels(comparison, _scale_titles(comparison).values(), "Agent steps", "IQM")
-    for scale, table in comparison.aggregate_curves.groupby("scale"):
-        _lines(comparison, panel := panels[_scale_titles(comparison)[scale]], table, "steps")
-        panel.yaxis.set_major_formatter(PercentFormatter(1))
-    return figure
+    return _by_scale(comparison, comparison.aggregate_curves, "steps", "Agent steps", "IQM")
 
 
 @_styled
 def plot_profiles(comparison: Comparison) -> Figure:
     """The share of runs above each normalised score."""
-    figure, panels = _panels(comparison, _scale_titles(comparison).values(), "Normalised score", "Runs above it")
-    for scale, table in comparison.profiles.groupby("scale"):
-        _lines(comparison, panel := panels[_scale_titles(comparison)[scale]], table, "threshold")
-        for axis in (panel.xaxis, panel.yaxis):
-            axis.set_major_formatter(PercentFormatter(1))
+    figure = _by_scale(comparison, comparison.profiles, "threshold", "Normalised score", "Runs above it")
+    for panel in figure.axes:
+        panel.xaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
 
@@ -155,6 +149,15 @@ def plot_thresholds(comparison: Comparison) -> Figure:
         panel.bar(places - 0.4 + (index + 0.5) * width, table["value"], width, color=_look(comparison, agent)["color"])
         panel.set_xticks(places, [f"{share:.0%}" for share in table["threshold"]])
     panel.yaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5]))
+    return figure
+
+
+def _by_scale(comparison: Comparison, table: pd.DataFrame, column: str, across: str, up: str) -> Figure:
+    titles = _scale_titles(comparison)
+    figure, panels = _panels(comparison, titles.values(), across, up)
+    for scale, lines in table.groupby("scale"):
+        _lines(comparison, panels[titles[scale]], lines, column)
+        panels[titles[scale]].yaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
 

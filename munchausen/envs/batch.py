@@ -1,5 +1,6 @@
 """The one batched interface: episodes, time limits, seeds, and restoring mid-episode."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -41,6 +42,7 @@ class EnvBatch:
     ) -> None:
         self.backend = environment.open(count, own_time_limit=max_steps is None, render=render)
         self.spec, self.count = self.backend.spec, count
+        self._open = functools.partial(EnvBatch, environment, max_steps=max_steps)
         own_limit = self.backend.time_limit
         self.episode_limit = max_steps or own_limit or DEFAULT_EPISODE_LIMIT
         self._limit = np.inf if max_steps is None and own_limit else self.episode_limit
@@ -56,7 +58,7 @@ class EnvBatch:
 
     def step(self, actions: np.ndarray) -> Step:
         """Applies actions [count], counted from 0."""
-        if self._logged.max() == self._log.shape[1]:
+        if self.logged_steps == self._log.shape[1]:
             self._log = np.concatenate([self._log, np.zeros_like(self._log)], axis=1)
         self._log[self._rows, self._logged] = actions
         self._logged += 1
@@ -89,7 +91,7 @@ class EnvBatch:
     def state(self) -> Tree:
         """What `restore` needs, as live arrays."""
         progress = {"observation": self.observation, "returns": self._returns, "lengths": self._lengths}
-        log = self._log[:, : self._logged.max()]
+        log = self._log[:, : self.logged_steps]
         return {"seeds": self._seeds, "log": log, "logged": self._logged, "progress": progress}
 
     def restore(self, state: Tree) -> bool:
@@ -99,6 +101,19 @@ class EnvBatch:
         except Exception:  # An environment that has strayed from its log may refuse the logged actions.
             return False
         return jax.tree.all(jax.tree.map(np.array_equal, self.state()["progress"], state["progress"]))
+
+    @property
+    def logged_steps(self) -> int:
+        """How many steps restoring would take."""
+        return int(self._logged.max())
+
+    def copy_of(self, rows: np.ndarray) -> "EnvBatch | None":
+        """A new batch in the state of these rows, if the environment can be restored."""
+        copy = self._open(len(rows))
+        if copy.restore(jax.tree.map(lambda array: array[rows], self.state())):
+            return copy
+        copy.close()
+        return None
 
     def close(self) -> None:
         self.backend.close()

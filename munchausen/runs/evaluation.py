@@ -1,9 +1,11 @@
 """Plays episodes without learning, on environments and keys of its own."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
+import jax
 import numpy as np
 import scipy.special
 
@@ -13,6 +15,8 @@ from munchausen.spec import Tree
 
 # How many environments play a given number of episodes.
 MOST_ENVS = 32
+# Opening environments and compiling for their number takes about as long as this many steps.
+_COPYING_STEPS = 5_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,15 +39,22 @@ class Evaluation:
         return self.mean_return - radius, self.mean_return + radius
 
 
-def play(actor: Actor, params: Tree, envs: EnvBatch, rng: np.random.Generator) -> Iterator[Step]:
-    """Seeds the environments and steps them for ever. It first yields after one step."""
-    stacks = envs.spec.zeros(envs.count, actor.network.stack_size)
-    observation, first = envs.reset(rng), np.ones(envs.count, bool)
-    while True:
-        stacks = push_frames(stacks, observation, first)
-        step = envs.step(actor.act(params, stacks, rng))
-        observation, first = step.observation, step.terminated | step.truncated
-        yield step
+class Player:
+    """Seeds the environments, and steps them with an actor's choices."""
+
+    def __init__(self, actor: Actor, params: Tree, envs: EnvBatch, rng: np.random.Generator) -> None:
+        self.envs, self._act = envs, lambda stacks: actor.act(params, stacks, rng)
+        blank = envs.spec.zeros(envs.count, actor.network.stack_size)
+        self._stacks = push_frames(blank, envs.reset(rng), np.ones(envs.count, bool))
+
+    def step(self) -> Step:
+        step = self.envs.step(self._act(self._stacks))
+        self._stacks = push_frames(self._stacks, step.observation, step.terminated | step.truncated)
+        return step
+
+    def move_to(self, envs: EnvBatch, rows: np.ndarray) -> None:
+        """Goes on in `envs`, which are copies of these `rows`."""
+        self.envs, self._stacks = envs, jax.tree.map(lambda stack: stack[rows], self._stacks)
 
 
 def evaluate(
@@ -60,17 +71,25 @@ def evaluate(
 
     Counting the first episodes to finish instead would favour short ones.
     """
-    counted = np.arange(envs.count) < episodes
-    started, played, result = counted.sum(), 0, Evaluation([], [])
-    for step in play(actor, params, envs, rng):
-        played += counted.sum()
-        step.check_finite(f"step {played:,} of evaluation")
-        for row in np.flatnonzero(counted & step.finished):
-            result.returns.append(float(step.returns[row]))
-            result.lengths.append(int(step.lengths[row]))
-            counted[row] = played < steps and started < episodes
-            started += counted[row]
-        if not counted.any():
-            break
-        between_steps()
+    counted, player = np.arange(envs.count) < episodes, Player(actor, params, envs, rng)
+    started, played, idled, result = counted.sum(), 0, 0.0, Evaluation([], [])
+    with contextlib.ExitStack() as copies:
+        while counted.any():
+            between_steps()
+            step = player.step()
+            played, idled = played + counted.sum(), idled + (~counted).sum()
+            step.check_finite(f"step {played:,} of evaluation")
+            for row in np.flatnonzero(counted & step.finished):
+                result.returns.append(float(step.returns[row]))
+                result.lengths.append(int(step.lengths[row]))
+                counted[row] = played < steps and started < episodes
+                started += counted[row]
+
+            # All rows step together, so one long episode would keep the others busy for nothing. Once that has
+            # cost as much as copying the unfinished rows would, they go on alone.
+            rows = np.flatnonzero(counted)
+            if len(rows) and idled > _COPYING_STEPS + len(rows) * player.envs.logged_steps:
+                if fewer := player.envs.copy_of(rows):
+                    player.move_to(copies.enter_context(contextlib.closing(fewer)), rows)
+                counted, idled = (counted[rows], 0) if fewer else (counted, -math.inf)
     return result

@@ -1,6 +1,7 @@
 """Films one episode as a GIF or an MP4."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +12,7 @@ from munchausen.agents import Actor
 from munchausen.envs import EnvBatch
 from munchausen.errors import InputError, require_extra
 from munchausen.machine import nearest_existing
-from munchausen.runs.evaluation import play
+from munchausen.runs.evaluation import Player
 from munchausen.spec import Tree
 
 _LEAST_HEIGHT = 200
@@ -52,7 +53,9 @@ def film(actor: Actor, params: Tree, envs: EnvBatch, rng: np.random.Generator, p
 
 
 def _pictures(actor: Actor, params: Tree, envs: EnvBatch, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    for count, step in enumerate(play(actor, params, envs, rng)):
+    player = Player(actor, params, envs, rng)
+    for count in itertools.count():
+        step = player.step()
         if step.finished[0] and count:  # The environment already shows the next episode.
             return
         picture = envs.backend.render()

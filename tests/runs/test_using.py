@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import zlib
+from types import SimpleNamespace
 
 import gymnasium
 import imageio_ffmpeg
@@ -19,7 +21,7 @@ from munchausen.envs import EnvBatch, Environment
 from munchausen.envs.screens import as_frame
 from munchausen.errors import DamagedFileError, InputError
 from munchausen.networks import Mlp
-from munchausen.runs import Evaluation
+from munchausen.runs import Evaluation, evaluation
 from munchausen.runs.evaluation import evaluate
 from munchausen.runs.storage.weights import Weights
 from tests import probes
@@ -135,3 +137,28 @@ def test_video(env, settings, name, size, tmp_path):
     else:
         header, *frames = imageio_ffmpeg.read_frames(str(tmp_path / name))
         assert (header["size"], len(frames) > 2) == (size, True)
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "ALE/Breakout-v5", probes.Numbered])
+def test_long_episodes_go_on_alone_and_end_as_they_would_have(env, monkeypatch):
+    class Scripted:
+        """Acts on what it sees, whichever row that is in."""
+
+        network = SimpleNamespace(stack_size=2)
+
+        def act(self, params, stacks, rng):
+            sizes.append(len(stacks))
+            return np.int32(
+                [
+                    zlib.crc32(stack[..., -1:].tobytes() if env is probes.Numbered else stack.tobytes()) % 2
+                    for stack in stacks
+                ]
+            )
+
+    results = []
+    for cost in (10**9, -300 if env == "ALE/Breakout-v5" else 0):
+        monkeypatch.setattr(evaluation, "_COPYING_STEPS", cost)
+        sizes, envs = [], EnvBatch(Environment(env), 2 if env == "ALE/Breakout-v5" else 16, 400)
+        results.append(evaluation.evaluate(Scripted(), None, envs, np.random.default_rng(0), episodes=envs.count))
+    assert results[0] == results[1]
+    assert (sizes[-1] == envs.count) == (env is probes.Numbered)  # That one cannot be restored.

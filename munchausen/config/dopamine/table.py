@@ -1,228 +1,22 @@
-"""What each of Dopamine's bindings means here, and its default there.
+"""What each of Dopamine's bindings means here.
 
 `agent.NAME` stands for that parameter of whichever of Dopamine's agent classes has it. A rule is the name of
 a binding that takes the same value, a `NoEffect`, or a function of the value and of all of Dopamine's settings.
 """
 
-import dataclasses
-import math
-from collections.abc import Callable, Mapping
 from typing import Any
 
-import gymnasium
-
+from munchausen.config.dopamine.defaults import ATARI_100K
+from munchausen.config.dopamine.environments import ENVIRONMENT_RULES
+from munchausen.config.dopamine.networks import NETWORK_RULES
+from munchausen.config.dopamine.rules import Meaning, NoEffect, Rule, Settings, choice, name_of, one_of, only, unless
 from munchausen.config.statements import Reference
 from munchausen.errors import InputError
 from munchausen.settings import Positive, PositiveCount, checked
 
-
-@dataclasses.dataclass(frozen=True)
-class NoEffect:
-    reason: str
-    is_circumstance: bool = False  # With other settings it would have one, so typing it is a mistake.
-
-
-Settings = Mapping[str, Any]
-Meaning = dict[str, Any] | NoEffect
-Rule = str | NoEffect | Callable[[Any, Settings], Meaning]
-
-DQN, RAINBOW, QUANTILE, IQN = "JaxDQNAgent", "JaxRainbowAgent", "JaxQuantileAgent", "JaxImplicitQuantileAgent"
-FULL_RAINBOW, ATARI_100K = "JaxFullRainbowAgent", "Atari100kRainbowAgent"
-AGENT_NAMES = {
-    "jax_dqn": DQN,
-    "jax_rainbow": RAINBOW,
-    "jax_quantile": QUANTILE,
-    "jax_implicit_quantile": IQN,
-    "full_rainbow": FULL_RAINBOW,
-}
-# The prefixes whose bindings reach each class, the most specific class first.
-PREFIXES = {
-    ATARI_100K: (ATARI_100K, FULL_RAINBOW, DQN),
-    FULL_RAINBOW: (FULL_RAINBOW, DQN),
-    IQN: (IQN,),
-    QUANTILE: (QUANTILE,),
-    RAINBOW: (RAINBOW,),
-    DQN: (DQN,),
-}
 # Configurables that have a namesake here, whose parameters mean the same unless `RULES` says otherwise.
 SHARED = ("Runner", "ReplayBuffer", "create_optimizer")
 MODULES = ("dopamine", "run_experiment", "dqn_agent", "replay_buffer")
-
-CONSTANTS = {
-    "CARTPOLE_MIN_VALS": (-2.4, -5.0, -math.pi / 12, -2 * math.pi),
-    "CARTPOLE_MAX_VALS": (2.4, 5.0, math.pi / 12, 2 * math.pi),
-    "ACROBOT_MIN_VALS": (-1.0, -1.0, -1.0, -1.0, -5.0, -5.0),
-    "ACROBOT_MAX_VALS": (1.0, 1.0, 1.0, 1.0, 5.0, 5.0),
-    "MOUNTAINCAR_MIN_VALS": (-1.2, -0.07),
-    "MOUNTAINCAR_MAX_VALS": (0.6, 0.07),
-    **{f"{task}_STACK_SIZE": 1 for task in ("CARTPOLE", "ACROBOT", "LUNAR", "MOUNTAINCAR")},
-}
-
-# Dopamine's defaults, where this project's classes have others.
-_COMMON = {
-    "agent.epsilon_fn": Reference("linearly_decaying_epsilon"),
-    "agent.update_period": 4,
-    "agent.epsilon_train": 0.01,
-    "agent.optimizer": "adam",
-    "create_optimizer.beta2": 0.999,
-    "create_optimizer.centered": False,
-    "create_runner.schedule": "continuous_train_and_eval",
-    "Runner.evaluation_steps": 125_000,
-}
-_CATEGORICAL = {"agent.vmax": 10.0, "agent.replay_scheme": "prioritized"}
-_FULL = {"agent.network": Reference("FullRainbowNetwork"), "agent.distributional": True, "agent.mse_loss": False}
-_FULL |= _COMMON | _CATEGORICAL | {"agent.noisy": True, "agent.dueling": True, "agent.double_dqn": True}
-DEFAULTS: dict[str, dict[str, Any]] = {
-    DQN: _COMMON | {"agent.network": Reference("NatureDQNNetwork")},
-    RAINBOW: _COMMON | _CATEGORICAL | {"agent.network": Reference("RainbowNetwork")},
-    QUANTILE: _COMMON
-    | {"agent.network": Reference("QuantileNetwork"), "agent.replay_scheme": "prioritized"}
-    | {"agent.min_replay_history": 50_000, "agent.target_update_period": 10_000}
-    | {"agent.epsilon_train": 0.1, "agent.epsilon_eval": 0.05, "agent.epsilon_decay_period": 1_000_000},
-    IQN: _COMMON
-    | {"agent.network": Reference("ImplicitQuantileNetwork")}
-    | {"agent.num_tau_samples": 32, "agent.num_tau_prime_samples": 32},
-    FULL_RAINBOW: _FULL,
-    ATARI_100K: _FULL | {"MaxEpisodeEvalRunner.num_eval_episodes": 100, "MaxEpisodeEvalRunner.max_noops": 30},
-}
-
-
-def fixed_settings(settings: Settings) -> dict[str, Any]:
-    """What Dopamine's runner and agent class do without being asked."""
-    kind, is_prioritized = settings["class"], settings.get("agent.replay_scheme") == "prioritized"
-    frugal = "der" if settings.get("agent.noisy") else "otrainbow" if settings.get("agent.distributional") else "drq"
-    name, head = {
-        DQN: ("dqn", "Scalar"),
-        RAINBOW: ("compact_rainbow" if is_prioritized else "c51", "Categorical"),
-        QUANTILE: ("qr_dqn", "Quantile"),
-        IQN: ("iqn", "ImplicitQuantile"),
-        FULL_RAINBOW: ("rainbow", "Categorical"),
-        ATARI_100K: (frugal, "Categorical"),
-    }[kind]
-    runner = {"Runner.num_envs": 1, "Runner.clip_rewards": True, "Runner.max_steps_per_episode": 27_000}
-    return runner | {"Agent.name": name, "Agent.head": Reference(head), "Categorical.allow_clipping": True}
-
-
-def _choice(value: Any, options: Mapping[Any, Any]) -> Any:
-    name = _name(value) if isinstance(value, Reference) else value
-    if name not in [*options]:
-        raise InputError(f"only {', '.join(map(repr, options))} can be translated, not {name!r}.")
-    return options[name]
-
-
-def _name(reference: Any) -> str | None:
-    return reference.name.rpartition(".")[2] if isinstance(reference, Reference) else None
-
-
-def _one_of(options: Mapping[Any, Meaning]) -> Rule:
-    return lambda value, settings: _choice(value, options)
-
-
-def _only(value: Any, otherwise: str) -> Rule:
-    """For a setting that exists here only at Dopamine's default."""
-
-    def rule(given: Any, settings: Settings) -> Meaning:
-        if given != value:
-            raise InputError(f"only {value!r} can be translated. {otherwise}".strip())
-        return NoEffect("that is how it always is")
-
-    return rule
-
-
-def apply(rule: Rule, value: Any, settings: Settings) -> Meaning:
-    return {rule: value} if isinstance(rule, str) else rule if isinstance(rule, NoEffect) else rule(value, settings)
-
-
-def _unless(condition: Callable[[Settings], Any], reason: str, rule: Rule) -> Rule:
-    return lambda value, settings: NoEffect(reason, True) if condition(settings) else apply(rule, value, settings)
-
-
-# Networks
-
-
-def _initializer(name: str) -> dict[str, Any]:
-    return {"Agent.initializer": name, "ConvNet.initializer": name}
-
-
-_MINATAR = {"ConvNet.filters": (16,), "ConvNet.kernel_sizes": (3,), "ConvNet.strides": (1,), "ConvNet.padding": "SAME"}
-_MINATAR_NETWORK = _MINATAR | {"Hidden.sizes": ()}
-_CLASSIC_NETWORK = {"Agent.torso": Reference("Mlp"), "Mlp.layer_norm": False, "Hidden.sizes": ()}
-_CLASSIC_NETWORKS = ("ClassicControlDQNNetwork", "ClassicControlRainbowNetwork")
-_NETWORKS = {
-    **dict.fromkeys(["NatureDQNNetwork", "FullRainbowNetwork"], _initializer("xavier")),
-    **dict.fromkeys(["RainbowNetwork", "QuantileNetwork", "ImplicitQuantileNetwork"], _initializer("fan_in")),
-    **dict.fromkeys(["MinatarDQNNetwork", "MinatarRainbowNetwork"], _MINATAR_NETWORK | _initializer("xavier")),
-    "MinatarQuantileNetwork": _MINATAR_NETWORK | _initializer("fan_in"),
-    **dict.fromkeys(_CLASSIC_NETWORKS, _CLASSIC_NETWORK),
-}
-
-
-def _network(network: Any, settings: Settings) -> Meaning:
-    meaning, name = _choice(network, _NETWORKS), str(_name(network))
-    return meaning | _layers(name, settings) | _bounds(name, settings) if name in _CLASSIC_NETWORKS else meaning
-
-
-def _layers(network: str, settings: Settings) -> dict[str, Any]:
-    count = checked("num_layers", settings.get(f"{network}.num_layers", 2), PositiveCount)
-    return {"Mlp.hidden_sizes": (settings.get(f"{network}.hidden_units", 512),) * count}
-
-
-def _bounds(network: str, settings: Settings) -> dict[str, Any]:
-    low, high = settings.get(f"{network}.min_vals"), settings.get(f"{network}.max_vals")
-    return {"Environment.observation_bounds": (-1.0, 1.0) if low is None else (low, high)}  # ±1 leaves them unscaled.
-
-
-def _classic_rules(network: str) -> dict[str, Rule]:
-    def rule(meaning: Callable[[str, Settings], Meaning]) -> Rule:
-        return _unless(
-            lambda settings: _name(settings.get("agent.network")) not in (None, network),
-            "the agent has another network",
-            lambda _, settings: meaning(network, settings),
-        )
-
-    meanings = {"num_layers": _layers, "hidden_units": _layers, "min_vals": _bounds, "max_vals": _bounds}
-    return {f"{network}.{parameter}": rule(meaning) for parameter, meaning in meanings.items()}
-
-
-# Environments
-
-
-def _gym_id(_: Any, settings: Settings) -> Meaning:
-    name = settings.get("create_gym_environment.environment_name")
-    if name is None:
-        raise InputError("it needs create_gym_environment.environment_name.")
-    wanted = f"{name}-{settings.get('create_gym_environment.version', 'v0')}"
-    current = [spec.id for spec in gymnasium.registry.values() if (spec.namespace, spec.name) == (None, name)]
-    return {"Environment.id": current[-1] if current and wanted not in current else wanted}
-
-
-def _minatar_id(game: Any, settings: Settings) -> Meaning:
-    return {"Environment.id": f"MinAtar/{str(game).title().replace('_', '')}-v0"}  # v0 has all six actions.
-
-
-_FAMILIES: dict[str, dict[str, Rule]] = {
-    "create_atari_environment": {
-        "game_name": lambda game, _: {"Environment.id": f"ALE/{game}-v5"},
-        "sticky_actions": _one_of({on: {"Atari.sticky_action_probability": 0.25 * on} for on in (True, False)}),
-        "use_legacy_gym": _only(False, ""),
-    },
-    "create_gym_environment": {"environment_name": _gym_id, "version": _gym_id, "use_legacy_gym": _only(False, "")},
-    "create_minatar_env": {
-        "game_name": _minatar_id,
-        "sticky_actions": _only(False, "MinAtar's own is Environment.kwargs = {'sticky_action_prob': 0.25}."),
-    },
-}
-
-
-def _in_family(family: str, rule: Rule) -> Rule:
-    return _unless(
-        lambda settings: _name(settings.get("Runner.create_environment_fn")) not in (None, family),
-        "create_environment_fn names another kind of environment",
-        rule,
-    )
-
-
-# Agents
 
 
 def _support(_: Any, settings: Settings) -> Meaning:
@@ -245,21 +39,19 @@ def _update_period(_: Any, settings: Settings) -> Meaning:
 
 def _epsilon_fn(function: Any, settings: Settings) -> Meaning:
     constant = {"Agent.epsilon_initial": settings.get("agent.epsilon_train", 0.01), "Agent.epsilon_decay_period": 0}
-    return _choice(
-        function, {"linearly_decaying_epsilon": {"Agent.epsilon_initial": 1.0}, "identity_epsilon": constant}
-    )
+    return choice(function, {"linearly_decaying_epsilon": {"Agent.epsilon_initial": 1.0}, "identity_epsilon": constant})
 
 
 def _for_categorical(rule: Rule) -> Rule:
-    return _unless(lambda settings: settings.get("agent.distributional") is False, "the head is scalar", rule)
+    return unless(lambda settings: settings.get("agent.distributional") is False, "the head is scalar", rule)
 
 
 def _for_epsilon(rule: Rule) -> Rule:
-    return _unless(lambda settings: settings.get("agent.noisy"), "noisy layers take the place of ε", rule)
+    return unless(lambda settings: settings.get("agent.noisy"), "noisy layers take the place of ε", rule)
 
 
 def _for_rmsprop(rule: Rule) -> Rule:
-    return _unless(lambda settings: _optimizer(settings) != "rmsprop", "it is for RMSProp", rule)
+    return unless(lambda settings: _optimizer(settings) != "rmsprop", "it is for RMSProp", rule)
 
 
 def _optimizer(settings: Settings) -> Any:
@@ -275,11 +67,11 @@ def _schedule(name: Any, settings: Settings) -> Meaning:
     if name == "continuous_train_and_eval" and not settings["class"]:
         raise InputError("beside one of this project's agents, bind Runner.evaluation_steps instead.")
     never = {"Runner.evaluation_steps": 0, "Runner.evaluation_episodes": 0}
-    return _choice(name, {"continuous_train": never, "continuous_train_and_eval": {}})
+    return choice(name, {"continuous_train": never, "continuous_train_and_eval": {}})
 
 
 def _part(binding: str, if_true: str, if_false: str | None) -> Rule:
-    return _one_of({True: {binding: Reference(if_true)}, False: {binding: if_false and Reference(if_false)}})
+    return one_of({True: {binding: Reference(if_true)}, False: {binding: if_false and Reference(if_false)}})
 
 
 _LOGGING, _SHAPES = NoEffect("a logging detail"), NoEffect("the environment gives it")
@@ -308,26 +100,25 @@ RULES: dict[str, Rule] = {
     "agent.epsilon_fn": _for_epsilon(_epsilon_fn),
     "agent.epsilon_train": _for_epsilon("Agent.epsilon_train"),
     "agent.epsilon_decay_period": _for_epsilon(
-        _unless(
-            lambda s: _name(s.get("agent.epsilon_fn")) == "identity_epsilon",
+        unless(
+            lambda s: name_of(s.get("agent.epsilon_fn")) == "identity_epsilon",
             "ε is constant",
             "Agent.epsilon_decay_period",
         )
     ),
-    "agent.network": _network,
     "agent.optimizer": "create_optimizer.name",
-    "agent.seed": _unless(lambda settings: settings["agent.seed"] is None, "the default seed is 0", "Runner.seed"),
+    "agent.seed": unless(lambda settings: settings["agent.seed"] is None, "the default seed is 0", "Runner.seed"),
     "agent.loss_type": "Scalar.loss_type",
-    "agent.mse_loss": _unless(
+    "agent.mse_loss": unless(
         lambda settings: settings.get("agent.distributional"),
         "the head is categorical",
-        _one_of({True: {"Scalar.loss_type": "mse"}, False: {"Scalar.loss_type": "huber"}}),
+        one_of({True: {"Scalar.loss_type": "mse"}, False: {"Scalar.loss_type": "huber"}}),
     ),
     "agent.num_atoms": _for_categorical(_atoms),
     "agent.vmin": _for_categorical(_support),
     "agent.vmax": _for_categorical(_support),
     "agent.kappa": lambda kappa, _: {"Quantile.kappa": kappa, "ImplicitQuantile.kappa": kappa},
-    "agent.replay_scheme": _one_of(
+    "agent.replay_scheme": one_of(
         {name.lower(): {"Agent.sampler": Reference(name)} for name in ("Uniform", "Prioritized")}
     ),
     "agent.double_dqn": "Agent.double",
@@ -335,33 +126,32 @@ RULES: dict[str, Rule] = {
     "agent.noisy": _part("Agent.exploration", "NoisyLayers", "EpsilonGreedy"),
     "agent.distributional": _part("Agent.head", "Categorical", "Scalar"),
     "agent.data_augmentation": _part("Agent.augmentation", "RandomShift", None),
-    "agent.eval_mode": _only(False, "See `munchausen evaluate`."),
-    "agent.preprocess_fn": _only(None, "See Environment.wrappers."),
-    "agent.allow_partial_reload": _only(False, "See Runner.initial_weights."),
+    "agent.eval_mode": only(False, "See `munchausen evaluate`."),
+    "agent.preprocess_fn": only(None, "See Environment.wrappers."),
+    "agent.allow_partial_reload": only(False, "See Runner.initial_weights."),
     "agent.observation_shape": _SHAPES,
     "agent.observation_dtype": _SHAPES,
     "agent.summary_writing_frequency": _LOGGING,
     "agent.collector_allowlist": _LOGGING,
     "agent.use_new_replay_buffer": NoEffect("Dopamine has no such setting either"),
-    **{name: rule for network in _CLASSIC_NETWORKS for name, rule in _classic_rules(network).items()},
+    **NETWORK_RULES,
     "create_optimizer.beta2": _beta2,
     "create_optimizer.centered": _for_rmsprop("create_optimizer.centered"),
-    "create_optimizer.anneal_learning_rate": _only(False, "See Agent.learning_rate_decay_period."),
+    "create_optimizer.anneal_learning_rate": only(False, "See Agent.learning_rate_decay_period."),
     "ReplayBuffer.max_capacity": "ReplayBuffer.max_capacity",
     "ReplayBuffer.batch_size": "ReplayBuffer.batch_size",
     "ReplayBuffer.compress": NoEffect("frames are stored once each, and never compressed"),
     "ReplayBuffer.checkpoint_duration": _KEEPING,
     "PrioritizedSamplingDistribution.max_capacity": NoEffect("it follows ReplayBuffer.max_capacity"),
-    "PrioritizedSamplingDistribution.priority_exponent": _unless(
+    "PrioritizedSamplingDistribution.priority_exponent": unless(
         lambda settings: settings.get("agent.replay_scheme") == "uniform",
         "replay is uniform",
         lambda power, _: {"Prioritized.exponent": checked("priority_exponent", power, float) / 2},  # On a square root.
     ),
-    "create_agent.agent_name": _unless(lambda s: not s["class"], "AGENT names the agent", lambda *_: {}),
+    "create_agent.agent_name": unless(lambda s: not s["class"], "AGENT names the agent", lambda *_: {}),
     "create_agent.debug_mode": _LOGGING,
     "create_runner.schedule": _schedule,
-    "Runner.create_environment_fn": _one_of({family: {} for family in _FAMILIES}),
-    "Runner.evaluation_steps": _unless(
+    "Runner.evaluation_steps": unless(
         lambda s: s.get("create_runner.schedule") == "continuous_train" or s["class"] == ATARI_100K,
         "Dopamine's runner does not read it under this schedule",
         "Runner.evaluation_steps",
@@ -372,13 +162,11 @@ RULES: dict[str, Rule] = {
     "MaxEpisodeEvalRunner.max_noops": "Atari.noop_max",
     "Checkpointer.checkpoint_frequency": "Runner.checkpoint_frequency",
     "Checkpointer.checkpoint_duration": _KEEPING,
-    "Checkpointer.keep_every": _only(None, "Only the last two checkpoints are kept; see `munchausen export`."),
+    "Checkpointer.keep_every": only(None, "Only the last two checkpoints are kept; see `munchausen export`."),
     "Logger.logs_duration": _LOGGING,
     "CollectorDispatcher.collectors": _LOGGING,
     **{
         f"AtariPreprocessing.{name}": f"Atari.{name}" for name in ("frame_skip", "terminal_on_life_loss", "screen_size")
     },
-    **{
-        f"{family}.{name}": _in_family(family, rule) for family in _FAMILIES for name, rule in _FAMILIES[family].items()
-    },
+    **ENVIRONMENT_RULES,
 }

@@ -7,7 +7,8 @@ from typing import Any
 import gin
 
 from munchausen.config import catalog
-from munchausen.config.dopamine import table
+from munchausen.config.dopamine import rules, table
+from munchausen.config.dopamine.defaults import AGENT_NAMES, CONSTANTS, DEFAULTS, DQN, PREFIXES, fixed_settings
 from munchausen.config.names import parameters_of
 from munchausen.config.statements import Binding, Statement
 from munchausen.errors import InputError, unknown
@@ -16,7 +17,7 @@ from munchausen.errors import InputError, unknown
 KEY = "dopamine"
 
 _NAMES = [*table.RULES, *table.ALIASES]
-_OWNERS = {*table.PREFIXES, *(name.partition(".")[0] for name in _NAMES)} - {"agent"}
+_OWNERS = {*PREFIXES, *(name.partition(".")[0] for name in _NAMES)} - {"agent"}
 
 
 @dataclasses.dataclass
@@ -43,7 +44,7 @@ def translate(given: list[Binding], has_agent: bool, bind: Callable[[str, Any, B
     foreign = [binding for binding in given if binding.key[1] == KEY]
     kind = None if has_agent else _agent_class(foreign, macros)
     reaching = {_setting(binding): binding for binding in foreign if _reaches(binding, kind)}
-    defaults = table.DEFAULTS[kind] if kind else {}
+    defaults = DEFAULTS[kind] if kind else {}
     settings = {"class": kind} | defaults | {name: _value(each.value, macros) for name, each in reaching.items()}
     for binding in given:  # Whether Dopamine's ε settings apply depends on the exploration that is used in the end.
         if binding.key[1:] == ("munchausen.Agent", "exploration") and kind:
@@ -59,35 +60,35 @@ def translate(given: list[Binding], has_agent: bool, bind: Callable[[str, Any, B
             result.bindings.append(binding)
             continue
         meaning = _meaning(binding, reaching, settings)
-        if isinstance(meaning, table.NoEffect) and meaning.is_circumstance and binding.file is None:
+        if isinstance(meaning, rules.NoEffect) and meaning.is_circumstance and binding.file is None:
             result.idle[binding.key[2], binding.place] = meaning.reason
-        elif isinstance(meaning, table.NoEffect):
+        elif isinstance(meaning, rules.NoEffect):
             result.without_effect.append(f"{binding.key[2]}: {meaning.reason} ({binding.place})")
         else:
             origin = dataclasses.replace(binding, dopamine_name=binding.key[2])
             result.bindings += [bind(name, value, origin) for name, value in meaning.items()]
     if kind:
         meanings = [
-            table.apply(table.RULES[name], settings[name], settings) for name in defaults if name not in reaching
+            rules.apply(table.RULES[name], settings[name], settings) for name in defaults if name not in reaching
         ]
         origin = Binding(("", KEY, ""), None, "Dopamine's default", catalog.GIN_CONFIGS)
-        effective = [table.fixed_settings(settings), *(each for each in meanings if isinstance(each, dict))]
+        effective = [fixed_settings(settings), *(each for each in meanings if isinstance(each, dict))]
         result.defaults = [bind(name, value, origin) for meaning in effective for name, value in meaning.items()]
     return result
 
 
-def _meaning(binding: Binding, reaching: dict[str, Binding], settings: table.Settings) -> table.Meaning:
+def _meaning(binding: Binding, reaching: dict[str, Binding], settings: rules.Settings) -> rules.Meaning:
     written, name = binding.key[2], _setting(binding)
     owner = written.partition(".")[0]
     if name not in table.RULES and owner not in table.SHARED:
         known = [each.replace("agent.", f"{owner}.", 1) if each.startswith("agent.") else each for each in _NAMES]
         raise InputError(f"{unknown('binding', written, known, 'It has no counterpart here.')} ({binding.place})")
     if not _reaches(binding, settings["class"]):
-        return table.NoEffect(f"the agent reads only {' and '.join(table.PREFIXES[settings['class']])}", True)
+        return rules.NoEffect(f"the agent reads only {' and '.join(PREFIXES[settings['class']])}", True)
     if binding is not reaching[name]:
         return {}  # A later one replaces it.
     try:
-        return table.apply(table.RULES.get(name, name), settings[name], settings)
+        return rules.apply(table.RULES.get(name, name), settings[name], settings)
     except InputError as error:
         raise InputError(f"{written}: {error.message} ({binding.place})") from None
 
@@ -95,28 +96,28 @@ def _meaning(binding: Binding, reaching: dict[str, Binding], settings: table.Set
 def _setting(binding: Binding) -> str:
     """The binding's name in the table."""
     owner, _, parameter = binding.key[2].partition(".")
-    return f"agent.{parameter}" if owner in table.PREFIXES else table.ALIASES.get(binding.key[2], binding.key[2])
+    return f"agent.{parameter}" if owner in PREFIXES else table.ALIASES.get(binding.key[2], binding.key[2])
 
 
 def _reaches(binding: Binding, kind: str | None) -> bool:
     owner = binding.key[2].partition(".")[0]
-    return kind is None or owner not in table.PREFIXES or owner in table.PREFIXES[kind]
+    return kind is None or owner not in PREFIXES or owner in PREFIXES[kind]
 
 
 def _agent_class(foreign: list[Binding], macros: dict[str, Any]) -> str | None:
     """The class that `agent_name` names, or else the one that the prefixes point to, the files' before any typed."""
-    on_agents = [binding for binding in foreign if binding.key[2].partition(".")[0] in table.PREFIXES]
+    on_agents = [binding for binding in foreign if binding.key[2].partition(".")[0] in PREFIXES]
     owners = {binding.key[2].partition(".")[0] for binding in [each for each in on_agents if each.file] or on_agents}
     for binding in reversed(foreign):
         if binding.key[2] == "create_agent.agent_name":
-            if (name := _value(binding.value, macros)) not in [*table.AGENT_NAMES]:
+            if (name := _value(binding.value, macros)) not in [*AGENT_NAMES]:
                 raise InputError(
-                    f"create_agent.agent_name must be one of Dopamine's JAX agents, {', '.join(table.AGENT_NAMES)}, "
+                    f"create_agent.agent_name must be one of Dopamine's JAX agents, {', '.join(AGENT_NAMES)}, "
                     f"not {name!r} ({binding.place})."
                 )
-            return table.AGENT_NAMES[name]
-    kinds = [kind for kind in table.PREFIXES if kind in owners]
-    if kinds and owners - {*table.PREFIXES[kinds[0]], table.DQN}:
+            return AGENT_NAMES[name]
+    kinds = [kind for kind in PREFIXES if kind in owners]
+    if kinds and owners - {*PREFIXES[kinds[0]], DQN}:
         raise InputError(f"There are bindings for {' and '.join(kinds)}. Choose one with create_agent.agent_name.")
     return kinds[0] if kinds else None
 
@@ -141,4 +142,4 @@ def _value(value: Any, macros: dict[str, Any]) -> Any:
     name = "/".join(value.scopes)
     if name in macros:
         return _value(macros[name], _without(macros, name))
-    return table.CONSTANTS.get(name.rpartition(".")[2], value)
+    return CONSTANTS.get(name.rpartition(".")[2], value)
