@@ -142,8 +142,8 @@ AtariPreprocessing.terminal_on_life_loss = True"""
 
 def test_environment_ids(workdir):
     dqn = "create_agent.agent_name = 'jax_dqn'\n"
-    lander = "create_gym_environment.environment_name = 'LunarLander'\ncreate_gym_environment.version = 'v2'"
-    assert layers(dqn + lander).experiment.environment.id == "LunarLander-v3"
+    retired = "create_gym_environment.environment_name = 'FrozenLake'\ncreate_gym_environment.version = 'v0'"
+    assert layers(dqn + retired).experiment.environment.id == "FrozenLake-v1"
     minatar = "create_minatar_env.game_name = 'space_invaders'\nJaxDQNAgent.network = @minatar_env.MinatarDQNNetwork"
     built = layers(dqn + minatar).experiment
     assert (built.environment.id, built.agent.torso) == ("MinAtar/SpaceInvaders-v0", ConvNet((16,), (3,), (1,)))
