@@ -8,7 +8,7 @@ from jax import Array
 
 from munchausen.errors import InputError
 from munchausen.losses import Head, ImplicitQuantile, Prediction
-from munchausen.networks import QNetwork
+from munchausen.networks import ConvNet, Mlp, QNetwork
 from munchausen.spec import Tree, expect_shape
 
 
@@ -90,6 +90,14 @@ def init_params(network: QNetwork, key: Array) -> Tree:
     arguments = example_arguments(network, network.spec.zeros(1, network.stack_size))
     variables = network.clone(compute_dtype="float32").init(key, *arguments)
     return only_params(variables, f"{type(network.torso).__name__} or {type(network.hidden).__name__}")
+
+
+def has_own_convolutions(network: QNetwork) -> bool:
+    """Whether a torso of the user's has a convolution's kernel among its parameters."""
+    if isinstance(network.torso, ConvNet | Mlp):
+        return False
+    params = jax.eval_shape(lambda: init_params(network, jax.random.key(0)))
+    return any(leaf.ndim > 2 for leaf in jax.tree.leaves(params))
 
 
 def only_params(variables: Tree, owner: str) -> Tree:

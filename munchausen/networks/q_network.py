@@ -7,7 +7,6 @@ from jax import Array
 
 from munchausen.networks.encoding import encode
 from munchausen.networks.layers import INITIALIZERS, Initializer, NoisyDense
-from munchausen.networks.torsos import ConvNet, Mlp
 from munchausen.spec import Spec, Tree, expect_shape
 
 
@@ -72,8 +71,3 @@ class QNetwork(nn.Module):
         if self.noise_scale is None:
             return nn.Dense(size, kernel_init=INITIALIZERS[self.initializer], name=name)
         return NoisyDense(size, self.noise_scale, name=name)
-
-
-def may_have_stock_convolutions(network: QNetwork) -> bool:
-    """Whether images go through a torso that might not use this package's `Conv`."""
-    return not isinstance(network.torso, ConvNet | Mlp) and any(field.is_image for field in network.spec.fields)

@@ -13,13 +13,13 @@ import numpy as np
 
 from munchausen.agents import Agent, Learner
 from munchausen.agents.epsilon import epsilon_greedy
+from munchausen.agents.forward import has_own_convolutions
 from munchausen.agents.support import ClippingWatch, Support, fit_support, with_support
 from munchausen.envs import EnvBatch, Step
 from munchausen.envs.batch import check_finite
 from munchausen.errors import InputError, RunError
 from munchausen.losses import Categorical
 from munchausen.losses.categorical import OUTSIDE_SUPPORT
-from munchausen.networks.q_network import may_have_stock_convolutions
 from munchausen.runs.experiment import Experiment
 from munchausen.runs.hooks import HookCaller
 from munchausen.runs.storage.trees import from_named, to_named
@@ -163,7 +163,7 @@ class Loop:
         self._learner = Learner(agent, self.envs.spec)
         self._update_ticks, self._step_ticks = agent.steps_per_update.as_integer_ratio()
         per_round = self.envs.count / agent.steps_per_update
-        if jax.default_backend() == "cpu" and may_have_stock_convolutions(self.actor.network):
+        if jax.default_backend() == "cpu" and has_own_convolutions(self.actor.network):
             per_round = Fraction(1)  # XLA is slow on their gradients inside a loop, so each update is a call.
         self.updater = Updater(self._learner, self.ring, self.experiment.replay.batch_size, per_round)
 

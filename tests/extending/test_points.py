@@ -18,6 +18,7 @@ from munchausen.runs.storage.objects import object_fingerprint
 from tests.agents.test_learner import BATCH, KEY, SMALL, SPEC
 from tests.agents.test_networks import PONG
 from tests.helpers import bindings, events, experiment, result, started_loop
+from tests.probes import Picture
 
 
 def train(directory, objects, *layers):
@@ -204,6 +205,13 @@ def test_parts_from_a_notebook_cell_train_resume_and_load(tmp_path, capsys):
     export = munchausen.export(tmp_path, tmp_path / "agent.safetensors")
     assert munchausen.load(export, network=torso).act([0, 0, 0, 0]) in (0, 1)
     assert len(munchausen.evaluate(tmp_path, episodes=2, network=torso).returns) == 2
+
+
+@pytest.mark.parametrize(("layer", "per_call"), [(lambda x: nn.Conv(1, (3, 3))(x), 1), (lambda x: nn.Dense(1)(x), 4)])
+def test_only_a_torsos_own_convolutions_take_updates_out_of_the_compiled_loop(layer, per_call):
+    torso = {"Agent.torso": module(lambda self, x: layer(x).reshape(len(x), -1))}
+    with started_loop("dqn", lambda: Picture((6, 6, 1)), {"Runner.num_envs": 16}, objects=torso) as loop:
+        assert loop.updater.per_call == (per_call if jax.default_backend() == "cpu" else 4)
 
 
 def faulty(base, **methods):
