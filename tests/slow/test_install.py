@@ -15,8 +15,9 @@ pytestmark = pytest.mark.slow
 
 IMPORT_ALL = """
 import importlib, pkgutil, sys, munchausen
-for module in pkgutil.walk_packages(munchausen.__path__, "munchausen."):
-    importlib.import_module(module.name)
+for module in pkgutil.walk_packages(munchausen.__path__, "munchausen.", onerror=lambda name: None):
+    if module.name != "munchausen.analysis":  # It needs an extra.
+        importlib.import_module(module.name)
 assert munchausen.__file__.startswith(sys.prefix) and not {"tensorflow", "torch"} & sys.modules.keys()
 from munchausen.config import catalog
 print(sorted(str(path.relative_to(catalog.GIN_CONFIGS)) for path in catalog.GIN_CONFIGS.rglob("*.gin")))
@@ -44,5 +45,8 @@ def test_installs_and_runs_the_readmes_commands(tmp_path):
     lines = re.findall(r"^munchausen (.*)", (ROOT / "README.md").read_text(), re.MULTILINE)
     assert any("ALE/" in line for line in lines)
     short = [part for text in bindings({"Runner.training_steps": 30}) for part in ("--gin_bindings", text)]
-    for arguments in (shlex.split(line, comments=True) for line in lines):
+    for arguments in (shlex.split(line, comments=True) for line in lines if not line.startswith(("sweep", "report"))):
         run(command, *arguments, *(short if arguments[0] == "train" else []))
+    run(command, "sweep", "--agents", "dqn", "--envs", "CartPole-v1", "--base_dir", "sweep", *short)
+    refusal = subprocess.run([command, "report", "sweep"], cwd=empty, capture_output=True, text=True)
+    assert "munchausen[analysis]" in refusal.stderr
