@@ -58,7 +58,7 @@ class AtariBackend:
         self.frame_rate = 60 / protocol.frame_skip
         self._terminal_on_life_loss = protocol.terminal_on_life_loss
         self._restarted = np.zeros(count, bool)  # Rows that ALE has just reset by itself.
-        self._lives = np.zeros(count, np.int32)
+        self._lives, self._is_stepping = np.zeros(count, np.int32), False
         screen = Field((protocol.screen_size,) * 2, "uint8", 0, 255)
         self.spec = Spec(screen, int(self._games.single_action_space.n))  # type: ignore[attr-defined]
 
@@ -74,9 +74,15 @@ class AtariBackend:
         self._restarted[rows] = False
         return self._screens[rows, 0]
 
+    def send(self, actions: np.ndarray) -> None:
+        self._games.send(actions)
+        self._is_stepping = True
+
     def step(self, actions: np.ndarray) -> Outcome:
-        lives = self._lives
-        self._screens, reward, terminated, truncated, info = self._games.step(actions)
+        if not self._is_stepping:
+            self.send(actions)
+        lives, self._is_stepping = self._lives, False
+        self._screens, reward, terminated, truncated, info = self._games.recv()
         if self._twin:
             self._colour_screens = self._twin.step(actions)[0]
         self._lives, self._restarted = info["lives"], terminated | truncated
@@ -90,6 +96,9 @@ class AtariBackend:
         return self._colour_screens[0, 0]
 
     def close(self) -> None:
+        if self._is_stepping:
+            self._games.recv()
+            self._is_stepping = False
         self._games.close()
 
     def _reset(self, rows: np.ndarray, seeds: np.ndarray | None) -> None:

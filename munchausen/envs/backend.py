@@ -1,5 +1,6 @@
 """What a family of environments has to provide."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -25,6 +26,10 @@ class Backend(Protocol):
     classes: list[type]  # The environment's and its wrappers'.
     frame_rate: float  # Steps a second, when filmed.
     reseed_period: int  # Steps between reseedings of a row: fewer restore sooner, but cost more.
+
+    @property
+    def send(self) -> Callable[[np.ndarray], None] | None:
+        """If it has threads of its own: starts them on the actions that the next `step` will be given."""
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray | None) -> Tree:
         """Starts new episodes in `rows`, and returns their observations. A seed fixes a row's future."""

@@ -18,6 +18,7 @@ class GymnasiumBackend:
     """`count` environments from `make`, in this thread, which is free while the device learns."""
 
     reseed_period = 1_000
+    send = None
 
     def __init__(self, make: Callable[[], gymnasium.Env], count: int, *, use_masks: bool) -> None:
         with contextlib.closing(make()) as trial:

@@ -80,8 +80,13 @@ class Loop:
         step = self.envs.step(self._actions)
         self._record(step)
         chosen = self._choose()
-        calls = self._learn()
-        self._randomise(chosen)
+        if send := self.envs.backend.send:  # An emulator with threads of its own works while batches are drawn.
+            self._randomise(chosen)
+            send(self._actions)
+            calls = self._learn()
+        else:  # This thread will be busy with the environments, so the device gets its work first.
+            calls = self._learn()
+            self._randomise(chosen)
         # The actions came after the last round's updates, so those are done, and reading them costs no wait.
         self.settle()
         for rows, priorities in self._priorities:

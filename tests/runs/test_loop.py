@@ -140,8 +140,15 @@ def test_updates_read_device_frames_without_copying_the_ring():
             assert loop.ring.frames.resident.unsafe_buffer_pointer() == address
 
 
-def test_a_round_acts_before_it_learns_and_reads_only_the_round_befores_results(monkeypatch):
-    with started_loop("dqn", "CartPole-v1", {"Runner.num_envs": 16}) as loop:
+@pytest.mark.parametrize(
+    ("env", "network", "middle"),
+    [
+        ("CartPole-v1", {}, ["4 updates", "wait for actions"]),
+        ("ALE/Pong-v5", TINY, ["wait for actions", "start the emulator", "4 updates"]),
+    ],
+)
+def test_a_round_acts_before_it_learns_and_reads_only_the_round_befores_results(env, network, middle, monkeypatch):
+    with started_loop("dqn", env, network, {"Runner.num_envs": 16}) as loop:
         for _ in range(10):
             loop.round()
         order = []
@@ -155,8 +162,10 @@ def test_a_round_acts_before_it_learns_and_reads_only_the_round_befores_results(
         watch(loop.updater, "compiled", lambda state, frames, batches, seeds: f"{len(seeds)} updates")
         watch(type(loop), "_randomise", lambda *_: "wait for actions")
         watch(Call, "metrics", lambda call: f"read step {call.step}")
+        if loop.envs.backend.send:
+            watch(loop.envs.backend, "send", lambda *_: "start the emulator")
         loop.round()
-    assert order == ["step", "act", "4 updates", "wait for actions", "read step 160"]
+    assert order == ["step", "act", *middle, "read step 160"]
 
 
 @pytest.mark.parametrize("agent", catalog.agent_files())
