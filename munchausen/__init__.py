@@ -4,12 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.2.0"
-__all__ = ["evaluate", "export", "load", "report", "sweep", "train"]
+__all__ = ["collect", "evaluate", "export", "load", "pretrain", "report", "sweep", "train", "train_offline"]
 
 if TYPE_CHECKING:
-    from munchausen.api import evaluate, export, load, report, sweep, train
+    from munchausen.api import collect, evaluate, export, load, pretrain, report, sweep, train, train_offline
 
-_PACKAGES = ("agents", "analysis", "envs", "errors", "losses", "networks", "replay", "runs", "suites")
+_PACKAGES = ("agents", "analysis", "envs", "errors", "losses", "networks", "offline", "replay", "runs", "suites")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """What an environment shows and accepts, in terms that need no Gymnasium."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +15,8 @@ from munchausen.errors import InputError
 Tree = Any
 
 _SMALLEST_GREY_IMAGE = 32
+# Environments write bounds this large to mean that there are none.
+_UNBOUNDED = 1e6
 
 # The two entries of an observation that carries its action mask.
 SEEN, MASK = "observation", "action_mask"
@@ -28,6 +31,9 @@ class Field:
     low: Any
     high: Any
     categorical: bool = False
+    # A data set's statistics, by which a network then scales the array in place of the bounds.
+    mean: Any = None
+    deviation: Any = None
 
     @property
     def is_image(self) -> bool:
@@ -42,6 +48,15 @@ class Field:
         return (rank - 3, rank - 2) if channels_last else (rank - 2, rank - 1)
 
     @property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.asarray(self.low, np.float64), np.asarray(self.high, np.float64)
+
+    @property
+    def is_bounded(self) -> np.ndarray:
+        low, high = self.bounds
+        return np.maximum(abs(low), abs(high)) < _UNBOUNDED
+
+    @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
@@ -54,6 +69,7 @@ class Spec:
     num_actions: int
     first_action: int = 0
     masked: bool = False  # Then an observation is a dict of `SEEN` and `MASK`.
+    continuous: Field | None = None  # The bounds of continuous actions, which have `num_actions` numbers.
 
     @property
     def fields(self) -> list[Field]:
@@ -73,7 +89,27 @@ class Spec:
     def matches(self, other: "Spec") -> bool:
         """Whether a network made for one can act in the other."""
         shapes = [jax.tree.map(lambda field: str(field.shape), spec.observation) for spec in (self, other)]
-        return shapes[0] == shapes[1] and self.num_actions == other.num_actions
+        same_kind = (self.continuous is None) == (other.continuous is None)
+        return shapes[0] == shapes[1] and self.num_actions == other.num_actions and same_kind
+
+    def action_range(self) -> tuple[np.ndarray, np.ndarray]:
+        """The centre and the radius [numbers] that map [−1, 1] to continuous actions."""
+        low, high = self._action_bounds
+        return (high / 2 + low / 2).astype(np.float32), (high / 2 - low / 2).astype(np.float32)
+
+    def clip_actions(self, actions: np.ndarray) -> np.ndarray:
+        return actions.clip(*self._action_bounds).astype(np.float32)
+
+    @functools.cached_property
+    def _action_bounds(self) -> list[np.ndarray]:
+        assert self.continuous
+        return [np.broadcast_to(end, self.continuous.shape).ravel() for end in self.continuous.bounds]
+
+    def to_environment(self, actions: np.ndarray) -> list:
+        """A batch of an agent's actions, as the environment takes each."""
+        if self.continuous:
+            return [*np.array(actions, self.continuous.dtype).reshape(-1, *self.continuous.shape)]
+        return (actions + self.first_action).tolist()
 
     def zeros(self, *leading: int) -> Tree:
         """Blank observations with the given leading axes."""

@@ -1,4 +1,4 @@
-"""Named sets of environments, and the published random and human scores of the Atari games."""
+"""Named sets of environments, and the published random and human scores of the Atari games, and D4RL's."""
 
 # (random, human): Wang et al. 2016, as tabulated in DeepMind's dqn_zoo.
 ATARI_SCORES = {
@@ -61,6 +61,9 @@ ATARI_SCORES = {
     "Zaxxon": (32.5, 9173.3),
 }
 
+# (random, expert): Fu et al. 2020.
+D4RL_SCORES = {"HalfCheetah": (-280.178953, 12135.0), "Hopper": (-20.272305, 3234.3), "Walker2d": (1.629008, 4592.3)}
+
 _WITHOUT_SCORES = ("AirRaid", "Carnival", "ElevatorAction", "JourneyEscape", "Pooyan")
 _ATARI_60 = sorted({*ATARI_SCORES, *_WITHOUT_SCORES} - {"Defender", "Surround"})
 _ATARI_100K = """Alien Amidar Assault Asterix BankHeist BattleZone Boxing Breakout ChopperCommand CrazyClimber
@@ -84,3 +87,11 @@ SUITES = {name: [f"ALE/{game}-v5" for game in games] for name, games in _GAMES.i
 def atari_scores(env: str) -> tuple[float, float] | None:
     """The random and the human score of an environment, if it is a game that has them."""
     return ATARI_SCORES.get(env.removeprefix("ALE/").removesuffix("-v5")) if env.startswith("ALE/") else None
+
+
+def reference_scores(env: str) -> tuple[str, tuple[float, float]] | None:
+    """Whose table normalises an environment's returns, and the two that count as 0 and 100 there."""
+    if scores := atari_scores(env):
+        return "human", scores
+    task, _, version = env.rpartition("-v")
+    return ("D4RL", D4RL_SCORES[task]) if task in D4RL_SCORES and version.isdigit() else None

@@ -13,7 +13,8 @@ def main() -> None:
     if hasattr(signal, "SIGUSR2"):  # Slurm warns every process of a job, and the one that started this one acts on it.
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     try:
-        munchausen.train(**json.loads(sys.argv[1]))
+        arguments = json.loads(sys.argv[1])
+        (munchausen.train_offline if "dataset" in arguments else munchausen.train)(**arguments)
     except KeyboardInterrupt:
         sys.exit(130)
     except MunchausenError as error:

@@ -11,6 +11,7 @@ LEVELS = [
     {"losses", "networks", "replay", "envs"},
     {"agents"},
     {"runs"},
+    {"offline"},
     {"config", "analysis"},
     {"sweeps"},
     {"api"},

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -10,15 +11,46 @@ from jax import Array
 
 from munchausen.agents.epsilon import epsilon_greedy
 from munchausen.agents.exploration import Exploration
-from munchausen.agents.forward import Forward
+from munchausen.agents.forward import Forward, param_shapes
 from munchausen.losses import Head, select
 from munchausen.losses.operators import ILLEGAL_Q
 from munchausen.networks import QNetwork
-from munchausen.spec import Tree, expect_shape
+from munchausen.spec import Spec, Tree, expect_shape
+
+
+class Seen(NamedTuple):
+    """What each row has just been shown. `reward` is for its last action, unless this is an episode's `first` step."""
+
+    observation: Tree
+    reward: np.ndarray
+    first: np.ndarray
+
+
+class AnyActor(Protocol):
+    """What evaluation and a loaded policy need. The defaults are for one whose memory is a stack of frames."""
+
+    network: Any  # With a `spec` and a `stack_size`.
+
+    @property
+    def spec(self) -> Spec:
+        return self.network.spec
+
+    def param_shapes(self) -> Tree: ...
+
+    def blank_memory(self, count: int) -> Tree:
+        """Arrays with one row for each environment."""
+        return self.spec.zeros(count, self.network.stack_size)
+
+    def respond(self, params: Tree, memory: Tree, seen: Seen, rng: np.random.Generator) -> tuple[np.ndarray, Tree]:
+        """Each row's action, and the new memory."""
+
+    def told(self, memory: Tree, actions: np.ndarray) -> Tree:
+        """The memory, once it is known that these `actions` were taken in place of its own."""
+        return memory
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Actor:
+class Actor(AnyActor):
     """All that it takes to act, bar the parameters."""
 
     network: QNetwork
@@ -38,6 +70,13 @@ class Actor:
         """Evaluation's actions: no noise, and `epsilon_eval`."""
         chosen, spec = np.asarray(self.choose(params, stacks, rng, training=False)), self.network.spec
         return epsilon_greedy(chosen, self.epsilon_eval, rng, spec.num_actions, spec.legal_actions(stacks))[0]
+
+    def respond(self, params: Tree, memory: Tree, seen: Seen, rng: np.random.Generator) -> tuple[np.ndarray, Tree]:
+        stacks = push_frames(memory, seen.observation, seen.first)
+        return self.act(params, stacks, rng), stacks
+
+    def param_shapes(self) -> Tree:
+        return param_shapes(self.network)
 
     def check(self, params: Tree, count: int) -> None:
         """Refuses parts that cannot act in `count` environments. The trace is reused by the first real call."""

@@ -14,6 +14,7 @@ from munchausen.agents.exploration import EpsilonGreedy, Exploration, NoisyLayer
 from munchausen.agents.extra_losses import ExtraLoss
 from munchausen.agents.hooks import Hook
 from munchausen.agents.optimizers import create_optimizer
+from munchausen.errors import InputError
 from munchausen.losses import Double, Greedy, Head, ImplicitQuantile, Operator, Scalar
 from munchausen.networks import ConvNet, Hidden, QNetwork
 from munchausen.networks.layers import Initializer
@@ -99,6 +100,11 @@ class Agent(Checked):
 
     def network(self, spec: Spec) -> QNetwork:
         """The network that these parts imply for an environment."""
+        if spec.continuous:
+            raise InputError(
+                "Value-based agents need Discrete actions, and these are continuous actions. A wrapper in "
+                "Environment.wrappers can make them discrete, and `munchausen offline` has agents for them."
+            )
         head, exploration = self.head, self.exploration
         return QNetwork(
             spec=spec,

@@ -92,12 +92,16 @@ def init_params(network: QNetwork, key: Array) -> Tree:
     return only_params(variables, f"{type(network.torso).__name__} or {type(network.hidden).__name__}")
 
 
-def has_own_convolutions(network: QNetwork) -> bool:
-    """Whether a torso of the user's has a convolution's kernel among its parameters."""
-    if isinstance(network.torso, ConvNet | Mlp):
+def param_shapes(network: QNetwork) -> Tree:
+    return jax.eval_shape(lambda: init_params(network, jax.random.key(0)))
+
+
+def has_own_convolutions(actor: Any) -> bool:
+    """Whether a part of the user's may hold a convolution, as its actor has a kernel with more than two axes."""
+    parts = [getattr(actor.network, name, None) for name in ("encoder", "torso")]
+    if all(isinstance(part, ConvNet | Mlp | None) for part in parts):
         return False
-    params = jax.eval_shape(lambda: init_params(network, jax.random.key(0)))
-    return any(leaf.ndim > 2 for leaf in jax.tree.leaves(params))
+    return any(leaf.ndim > 2 for leaf in jax.tree.leaves(actor.param_shapes()))
 
 
 def only_params(variables: Tree, owner: str) -> Tree:

@@ -1,12 +1,12 @@
 """Keeps a categorical head from clipping returns unnoticed."""
 
 import dataclasses
+from typing import Protocol
 
 import numpy as np
 
 from munchausen.errors import RunError
 from munchausen.losses import Categorical
-from munchausen.replay import Ring
 
 _MOST_ROWS, _LONGEST_HORIZON = 2_000, 1_000
 _WINDOW_UPDATES, _TOLERATED_SHARE, _STRIKES = 500, 0.005, 4
@@ -15,13 +15,24 @@ _WINDOW_UPDATES, _TOLERATED_SHARE, _STRIKES = 500, 0.005, 4
 Support = tuple[float, float]
 
 
+class Steps(Protocol):
+    """A replay ring, or a data set."""
+
+    gamma: float
+    length: int
+
+    def valid_rows(self) -> np.ndarray: ...
+
+    def windows(self, rows: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
+
+
 def with_support(head: Categorical, support: Support) -> Categorical:
     """Fills in the ends that the head leaves unset."""
     vmin, vmax = (new if own is None else own for own, new in zip((head.vmin, head.vmax), support, strict=True))
     return dataclasses.replace(head, vmin=vmin, vmax=vmax)
 
 
-def fit_support(head: Categorical, ring: Ring, episode_limit: int) -> Support:
+def fit_support(head: Categorical, ring: Steps, episode_limit: int) -> Support:
     """A support for the rewards seen so far, around any end that the head sets.
 
     Each end is what the largest rewards could add up to, unless that is far beyond both the

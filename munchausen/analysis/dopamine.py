@@ -2,7 +2,6 @@
 
 import collections
 import json
-import pickle
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,6 +13,7 @@ from munchausen.analysis.history import History
 from munchausen.analysis.paths import GAMES, UNKNOWN_ENV, environment_in
 from munchausen.errors import DamagedFileError, InputError
 from munchausen.runs.storage.files import reading
+from munchausen.runs.storage.pickles import Unpickler
 
 _UNKNOWN_PROTOCOL = "not recorded in Dopamine's logs"
 _PUBLISHED_ITERATION = 250_000
@@ -57,7 +57,7 @@ def logged(files: list[Path], agent: str | None, env: str | None) -> History:
 def _rows(files: list[Path]) -> list[dict[str, Any]]:
     try:
         with reading(files[0]), files[0].open("rb") as file:
-            log = _Unpickler(file, encoding="latin1").load()
+            log = Unpickler(file, "A Dopamine log").load()
             rows, steps = [], 0
             for iteration in sorted(int(key.removeprefix("iteration_")) for key in log):
                 entry = log[f"iteration_{iteration}"]
@@ -72,23 +72,3 @@ def _rows(files: list[Path]) -> list[dict[str, Any]]:
         if len(files) == 1:
             raise
         return _rows(files[1:])  # A run that was killed may have written half of its last log.
-
-
-class _Unpickler(pickle.Unpickler):
-    """Builds numbers, arrays and containers, and nothing that could run code."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        if (allowed := _ALLOWED.get((module.replace("numpy.core", "numpy._core"), name))) is None:
-            raise InputError(f"A Dopamine log holds only numbers, but this one refers to {module}.{name}.")
-        return allowed
-
-
-_ALLOWED: dict[tuple[str, str], Any] = {
-    ("numpy", "dtype"): np.dtype,
-    ("numpy", "ndarray"): np.ndarray,
-    ("numpy._core.multiarray", "scalar"): np.float32(0).__reduce__()[0],
-    ("numpy._core.multiarray", "_reconstruct"): np.zeros(0).__reduce__()[0],
-    ("numpy._core.numeric", "_frombuffer"): np.zeros(1).__reduce_ex__(5)[0],
-    ("_codecs", "encode"): lambda text, _: text.encode("latin1"),
-    ("collections", "OrderedDict"): collections.OrderedDict,
-}

@@ -1,8 +1,9 @@
 """What the commands do, as functions."""
 
+from munchausen.api.collecting import collect
 from munchausen.api.reporting import report
 from munchausen.api.sweeping import sweep
 from munchausen.api.trained import evaluate, export, load
-from munchausen.api.training import train
+from munchausen.api.training import pretrain, train, train_offline
 
-__all__ = ["evaluate", "export", "load", "report", "sweep", "train"]
+__all__ = ["collect", "evaluate", "export", "load", "pretrain", "report", "sweep", "train", "train_offline"]

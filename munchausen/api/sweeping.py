@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,7 @@ from munchausen.sweeps.board import Board
 from munchausen.sweeps.dry_run import describe_plan
 from munchausen.sweeps.grid import Grid, as_text, read_axes
 from munchausen.sweeps.local import run_locally
+from munchausen.sweeps.trials import Task
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,8 +36,9 @@ class Sweep:
 
 def sweep(
     agents: PathLike | Sequence[PathLike],
-    envs: str | Sequence[str],
+    envs: str | Sequence[str] = (),
     *,
+    datasets: PathLike | Sequence[PathLike] = (),
     base_dir: PathLike,
     seeds: int | Sequence[int] = 1,
     gin_files: PathLike | Sequence[PathLike] = (),
@@ -51,6 +54,7 @@ def sweep(
 ) -> Sweep:
     """Trains each agent on each environment or suite, for each seed and each point of `grid`.
 
+    With `datasets` the runs are offline, and `envs` may say where to evaluate: one for all, or one for each.
     `seeds` is a count or a list. The same call again continues whatever has not finished. With `slurm`,
     a dict of sbatch options, the runs are cluster jobs, which `detach` does not wait for.
     """
@@ -68,8 +72,14 @@ def sweep(
         "force": force,
         "wandb": wandb,
     }
-    env_ids = [*dict.fromkeys(env for name in _names(envs) for env in _suite(name))]
-    plan = sweeps.plan(directory, _names(agents), env_ids, _seeds(seeds), read_axes(as_list(grid)), shared)
+    plan = sweeps.plan(
+        directory,
+        _names(agents),
+        _tasks(_names(envs), _names(datasets)),
+        _seeds(seeds),
+        read_axes(as_list(grid)),
+        shared,
+    )
 
     board = Board(plan)
     if dry_run:
@@ -87,8 +97,18 @@ def _names(given: Any) -> list[str]:
     """A list, or one text with commas."""
     items = given.split(",") if isinstance(given, str) else as_list(given)
     if not all(isinstance(item, str | os.PathLike) for item in items):
-        raise InputError("Each run of a sweep is a process of its own, so agents and environments are given by name.")
+        raise InputError(
+            "Each run of a sweep is a process of its own, so agents, environments and data sets are given by name."
+        )
     return [name for item in items if (name := os.fspath(item).strip())]
+
+
+def _tasks(envs: list[str], datasets: list[str]) -> list[Task]:
+    if not datasets:
+        return [*map(Task, dict.fromkeys(env for name in envs for env in _suite(name)))]
+    if len(envs) not in (0, 1, len(datasets)):
+        raise InputError(f"For {len(datasets)} data set(s), give one environment, one for each, or none.")
+    return [*map(Task, itertools.cycle(envs or [None]), datasets)]
 
 
 def _suite(name: str) -> list[str]:

@@ -38,21 +38,41 @@ def _train(dopamine_agent: str | None = None, **arguments: Any) -> None:
 
 
 def _list() -> None:
-    agents = {name: catalog.summary(path) for name, path in catalog.agent_files().items()}
-    suites = {name: f"{len(envs)} environments: {envs[0]} to {envs[-1]}" for name, envs in SUITES.items()}
-    for title, entries in (("Agents", agents), ("\nEnvironments", _ENVIRONMENTS), ("\nSuites, for sweeps", suites)):
+    def shipped(command: str) -> dict[str, str]:
+        return {name: catalog.summary(path) for name, path in catalog.files(command).items()}
+
+    for title, entries in {
+        "Agents": shipped("train"),
+        "\nOffline agents, besides those": shipped("offline"),
+        "\nLanguage models, for pretrain": shipped("pretrain"),
+        "\nEnvironments": _ENVIRONMENTS,
+        "\nSuites, for sweeps": {
+            name: f"{len(envs)} environments: {envs[0]} to {envs[-1]}" for name, envs in SUITES.items()
+        },
+    }.items():
         print(title)
         for name, summary in entries.items():
             print(f"  {name:<21}{summary}")
 
 
+def _collect(**arguments: Any) -> None:
+    data = munchausen.collect(**arguments)
+    mean = f", whose mean return is {sum(data.returns) / len(data.returns):,.2f}" if data.returns else ""
+    print(f"Wrote {data.directory}: {data.steps:,} steps, with {len(data.returns):,} whole episode(s){mean}")
+
+
 def _evaluate(as_json: bool = False, **arguments: Any) -> None:
     result = munchausen.evaluate(**arguments)
     if as_json:
-        print(json.dumps({"mean_return": result.mean_return, "interval": result.interval} | vars(result)))
+        offline = {"normalised_score": result.normalised_score} if result.references else {}
+        stated = {name: value for name, value in vars(result).items() if value is not None}
+        print(json.dumps({"mean_return": result.mean_return, "interval": result.interval} | offline | stated))
         return
     interval = " (95% interval {:,.2f} to {:,.2f})".format(*result.interval) if result.interval else ""
-    print(f"Mean return {result.mean_return:,.2f}{interval} over {len(result.returns)} episode(s)")
+    target = "" if result.target_return is None else f", aiming at {result.target_return:,g}"
+    print(f"Mean return {result.mean_return:,.2f}{interval} over {len(result.returns)} episode(s){target}")
+    if result.references:
+        print(f"Normalised score {result.normalised_score:,.1f} ({result.references[0]})")
 
 
 def _export(run: str, file: str) -> None:
@@ -77,6 +97,9 @@ def _report(out: str = "report.html", as_json: bool = False, **arguments: Any) -
 
 _COMMANDS: dict[str, Any] = {
     "train": _train,
+    "offline": lambda **arguments: munchausen.train_offline(**arguments),
+    "pretrain": lambda **arguments: munchausen.pretrain(**arguments),
+    "collect": _collect,
     "list": _list,
     "evaluate": _evaluate,
     "export": _export,

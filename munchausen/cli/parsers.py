@@ -16,6 +16,9 @@ def parse(words: list[str]) -> dict[str, Any]:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, add_options, summary in (
         ("train", _train, "train an agent, or continue the run in --base_dir"),
+        ("offline", _offline, "train an agent on a data set, or continue the run in --base_dir"),
+        ("pretrain", _pretrain, "train a language model for dt_chibit, or continue the run in --base_dir"),
+        ("collect", _collect, "record a policy's episodes as a Minari data set"),
         ("sweep", _sweep, "train agents × environments × seeds, or continue doing so"),
         ("report", _report, "compare runs in one HTML page, with the numbers as JSON and CSV"),
         ("evaluate", _evaluate, "play episodes with a trained agent"),
@@ -34,17 +37,44 @@ def _train(parser: Parser) -> None:
     add = parser.add_argument
     add("agent", nargs="?", default=None, metavar="AGENT", help="a shipped agent or a gin file")
     add("env", nargs="?", default=None, metavar="ENV", help="a Gymnasium id, such as ALE/Pong-v5")
-    add("--base_dir", metavar="DIR", help="the run's directory (default: a new one under runs/)")
-    add("--seed", "--run_number", type=int, metavar="N", help="the seed of everything (default: 0)")
-    _run_options(parser)
+    _single_run_options(parser)
     agents = ["DER", "DrQ", "DrQ_eps", "OTRainbow"]
     add("--agent", dest="dopamine_agent", choices=agents, help="as in Dopamine's Atari 100k script: names the run")
+
+
+def _offline(parser: Parser) -> None:
+    add = parser.add_argument
+    add("agent", nargs="?", default=None, metavar="AGENT", help="a shipped agent or a gin file")
+    add("dataset", nargs="?", default=None, metavar="DATASET", help="a file, a folder, or a Minari id")
+    add("--env", help="where to evaluate, or none (default: the environment that the data set names)")
+    _single_run_options(parser)
+
+
+def _pretrain(parser: Parser) -> None:
+    add = parser.add_argument
+    add("recipe", nargs="?", default=None, metavar="CONFIG", help="chibit, small, markov, or a gin file")
+    add("texts", nargs="*", default=(), metavar="TEXT_FILE", help="UTF-8 text, or wikitext-103 to download that")
+    _single_run_options(parser)
+
+
+def _collect(parser: Parser) -> None:
+    add = parser.add_argument
+    add("policy", metavar="POLICY", help="a run, an export, random, or a function as MODULE:NAME")
+    add("env", nargs="?", default=None, metavar="ENV", help="a Gymnasium id (default: a trained policy's own)")
+    add("--steps", type=int, required=True, metavar="N", help="how many to record")
+    add("--out", required=True, metavar="DATASET", help="a new folder, or a Minari id such as me/walks-v0")
+    add("--noise", type=float, help="a Gaussian's deviation, or the chance of a random discrete action (default: 0)")
+    add("--seed", type=int, metavar="N", help="the episodes' seed (default: 0)")
+    add("--target_return", type=float, metavar="R", help="for a Decision Transformer")
+    add("--gin_files", action="append", metavar="FILE", help="for the environment, or an export's own parts")
+    add("--gin_bindings", action="append", metavar="TEXT", help="such as 'Runner.max_steps_per_episode = 200'")
 
 
 def _sweep(parser: Parser) -> None:
     add = parser.add_argument
     add("--agents", required=True, metavar="A,B", help="shipped agents and gin files")
-    add("--envs", required=True, metavar="X,Y", help="Gymnasium ids and suites")
+    add("--envs", metavar="X,Y", help="Gymnasium ids and suites")
+    add("--datasets", metavar="X,Y", help="train offline on these; --envs may then give each one's environment")
     add("--seeds", type=_seeds, metavar="N", help="how many (default: 1), or a list such as 3,4")
     add("--base_dir", required=True, metavar="DIR", help="each run goes to DIR/AGENT/ENV/seed_N")
     add("--grid", action="append", metavar="TEXT", help="such as 'Munchausen.alpha = [0.5, 0.9]'; may be repeated")
@@ -54,6 +84,13 @@ def _sweep(parser: Parser) -> None:
     add("--dry_run", "--dry-run", action="store_true", help="list the runs and the disk that they need")
     add("--slurm", nargs="*", action="extend", metavar="OPTION=VALUE", help="submit a job array, with sbatch's options")
     add("--detach", action="store_true", help="do not wait for the Slurm jobs")
+
+
+def _single_run_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--base_dir", metavar="DIR", help="the run's directory (default: a new one under runs/)")
+    add("--seed", "--run_number", type=int, metavar="N", help="the seed of everything (default: 0)")
+    _run_options(parser)
 
 
 def _run_options(parser: Parser) -> None:
@@ -83,6 +120,7 @@ def _evaluate(parser: Parser) -> None:
     add("--episodes", type=int, metavar="N", help="how many to play (default: 30)")
     add("--seed", type=int, metavar="N", help="the episodes' seed (default: 0)")
     add("--epsilon", type=float, help="in place of the agent's epsilon_eval")
+    add("--target_return", type=float, metavar="R", help="for a Decision Transformer (default: its run's first)")
     add("--video", metavar="FILE", help="film one more episode, as .gif or .mp4")
     add("--json", action="store_true", dest="as_json", help="print one JSON object")
     add("--env", help="in place of the environment that it was trained on")

@@ -5,18 +5,17 @@ from pathlib import Path
 _PACKAGE = Path(__file__).resolve().parents[1]
 # Inside the package once installed, and beside it in a checkout.
 GIN_CONFIGS = next(path for path in (_PACKAGE / "gin_configs", _PACKAGE.parent / "gin_configs") if path.is_dir())
+DOMAINS, OFFLINE = GIN_CONFIGS / "domains", GIN_CONFIGS / "offline"
+# Where each command's agents or recipes are.
+FOLDERS = {"train": GIN_CONFIGS / "agents", "offline": OFFLINE, "pretrain": OFFLINE / "pretraining"}
 
 
-def agent_files() -> dict[str, Path]:
-    return {path.stem: path for path in sorted((GIN_CONFIGS / "agents").glob("*.gin"))}
+def files(command: str) -> dict[str, Path]:
+    return {path.stem: path for path in sorted(FOLDERS[command].glob("*.gin"))}
 
 
-def domain_file(domain: str) -> Path:
-    return GIN_CONFIGS / "domains" / f"{domain}.gin"
-
-
-def agent_in_domain_file(agent: str, domain: str) -> Path:
-    return GIN_CONFIGS / "domains" / domain / f"{agent}.gin"
+def command_for(name: str) -> str | None:
+    return next((command for command in FOLDERS if name in files(command)), None)
 
 
 def summary(path: Path) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import flax.linen as nn
 import gin
 
-from munchausen import agents, envs, losses, networks, replay, runs
+from munchausen import agents, envs, losses, networks, offline, replay, runs
 from munchausen.errors import InputError, import_or_refuse, unknown
 
 
@@ -24,9 +24,12 @@ SHIPPED: dict[str, Callable] = {
         *(agents.RandomShift, agents.create_optimizer),
         *(losses.Categorical, losses.ImplicitQuantile, losses.Quantile, losses.Scalar),
         *(losses.AdvantageLearning, losses.Greedy, losses.Munchausen),
-        *(networks.ConvNet, networks.Hidden, networks.Mlp),
+        *(networks.ConvNet, networks.Hidden, networks.Mlp, networks.Transformer),
         *(replay.Prioritized, replay.ReplayBuffer, replay.Uniform),
         *(envs.Atari, envs.Environment, runs.Runner),
+        *(offline.Dataset, offline.OfflineRunner, offline.Awr, offline.Bc, offline.Brac, offline.Td3Bc),
+        *(offline.Conservative, offline.Cql, offline.AdamW, offline.DecisionTransformer, offline.Pretrained),
+        *(offline.LanguageModel, offline.MarkovChain, offline.Text),
     )
 }
 

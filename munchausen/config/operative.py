@@ -16,7 +16,7 @@ from munchausen.config.statements import (
     literal,
     statement_of,
 )
-from munchausen.runs import Experiment
+from munchausen.envs import Environment
 from munchausen.runs.storage import sources
 from munchausen.runs.storage.configuration import Configuration
 from munchausen.runs.storage.fingerprints import fingerprint
@@ -32,7 +32,7 @@ def own_statements(bindings: Iterable[Binding]) -> dict[Statement, bool]:
     return read
 
 
-def operative_configuration(experiment: Experiment, names: Names, bound: set[Key]) -> Configuration:
+def operative_configuration(environment: Environment | None, names: Names, bound: set[Key]) -> Configuration:
     """Call it once everything is built. What is not `bound` counts as a default."""
     values = {left_side(key, names.shortest): value for key, value in _used().items()}
     defaults = {left_side(key, names.shortest) for key in _used().keys() - bound}
@@ -46,15 +46,21 @@ def operative_configuration(experiment: Experiment, names: Names, bound: set[Key
             settings[name] = literal(value, names.shortest)
             line = f"{name} = {settings[name]}"
         sections.setdefault(name.rpartition(".")[0], []).append(line)
-    if callable(function := experiment.environment.id) and "Environment.id" not in settings:
+    if environment and callable(function := environment.id) and "Environment.id" not in settings:
         settings["Environment.id"] = fingerprint(function)
-        sections["Environment"].append(f"# The environment is the Python function {experiment.environment.name}.")
+        sections["Environment"].append(f"# The environment is the Python function {environment.name}.")
 
-    own = sources.own_sources([*modules, experiment.environment.name.rpartition(":")[0]])
+    own = sources.own_sources([*modules, environment.name.rpartition(":")[0] if environment else ""])
     settings |= {f"the code in {path}": sources.digest(source) for path, source in own.items()}
     text = "\n\n".join("\n".join(lines) for lines in sections.values() if lines) + "\n"
     called = [gin.config._REGISTRY[selector].wrapped for _, selector in gin.config._OPERATIVE_CONFIG]
     return Configuration(settings, frozenset(defaults), text, own).with_code(called)
+
+
+def forget(names: Iterable[str]) -> None:
+    """Counts these parameters of shipped parts as unread, although the part has been built."""
+    for part, _, parameter in (name.partition(".") for name in names):
+        gin.config._OPERATIVE_CONFIG.get(("", f"munchausen.{part}"), {}).pop(parameter, None)
 
 
 def _used() -> dict[Key, Any]:

@@ -46,7 +46,7 @@ class Reader:
         self._open.append(resolved)
         bindings = self.text(text, path)
         self._open.pop()
-        if resolved in catalog.agent_files().values():
+        if resolved.parent in catalog.FOLDERS.values():
             self.agents.append(path.stem)
         return bindings
 
@@ -145,7 +145,7 @@ def _find_include(name: str, includer: Path | None, place: str) -> Path:
     """A neighbour of the including file, a file under the working directory, or a shipped file."""
     name = name.replace("\\", "/")
     shipped = name.removeprefix("munchausen/").removeprefix("gin_configs/")
-    candidates = [catalog.GIN_CONFIGS / shipped, catalog.GIN_CONFIGS / "agents" / shipped]
+    candidates = [folder / shipped for folder in (catalog.GIN_CONFIGS, *catalog.FOLDERS.values())]
     if not name.startswith(("munchausen/", "gin_configs/")):
         candidates = [(includer.parent if includer else Path()) / name, Path(name), *candidates]
     else:
@@ -154,6 +154,7 @@ def _find_include(name: str, includer: Path | None, place: str) -> Path:
         # A user's dqn.gin that includes 'dqn.gin' means the shipped one.
         if path.is_file() and not (includer and path.samefile(includer)):
             return path
-    known = [f"munchausen/gin_configs/agents/{agent}.gin" for agent in catalog.agent_files()]
+    files = (path for command in catalog.FOLDERS for path in catalog.files(command).values())
+    known = [f"munchausen/gin_configs/{path.relative_to(catalog.GIN_CONFIGS).as_posix()}" for path in files]
     known += [path.name for path in (includer.parent if includer else Path()).glob("*.gin")]
     raise unknown(f"file to include ({place}):", name, known)

@@ -37,7 +37,11 @@ class Binding:
 
     @property
     def is_domains(self) -> bool:
-        return self.file is not None and self.file.is_relative_to(catalog.GIN_CONFIGS / "domains")
+        return self.file is not None and self.file.is_relative_to(catalog.DOMAINS)
+
+    @property
+    def is_offline(self) -> bool:
+        return self.file is not None and self.file.is_relative_to(catalog.OFFLINE)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -50,6 +50,8 @@ class EnvBatch:
         self._seeds, self._lengths, self._logged = np.zeros((3, count), np.int64)
         self._returns = np.zeros(count)
         self._log = np.zeros((count, 64), np.min_scalar_type(self.spec.num_actions))
+        if self.spec.continuous:
+            self._log = np.zeros((count, 64, self.spec.num_actions), np.float32)
 
     def reset(self, rng: np.random.Generator) -> Tree:
         """Starts every row afresh, with seeds from `rng`."""
@@ -57,7 +59,7 @@ class EnvBatch:
         return self.observation
 
     def step(self, actions: np.ndarray) -> Step:
-        """Applies actions [count], counted from 0."""
+        """Applies actions [count], counted from 0, or continuous ones [count, numbers]."""
         if self.logged_steps == self._log.shape[1]:
             self._log = np.concatenate([self._log, np.zeros_like(self._log)], axis=1)
         self._log[self._rows, self._logged] = actions
@@ -127,7 +129,7 @@ class EnvBatch:
             actions = state["log"][self._rows, np.maximum(time - starts, 0)]
             if self.spec.masked:
                 actions = np.where(time < starts, self.observation[MASK].argmax(1), actions)
-            self.step(actions.astype(np.int32))
+            self.step(actions if self.spec.continuous else actions.astype(np.int32))
             if len(rows := self._rows[starts == time + 1]):
                 self._replace(rows, self._seed(rows, state["seeds"][rows]))
 

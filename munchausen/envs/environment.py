@@ -43,13 +43,25 @@ class Environment(Checked):
     def is_minatar(self) -> bool:
         return self.name.rpartition(":")[2].startswith("MinAtar/")
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it opens without importing or calling code that it names, so that a stored file may choose it."""
+        return isinstance(self.id, str) and ":" not in self.id and not self.id.startswith("GymV") and not self.wrappers
+
     def open(self, count: int, *, own_time_limit: bool = True, render: bool = False) -> Backend:
         """`count` copies, with or without the time limit that the id was registered with."""
         try:
             return self._open(count, own_time_limit, render)
         except gymnasium.error.DependencyNotInstalled as error:
-            is_box2d = "box2d" in str(error).lower()
-            raise (missing_extra(self.name, "box2d") if is_box2d else InputError(f"{self.name}: {error}")) from error
+            for extra in ("box2d", "mujoco"):
+                if extra in str(error).lower():
+                    raise missing_extra(self.name, extra) from error
+            raise InputError(f"{self.name}: {error}") from error
+
+    def probe(self) -> Backend:
+        """One copy, already closed, which tells the spaces and the time limit."""
+        (backend := self.open(1)).close()
+        return backend
 
     def _open(self, count: int, own_time_limit: bool, render: bool) -> Backend:
         if callable(self.id):
@@ -93,6 +105,8 @@ class Environment(Checked):
         registered = gymnasium.registry[name]
         if _is_raw_atari(registered):
             raise InputError(f"{name} is a retired form of the game. Use 'ALE/{_game(name)}-v5'.")
+        if getattr(registered.entry_point, "__name__", None) == "_raise_mujoco_py_error":
+            raise InputError(f"{name} needs mujoco-py, which Gymnasium has dropped. Use '{_game(name)}-v4'.")
         return registered
 
     def _copies(self, make: Callable[..., gymnasium.Env], count: int) -> Backend:

@@ -1,4 +1,4 @@
-"""Any Gymnasium environment with discrete actions, stepped copy by copy."""
+"""Any Gymnasium environment, stepped copy by copy."""
 
 import contextlib
 import dataclasses
@@ -42,7 +42,7 @@ class GymnasiumBackend:
         return self.spec.pack([observation for observation, _ in starts])
 
     def step(self, actions: np.ndarray) -> Outcome:
-        chosen = (actions + self.spec.first_action).tolist()
+        chosen = self.spec.to_environment(actions)
         steps = [env.step(action) for env, action in zip(self._envs, chosen, strict=True)]
         observation, reward, terminated, truncated, _ = zip(*steps, strict=True)
         return Outcome(
@@ -73,9 +73,10 @@ def _try_out(env: gymnasium.Env, use_masks: bool) -> bool:
     start: tuple = env.reset(seed=0)
     if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict)):
         raise InputError("The environment's reset must return (observation, info).")
+    use_masks &= not spec.continuous
     masked = use_masks and MASK in start[1]
     action = int(read_mask(start[1][MASK], spec.num_actions).argmax()) if masked else 0
-    step: tuple = env.step(spec.first_action + action)
+    step: tuple = env.step(spec.to_environment(spec.action_range()[0] if spec.continuous else np.array([action]))[0])
     if len(step) != 5 or not isinstance(step[4], dict):
         raise InputError("The environment's step must return (observation, reward, terminated, truncated, info).")
     if use_masks and MASK in step[4] and not masked:

@@ -1,5 +1,6 @@
 """Reads Gymnasium's spaces into a `Spec`."""
 
+import math
 from typing import Any
 
 import gymnasium
@@ -11,13 +12,20 @@ from munchausen.spec import Field, Spec, Tree
 
 
 def read_spaces(observation_space: spaces.Space, action_space: spaces.Space) -> Spec:
-    if not isinstance(action_space, spaces.Discrete):
-        kind = "continuous actions" if isinstance(action_space, spaces.Box) else "actions of another kind"
-        raise InputError(
-            f"Value-based agents need Discrete actions, and this environment has {kind}: {action_space}. "
-            "A wrapper in Environment.wrappers can make them discrete."
-        )
-    return Spec(_fields(observation_space), int(action_space.n), int(action_space.start))
+    if isinstance(action_space, spaces.Discrete):
+        return Spec(_fields(observation_space), int(action_space.n), int(action_space.start))
+    if isinstance(action_space, spaces.Box) and action_space.dtype.kind == "f":
+        return Spec(_fields(observation_space), math.prod(action_space.shape), continuous=_fields(action_space))
+    raise InputError(
+        f"Agents need Discrete actions or, offline, a Box of floats, and this environment has {action_space}. "
+        "A wrapper in Environment.wrappers can make them discrete."
+    )
+
+
+def as_spaces(spec: Spec) -> tuple[spaces.Space, spaces.Space]:
+    """The inverse of `read_spaces`."""
+    actions = _space(spec.continuous) if spec.continuous else spaces.Discrete(spec.num_actions, start=spec.first_action)
+    return _space(spec.observation), actions
 
 
 def with_bounds(env: gymnasium.Env, bounds: tuple) -> gymnasium.Env:
@@ -57,6 +65,19 @@ def _fields(space: spaces.Space) -> Tree:
     raise InputError(
         f"The observation space {space} has no fixed size. A wrapper in Environment.wrappers can give it one."
     )
+
+
+def _space(fields: Tree) -> spaces.Space:
+    if isinstance(fields, dict):
+        return spaces.Dict({key: _space(part) for key, part in fields.items()})
+    if isinstance(fields, tuple):
+        return spaces.Tuple(map(_space, fields))
+    low, high = (np.broadcast_to(bound, fields.shape) for bound in fields.bounds)
+    if fields.categorical:
+        size, start = (high - low + 1).astype(int), low.astype(int)
+        return spaces.MultiDiscrete(size, start=start) if fields.shape else spaces.Discrete(int(size), start=int(start))
+    with np.errstate(over="ignore"):  # The largest float64 becomes infinity again.
+        return spaces.Box(low.astype(fields.dtype), high.astype(fields.dtype), fields.shape, fields.dtype)
 
 
 def _bound(values: np.ndarray) -> Any:

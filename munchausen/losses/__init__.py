@@ -11,6 +11,16 @@ from munchausen.losses.named import (
     qr_dqn_loss,
     rainbow_loss,
 )
+from munchausen.losses.offline import (
+    awr_actor_loss,
+    bc_loss,
+    cql_penalty,
+    discrete_cql_penalty,
+    regularised_actor_loss,
+    similarity_loss,
+    td3_bc_actor_loss,
+    twin_critic_loss,
+)
 from munchausen.losses.operators import (
     AdvantageLearning,
     Backup,
@@ -29,7 +39,8 @@ from munchausen.losses.scalar import Scalar
 
 __all__ = [
     "AdvantageLearning", "Backup", "Categorical", "Double", "Greedy", "Head", "ImplicitQuantile", "ItemLoss",
-    "Masked", "Munchausen", "Operator", "Prediction", "QValues", "Quantile", "Scalar", "Target", "bellman_loss",
-    "c51_loss", "dqn_loss", "greedy_policy", "iqn_loss", "m_dqn_loss", "m_iqn_loss", "project", "qr_dqn_loss",
-    "quantile_regression", "rainbow_loss", "select", "soft_policy",
+    "Masked", "Munchausen", "Operator", "Prediction", "QValues", "Quantile", "Scalar", "Target", "awr_actor_loss",
+    "bc_loss", "bellman_loss", "c51_loss", "cql_penalty", "discrete_cql_penalty", "dqn_loss", "greedy_policy",
+    "iqn_loss", "m_dqn_loss", "m_iqn_loss", "project", "qr_dqn_loss", "quantile_regression", "rainbow_loss",
+    "regularised_actor_loss", "select", "similarity_loss", "soft_policy", "td3_bc_actor_loss", "twin_critic_loss",
 ]  # fmt: skip

@@ -7,9 +7,6 @@ from jax import Array
 
 from munchausen.spec import Field, Tree
 
-# Environments write bounds this large to mean that there are none.
-_UNBOUNDED = 1e6
-
 
 def encode(fields: Tree, stacks: Tree) -> Tree:
     """Maps each [batch, stack, ...] leaf to an image [batch, h, w, channels] or a vector [batch, d]."""
@@ -17,13 +14,15 @@ def encode(fields: Tree, stacks: Tree) -> Tree:
 
 
 def _encode_field(field: Field, stack: Array) -> Array:
-    low, high = np.asarray(field.low, np.float64), np.asarray(field.high, np.float64)
+    low, high = field.bounds
     if field.categorical:
         one_hot = jax.nn.one_hot(stack - low.astype(np.int32), int((high - low).max()) + 1)
         return one_hot.reshape(len(stack), -1)
+    if field.mean is not None:
+        return ((stack - np.float32(field.mean)) / np.float32(field.deviation)).reshape(len(stack), -1)
 
     # Bounded pixels and flags go to [0, 1], other bounded numbers to [−1, 1].
-    bounded = (np.maximum(abs(low), abs(high)) < _UNBOUNDED) & (high > low)
+    bounded = field.is_bounded & (high > low)
     low, high = np.where(bounded, low, 0), np.where(bounded, high, 0)
     centred = not field.is_image and field.dtype != "bool"
     origin, span = ((low + high) / 2, (high - low) / 2) if centred else (low, high - low)

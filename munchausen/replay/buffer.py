@@ -35,8 +35,9 @@ class ReplayBuffer(Checked):
                 f"Runner.num_envs ({streams}) × (Agent.stack_size ({stack_size}) + Agent.update_horizon ({horizon}))."
             )
         needed = self.max_capacity * row_bytes(spec)
-        on_device = self.placement == "device" or (self.placement == "auto" and needed <= _device_room())
-        room = (on_device and _device_room() / DEVICE_SHARE) or usable_memory()
+        fits = needed <= DEVICE_SHARE * device_memory()
+        on_device = self.placement == "device" or (self.placement == "auto" and fits)
+        room = (on_device and device_memory()) or usable_memory()
         if needed > room:
             raise InputError(
                 f"ReplayBuffer.max_capacity = {self.max_capacity:,} needs {needed / 1e9:,.1f} GB of memory "
@@ -55,6 +56,7 @@ class ReplayBuffer(Checked):
         )
 
 
-def _device_room() -> float:
+def device_memory() -> int:
+    """The accelerator's free bytes."""
     memory = jax.local_devices()[0].memory_stats() or {}  # A CPU reports none.
-    return DEVICE_SHARE * (memory.get("bytes_limit", 0) - memory.get("bytes_in_use", 0))
+    return memory.get("bytes_limit", 0) - memory.get("bytes_in_use", 0)

@@ -52,7 +52,7 @@ class DeviceFrames:
         self.resident = jax.tree.map(
             lambda field: jnp.zeros((num_rows, math.prod(field.shape)), field.dtype), spec.observation
         )
-        self._read = jax.jit(functools.partial(_read, spec))
+        self._read = jax.jit(functools.partial(read_flat, spec))
 
     def write(self, rows: np.ndarray, frames: Tree) -> None:
         # JAX may read a NumPy argument after the call returns, so it gets copies.
@@ -70,7 +70,7 @@ class DeviceFrames:
         return rows.astype(np.int32)
 
     def resolve(self, resident: Tree, reference: jax.Array) -> Tree:
-        return _read(self._spec, resident, reference)
+        return read_flat(self._spec, resident, reference)
 
 
 @functools.partial(jax.jit, donate_argnums=0)
@@ -79,7 +79,8 @@ def write_in_place(storage: Tree, rows: jax.Array, frames: Tree) -> Tree:
     return jax.tree.map(lambda array, new: array.at[rows].set(new.reshape(len(rows), -1)), storage, frames)
 
 
-def _read(spec: Spec, storage: Tree, rows: jax.Array) -> Tree:
+def read_flat(spec: Spec, storage: Tree, rows: jax.Array) -> Tree:
+    """Frames from storage [rows, size], in their own shapes."""
     flat = gather(storage, rows)
     return jax.tree.map(lambda field, x: x.reshape(*rows.shape, *field.shape), spec.observation, flat)
 

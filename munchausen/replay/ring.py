@@ -13,10 +13,8 @@ import numpy as np
 from munchausen.errors import InputError
 from munchausen.replay.frames import Frames, HostFrames
 from munchausen.replay.samplers import Sampler
+from munchausen.replay.windows import CONTINUED, NO_ACTION, follow, stack_rows
 from munchausen.spec import Spec, Tree
-
-# What followed a row's observation.
-_NO_ACTION, _CONTINUED, _TERMINATED = range(3)
 
 _COLUMNS = {"action": np.int32, "reward": np.float32, "outcome": np.int8, "age": np.int32}
 
@@ -86,7 +84,7 @@ class Ring:
         """
         rows, ended = self._newest(), terminated | truncated
         self._action[rows], self._reward[rows] = action, reward
-        self._outcome[rows] = _CONTINUED + terminated
+        self._outcome[rows] = CONTINUED + terminated
         self._admit(rows, ended)
         age = self._age[rows] + 1
         if (cut := truncated & ~terminated).any():
@@ -116,13 +114,7 @@ class Ring:
 
     def windows(self, rows: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Follows `rows` for up to `horizon` steps: the discounted reward, the steps, and if they terminate."""
-        ahead = np.add.outer(np.arange(horizon) * self.streams, rows) % self.size
-        outcome = self._outcome[ahead]
-        inside = outcome != _NO_ACTION
-        inside[1:] &= np.logical_and.accumulate(outcome[:-1] == _CONTINUED)
-        discounts = (self.gamma ** np.arange(horizon)).reshape(-1, *[1] * rows.ndim)
-        reward = (self._reward[ahead] * inside * discounts).sum(0).astype(np.float32)
-        return reward, inside.sum(0), (inside & (outcome == _TERMINATED)).any(0)
+        return follow(self._outcome, self._reward, rows, horizon, self.gamma, self.streams)
 
     def valid_rows(self) -> np.ndarray:
         return np.flatnonzero(self._valid)
@@ -161,11 +153,7 @@ class Ring:
         return ((self.written - 1) * self.streams + self._all_streams) % self.size
 
     def _stack_rows(self, rows: np.ndarray) -> np.ndarray:
-        if self.stack_size == 1:
-            return rows[..., None].copy()
-        back = np.arange(self.stack_size)[::-1]
-        stacks = (rows[..., None] - back * self.streams) % self.size
-        return np.where(back <= self._age[rows][..., None], stacks, self.size)
+        return stack_rows(self._age, rows, self.stack_size, self.streams)
 
     def _admit(self, last: np.ndarray, ended: np.ndarray | bool) -> None:
         """Makes valid the rows whose windows the steps at `last` complete."""
@@ -189,7 +177,7 @@ class Ring:
             self.frames.write(rows, observation)
         if self.written.max() >= self.length:
             self._evict(rows)
-        self._outcome[rows], self._age[rows] = _NO_ACTION, age
+        self._outcome[rows], self._age[rows] = NO_ACTION, age
         self.written += streams
 
     def _evict(self, overwritten: np.ndarray) -> None:

@@ -9,8 +9,9 @@ import jax
 import numpy as np
 import scipy.special
 
-from munchausen.agents.actor import Actor, push_frames
-from munchausen.envs import EnvBatch, Step
+from munchausen.agents.actor import AnyActor, Seen
+from munchausen.envs import EnvBatch, Environment, Step
+from munchausen.runs.experiment import EVALUATION, Schedule
 from munchausen.spec import Tree
 
 # How many environments play a given number of episodes.
@@ -19,16 +20,31 @@ MOST_ENVS = 32
 _COPYING_STEPS = 5_000
 
 
+# Whose table it is, and the returns that count as 0 and as 100.
+References = tuple[str, tuple[float, ...]]
+
+
+def normalised(value: float, references: References) -> float:
+    low, high = references[1]
+    return 100 * (value - low) / (high - low)
+
+
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
     """The raw return and the length of each episode."""
 
     returns: list[float]
     lengths: list[int]
+    references: References | None = None  # An offline agent's.
+    target_return: float | None = None  # A Decision Transformer's.
 
     @property
     def mean_return(self) -> float:
         return float(np.mean(self.returns))
+
+    @property
+    def normalised_score(self) -> float | None:
+        return normalised(self.mean_return, self.references) if self.references else None
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -42,23 +58,25 @@ class Evaluation:
 class Player:
     """Seeds the environments, and steps them with an actor's choices."""
 
-    def __init__(self, actor: Actor, params: Tree, envs: EnvBatch, rng: np.random.Generator) -> None:
-        self.envs, self._act = envs, lambda stacks: actor.act(params, stacks, rng)
-        blank = envs.spec.zeros(envs.count, actor.network.stack_size)
-        self._stacks = push_frames(blank, envs.reset(rng), np.ones(envs.count, bool))
+    def __init__(self, actor: AnyActor, params: Tree, envs: EnvBatch, rng: np.random.Generator) -> None:
+        self.envs, self._respond = envs, lambda memory, seen: actor.respond(params, memory, seen, rng)
+        self._memory = actor.blank_memory(envs.count)
+        self._seen = Seen(envs.reset(rng), np.zeros(envs.count), np.ones(envs.count, bool))
 
     def step(self) -> Step:
-        step = self.envs.step(self._act(self._stacks))
-        self._stacks = push_frames(self._stacks, step.observation, step.terminated | step.truncated)
+        actions, self._memory = self._respond(self._memory, self._seen)
+        step = self.envs.step(actions)
+        self._seen = Seen(step.observation, step.reward, step.terminated | step.truncated)
         return step
 
     def move_to(self, envs: EnvBatch, rows: np.ndarray) -> None:
         """Goes on in `envs`, which are copies of these `rows`."""
-        self.envs, self._stacks = envs, jax.tree.map(lambda stack: stack[rows], self._stacks)
+        self.envs = envs
+        self._memory, self._seen = jax.tree.map(lambda array: array[rows], (self._memory, self._seen))
 
 
 def evaluate(
-    actor: Actor,
+    actor: AnyActor,
     params: Tree,
     envs: EnvBatch,
     rng: np.random.Generator,
@@ -93,3 +111,24 @@ def evaluate(
                     player.move_to(copies.enter_context(contextlib.closing(fewer)), rows)
                 counted, idled = (counted[rows], 0) if fewer else (counted, -math.inf)
     return result
+
+
+class Evaluator:
+    """A run's evaluation after each iteration: the schedule's episodes, or else `steps` on `count` environments."""
+
+    def __init__(self, environment: Environment | None, schedule: Schedule, steps: int = 0, count: int = 1) -> None:
+        episodes, self._environment, self._schedule = schedule.evaluation_episodes, environment, schedule
+        self._quota = {"episodes": episodes} if episodes else {"steps": steps} if steps else {}
+        self._count = min(episodes, MOST_ENVS) or count
+        self._envs: EnvBatch | None = None
+
+    def play(self, actor: AnyActor, params: Tree, iteration: int, safe_point: Callable[[], None]) -> Evaluation | None:
+        if not self._quota or not self._environment:
+            return None
+        self._envs = self._envs or EnvBatch(self._environment, self._count, self._schedule.max_steps_per_episode)
+        rng = np.random.default_rng([self._schedule.seed, EVALUATION, iteration])
+        return evaluate(actor, params, self._envs, rng, between_steps=safe_point, **self._quota)
+
+    def close(self) -> None:
+        if self._envs:
+            self._envs.close()

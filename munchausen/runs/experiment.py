@@ -9,17 +9,18 @@ from munchausen.envs import Environment
 from munchausen.replay import ReplayBuffer
 from munchausen.settings import Checked, Count, Positive, PositiveCount, Range
 
+# Independent random streams of one seed.
+TRAINING, ENVIRONMENTS, EVALUATION, HOOKS = range(4)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Runner(Checked):
-    """The length and shape of a run. The defaults are Dopamine's for Atari, on several environments."""
+class Schedule(Checked):
+    """What online and offline runs have in common."""
 
     seed: Count = 0
-    num_envs: Annotated[int, Range(1, 4096)] = 32
     num_iterations: PositiveCount = 200
     training_steps: PositiveCount = 250_000
-    evaluation_steps: Count = 0
-    evaluation_episodes: Count = 0  # If set, it takes the place of `evaluation_steps`.
+    evaluation_episodes: Count = 0
     # None keeps the environment's own limit; a number replaces it.
     max_steps_per_episode: PositiveCount | None = None
     clip_rewards: bool = False
@@ -28,9 +29,17 @@ class Runner(Checked):
 
     checkpoint_frequency: PositiveCount = 1  # In iterations.
     checkpoint_minutes: Positive = 15.0
+    tensorboard: bool = True
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Runner(Schedule):
+    """The length and shape of a run. The defaults are Dopamine's for Atari, on several environments."""
+
+    num_envs: Annotated[int, Range(1, 4096)] = 32
+    evaluation_steps: Count = 0  # If `evaluation_episodes` is set, it takes their place.
     checkpoint_replay: bool = True
     keep_replay: bool = True  # Whether the replay stays on the disk once the run has finished.
-    tensorboard: bool = True
 
 
 @dataclasses.dataclass(frozen=True)

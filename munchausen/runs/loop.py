@@ -6,6 +6,7 @@ emulation runs while the device learns. The lag is exactly one round, and so is 
 
 import collections
 import dataclasses
+from collections.abc import Callable
 from fractions import Fraction
 
 import jax
@@ -17,22 +18,28 @@ from munchausen.agents.forward import has_own_convolutions
 from munchausen.agents.support import ClippingWatch, Support, fit_support, with_support
 from munchausen.envs import EnvBatch, Step
 from munchausen.envs.batch import check_finite
-from munchausen.errors import InputError, RunError
+from munchausen.errors import InputError
 from munchausen.losses import Categorical
 from munchausen.losses.categorical import OUTSIDE_SUPPORT
-from munchausen.runs.experiment import Experiment
+from munchausen.runs.evaluation import Evaluator
+from munchausen.runs.experiment import ENVIRONMENTS, HOOKS, TRAINING, Experiment, Runner
 from munchausen.runs.hooks import HookCaller
-from munchausen.runs.storage.trees import from_named, to_named
+from munchausen.runs.storage.configuration import Configuration
+from munchausen.runs.storage.metrics import Row
+from munchausen.runs.storage.segments import SavedReplay
+from munchausen.runs.storage.trees import finite_copy, from_named, to_named
+from munchausen.runs.storage.weights import Weights
 from munchausen.runs.tally import Tally
+from munchausen.runs.training import AnyLoop
 from munchausen.runs.updates import Call, Updater
 from munchausen.spec import MASK, Tree
 
-# Independent random streams of one seed.
-TRAINING, ENVIRONMENTS, EVALUATION, HOOKS = range(4)
 
-
-class Loop:
+class Loop(AnyLoop):
     """A run's live state. Building one checks the experiment; `start` or `restore` makes it ready."""
+
+    runner: Runner
+    recent_returns: collections.deque[float]
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment, runner, agent = experiment, experiment.runner, experiment.agent
@@ -45,6 +52,9 @@ class Loop:
             gamma=agent.gamma,
             sampler=agent.sampler,
         )
+        self.runner = runner
+        self.saved_replay = SavedReplay(self.ring, is_saved=runner.checkpoint_replay, is_kept=runner.keep_replay)
+        self._evaluator = Evaluator(experiment.environment, runner, runner.evaluation_steps, runner.num_envs)
         self._use(agent)
         # Tracing finds a part with the wrong shapes now, and is reused by the first real call.
         self._init = jax.jit(lambda seed, *params: self._learner.init(jax.random.key(seed), *params))
@@ -58,7 +68,7 @@ class Loop:
             self.metric_names += caller.metric_names
 
         self.steps = self.updates = 0
-        self.tally, self.recent_returns = Tally(), collections.deque[float](maxlen=100)
+        self.tally, self.recent_returns = Tally(), collections.deque(maxlen=100)
         self._rng = np.random.default_rng([runner.seed, TRAINING])
         self._warm_up_start = 0
         self._debt = 0  # Steps since warm-up that have had no update, in the agent's exact fraction.
@@ -68,11 +78,11 @@ class Loop:
         self._calls: list[Call] = []
         self._priorities: list[tuple[np.ndarray, np.ndarray]] = []
 
-    def start(self, params: Tree | None = None, support: Support | None = None) -> None:
-        """Begins a new run, from `params` if given, and the `support` that they were learnt on."""
-        self._adopt_support(support)
-        seed = self._rng.integers(2**32, dtype=np.uint32)
-        self.learner_state = self._init(seed) if params is None else self._init(seed, params)
+    def start(self, initial: Weights | None = None) -> None:
+        """Begins a new run, from `initial` weights and the support that they were learnt on, if given."""
+        params = [initial.params(self.actor)] if initial else []
+        self._adopt_support(initial.support if initial else None)
+        self.learner_state = self._init(self._rng.integers(2**32, dtype=np.uint32), *params)
         self._begin_episodes()
 
     def round(self) -> None:
@@ -105,16 +115,30 @@ class Loop:
                 self._watch.observe(head, metrics[OUTSIDE_SUPPORT])
         self._calls = []
 
+    def row(self, iteration: int, safe_point: Callable[[], None]) -> Row:
+        """The metrics of the iteration that has just ended, with its evaluation."""
+        row = self.tally.averages(self.metric_names) | {"epsilon": self.agent.epsilon(self.steps)}
+        if result := self._evaluator.play(self.actor, self.learner_state.params, iteration, safe_point):
+            row |= {"eval_average_return": result.mean_return, "eval_episodes": len(result.returns)}
+        return row
+
+    def weights(self, snapshot: Tree) -> Weights:
+        environment = self.experiment.environment
+        return Weights.of(snapshot, self.agent.name, self.actor, environment, self.runner.max_steps_per_episode)
+
+    def configuration(self, given: Configuration | None) -> Configuration:
+        return (given or Configuration.of(self.experiment)).with_code(self.envs.backend.classes)
+
+    def close(self) -> None:
+        self.envs.close()
+        self._evaluator.close()
+
     def snapshot(self) -> Tree:
         """A copy of all state but the ring, with nothing non-finite in it."""
         self.settle()
-        learner = to_named(self.learner_state)
-        for name, array in learner.items():
-            if array.dtype.kind == "f" and np.isnan(array).any() | ("params/" in name and np.isinf(array).any()):
-                raise RunError(f"Learning diverged at step {self.steps:,}: non-finite values in {name}.")
         head = self.agent.head
         return {
-            "learner": learner,
+            "learner": finite_copy(self.learner_state, self.steps),
             "support": (head.vmin, head.vmax) if isinstance(head, Categorical) and head.has_support else None,
             "envs": jax.tree.map(np.array, self.envs.state()),
             "actions": self._actions.copy(),
@@ -168,7 +192,7 @@ class Loop:
         self._learner = Learner(agent, self.envs.spec)
         self._update_ticks, self._step_ticks = agent.steps_per_update.as_integer_ratio()
         per_round = self.envs.count / agent.steps_per_update
-        if jax.default_backend() == "cpu" and has_own_convolutions(self.actor.network):
+        if jax.default_backend() == "cpu" and has_own_convolutions(self.actor):
             per_round = Fraction(1)  # XLA is slow on their gradients inside a loop, so each update is a call.
         self.updater = Updater(self._learner, self.ring, self.experiment.replay.batch_size, per_round)
 

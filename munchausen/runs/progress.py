@@ -10,6 +10,13 @@ from tqdm import tqdm
 
 _BAR = "{percentage:3.0f}%|{bar}| {desc}"
 _BAR_SECONDS, _LINE_SECONDS = 0.25, 30.0
+_SHOWN = {
+    "train_average_return": "return {:,.2f}",
+    "eval_average_return": "evaluation {:,.2f}",
+    "eval_normalised_score": "normalised {:,.1f}",
+    "held_out_loss": "held-out loss {:.4g}",
+    "held_out_perplexity": "perplexity {:,.2f}",
+}
 
 
 def say(message: str) -> None:
@@ -18,15 +25,20 @@ def say(message: str) -> None:
     sys.stdout.flush()
 
 
+def is_live() -> bool:
+    """Whether what has been printed can be redrawn."""
+    return sys.stdout.isatty() or "ipykernel" in sys.modules
+
+
 class Progress:
     """Shows the step, the recent rate and return, and the time left."""
 
     def __init__(self, steps: int, total: int) -> None:
-        live = sys.stdout.isatty() or "ipykernel" in sys.modules
+        live = is_live()
         self._bar = tqdm(total=total, initial=min(steps, total), bar_format=_BAR, file=sys.stdout) if live else None
         self._total, self._steps, self._time, self._rate = total, steps, time.monotonic(), 0.0
 
-    def update(self, steps: int, returns: Collection[float]) -> None:
+    def update(self, steps: int, returns: Collection[float] | None) -> None:
         elapsed = time.monotonic() - self._time
         if elapsed < (_LINE_SECONDS if self._bar is None else _BAR_SECONDS):
             return
@@ -34,8 +46,8 @@ class Progress:
         self._rate = kept * self._rate + (1 - kept) * (steps - self._steps) / elapsed
         self._steps, self._time = steps, self._time + elapsed
         left = tqdm.format_interval(max(self._total - steps, 0) / self._rate)
-        recent = _number(statistics.fmean(returns) if returns else None)
-        line = f"step {steps:,}/{self._total:,}  {self._rate:,.0f} steps/s  recent return {recent}  {left} left"
+        recent = f"  recent return {statistics.fmean(returns):,.2f}" if returns else ""
+        line = f"step {steps:,}/{self._total:,}  {_speed(self._rate)}{recent}  {left} left"
         if self._bar is None:
             say(line)
         else:
@@ -44,12 +56,12 @@ class Progress:
 
     def iteration(self, row: dict[str, Any]) -> None:
         parts = [f"iteration {row['iteration']}", f"step {row['steps']:,}"]
-        parts.append(f"return {_number(row['train_average_return'])}")
-        if "eval_average_return" in row:
-            parts.append(f"evaluation {_number(row['eval_average_return'])}")
+        if row["train_average_return"] is None and row.get("loss") is not None:
+            parts.append(f"loss {row['loss']:.4g}")
+        parts += [form.format(row[name]) for name, form in _SHOWN.items() if row.get(name) is not None]
         if rate := row["train_average_steps_per_second"]:
             parts += [
-                f"{rate:,.0f} steps/s",
+                _speed(rate),
                 f"{tqdm.format_interval(max(self._total - row['steps'], 0) / rate)} left",
             ]
         say("  ".join(parts))
@@ -62,5 +74,5 @@ class Progress:
             self._bar.close()
 
 
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.2f}"
+def _speed(rate: float) -> str:
+    return f"{rate:,.{0 if rate >= 10 else 2}f} steps/s"

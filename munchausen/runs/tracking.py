@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from munchausen.errors import RunError, require_extra
-from munchausen.runs.storage.configuration import meaning
+from munchausen.runs.storage.configuration import DATA_NAME, meaning
 from munchausen.runs.storage.directory import read_manifest
 from munchausen.runs.storage.files import write_bytes
 from munchausen.runs.storage.metrics import Row
@@ -40,13 +40,18 @@ class WandbTracker:
         if not id_file.exists():
             write_bytes(id_file, uuid.uuid4().hex[:12].encode())
         config = {name: meaning(text) for name, text in manifest["settings"].items()}
+        runner = "Runner" if "Runner.seed" in config else "OfflineRunner"
+        agent, task = (
+            config.get("OfflineRunner.name") or config["Agent.name"],
+            config.get(DATA_NAME) or config.get("Environment.id", "text"),
+        )
         try:
             return wandb.init(
                 project=self._project,
                 id=id_file.read_text().strip(),
                 resume="allow",
-                name=f"{config['Agent.name']} {config['Environment.id']} seed {config['Runner.seed']}",
-                group=config["Agent.name"],
+                name=f"{agent} {task} seed {config[f'{runner}.seed']}",
+                group=agent,
                 config=config,
                 allow_val_change=True,
                 dir=self._directory,

@@ -3,31 +3,64 @@
 import contextlib
 import dataclasses
 import functools
-import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
-from munchausen import __version__
-from munchausen.agents import extra_losses
-from munchausen.envs import EnvBatch
 from munchausen.errors import DamagedFileError, InputError
-from munchausen.runs.evaluation import MOST_ENVS, evaluate
+from munchausen.runs.experiment import Schedule
 from munchausen.runs.interrupts import Stopped, deferred_signals
-from munchausen.runs.loop import EVALUATION, Loop
 from munchausen.runs.progress import Progress, say
 from munchausen.runs.storage import directory as run_directory
 from munchausen.runs.storage import metrics, weights
+from munchausen.runs.storage.archive import write_archive
 from munchausen.runs.storage.background import BackgroundWriter
-from munchausen.runs.storage.checkpoints import FOLDER, Checkpoints, check_disk_space
+from munchausen.runs.storage.checkpoints import FOLDER, Checkpoints
 from munchausen.runs.storage.configuration import Configuration
-from munchausen.runs.storage.descriptions import describe
 from munchausen.runs.storage.metrics import MetricsLog, Row, parse_rows
+from munchausen.runs.storage.segments import SavedReplay
 from munchausen.runs.storage.weights import Weights
 from munchausen.runs.tally import Tally
 from munchausen.spec import Tree
+
+
+class AnyLoop(Protocol):
+    """All that a run knows of what it trains, online or offline."""
+
+    runner: Schedule
+    steps: int
+    updates: int
+    tally: Tally
+    saved_replay: SavedReplay | None = None
+    recent_returns: Collection[float] | None = None
+    notes: tuple[str, ...] = ()  # For the start of the run.
+
+    def start(self, initial: Weights | None = None) -> None: ...
+
+    def round(self) -> None:
+        """Advances `steps`, and may leave work under way."""
+
+    def settle(self) -> None:
+        """Waits for that work, and tallies it."""
+
+    def row(self, iteration: int, safe_point: Callable[[], None]) -> Row: ...
+
+    def snapshot(self) -> Tree: ...
+
+    def restore(self, snapshot: Tree) -> list[str]: ...
+
+    def weights(self, snapshot: Tree) -> Weights: ...
+
+    def attachments(self) -> dict[str, Tree]:
+        """Archives to write beside the weights, by name."""
+        return {}
+
+    def configuration(self, given: Configuration | None) -> Configuration: ...
+
+    def close(self) -> None: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +75,7 @@ class Run:
 
 
 def train(
-    loop: Loop,
+    loop: AnyLoop,
     directory: Path | str,
     configuration: Configuration | None = None,
     *,
@@ -51,12 +84,11 @@ def train(
     callbacks: Sequence[Callable[[Row], object]] = (),
 ) -> Run:
     """Runs the loop's experiment in `directory`, continuing from what is there. Callbacks get each new row."""
-    directory, runner = Path(directory), loop.experiment.runner
-    configuration = (configuration or Configuration.of(loop.experiment)).with_code(loop.envs.backend.classes)
+    directory, configuration = Path(directory), loop.configuration(configuration)
     with contextlib.ExitStack() as stack:
-        stack.callback(loop.envs.close)
+        stack.callback(loop.close)
         writer = stack.enter_context(contextlib.closing(BackgroundWriter()))
-        checkpoints = Checkpoints(directory / FOLDER, loop.ring, writer, with_replay=runner.checkpoint_replay)
+        checkpoints = Checkpoints(directory / FOLDER, loop.saved_replay, writer)
         trainer = _Trainer(loop, directory, writer, checkpoints, stack)
         if not checkpoints.exist():
             run_directory.read_manifest(directory)  # Every refusal comes before the first write.
@@ -67,7 +99,7 @@ def train(
         for change in run_directory.check_unchanged(directory, configuration, force=force):
             say(f"Continuing with {change}")
         if checkpoints.exist() and not trainer.resume():
-            say(f"{directory} has finished. To make it longer, raise Runner.num_iterations.")
+            say(f"{directory} has finished. To make it longer, raise {type(loop.runner).__name__}.num_iterations.")
             return Run(directory, parse_rows(trainer.metrics_text))
         run_directory.record(directory, configuration, loop.steps, say)
         say(greeting or f"Training in {directory}")
@@ -81,14 +113,14 @@ class _Trainer:
 
     def __init__(
         self,
-        loop: Loop,
+        loop: AnyLoop,
         directory: Path,
         writer: BackgroundWriter,
         checkpoints: Checkpoints,
         stack: contextlib.ExitStack,
     ) -> None:
         self._loop, self._directory, self._writer, self._checkpoints = loop, directory, writer, checkpoints
-        self._runner, self._stack = loop.experiment.runner, stack
+        self._runner, self._stack = loop.runner, stack
         self._iteration = self._iteration_start = 0
         self._saved_at = time.monotonic()
         self.metrics_text = bytearray()
@@ -97,14 +129,11 @@ class _Trainer:
         if (self._directory / metrics.FILE_NAME).exists():
             raise DamagedFileError(
                 f"{self._directory} has trained, but {self._directory / FOLDER} holds no checkpoint. "
-                "A new run can start from its weights with Runner.initial_weights."
+                f"A new run can start from its weights with {type(self._runner).__name__}.initial_weights."
             )
         self._check_disk_space()
-        if source := self._runner.initial_weights:
-            initial = Weights.read(Path(source).expanduser())
-            self._loop.start(initial.params(self._loop.actor), initial.support)
-        else:
-            self._loop.start()
+        source = self._runner.initial_weights
+        self._loop.start(Weights.read(Path(source).expanduser()) if source else None)
 
     def resume(self) -> bool:
         """Loads the last checkpoint, and says whether any iteration is left."""
@@ -135,7 +164,8 @@ class _Trainer:
         try:
             while self._iteration < runner.num_iterations:
                 self._train(progress, safe_point)
-                row = self._row(safe_point)
+                row = {"iteration": self._iteration, "steps": loop.steps, "updates": loop.updates}
+                row |= loop.row(self._iteration, safe_point)
                 log.append(row)
                 progress.iteration(row)
                 self._iteration, loop.tally = self._iteration + 1, Tally()
@@ -188,42 +218,15 @@ class _Trainer:
                 self._save(checkpoint=True)
             progress.update(loop.steps, loop.recent_returns)
 
-    def _row(self, safe_point: Callable[[], None]) -> Row:
-        loop, runner = self._loop, self._runner
-        row: Row = {"iteration": self._iteration, "steps": loop.steps, "updates": loop.updates}
-        row |= loop.tally.averages(loop.metric_names) | {"epsilon": loop.agent.epsilon(loop.steps)}
-        if not runner.evaluation_steps and not runner.evaluation_episodes:
-            return row
-        rng = np.random.default_rng([runner.seed, EVALUATION, self._iteration])
-        result = evaluate(
-            loop.actor,
-            loop.learner_state.params,
-            self._evaluation_envs,
-            rng,
-            steps=math.inf if runner.evaluation_episodes else runner.evaluation_steps,
-            episodes=runner.evaluation_episodes or math.inf,
-            between_steps=safe_point,
-        )
-        return row | {"eval_average_return": result.mean_return, "eval_episodes": len(result.returns)}
-
     def _save(self, *, checkpoint: bool) -> None:
         """Writes the weights, and then a checkpoint, so that the weights are never behind it."""
-        state, experiment = self._state(), self._loop.experiment
-        learner = state["loop"]["learner"]
-        arrays = {name.removeprefix("params/"): learner[name] for name in learner if name.startswith("params/")}
-        arrays = {name: array for name, array in arrays.items() if not name.startswith(f"{extra_losses.PARAMS}/")}
-        description = {
-            "agent": experiment.agent.name,
-            "steps": self._loop.steps,
-            "munchausen_version": __version__,
-            "actor": describe(self._loop.actor),
-            "environment": describe(experiment.environment),
-            "max_steps_per_episode": self._runner.max_steps_per_episode,
-        }
-        self._writer.submit(functools.partial(Weights(arrays, description).write, self._directory / weights.FILE_NAME))
+        state = self._state()
+        latest = self._loop.weights(state["loop"])
+        self._writer.submit(functools.partial(latest.write, self._directory / weights.FILE_NAME))
+        for name, content in self._loop.attachments().items():
+            self._writer.submit(functools.partial(write_archive, self._directory / name, content))
         if checkpoint:
-            has_finished = self._iteration >= self._runner.num_iterations
-            self._checkpoints.save(state, drop_replay=has_finished and not self._runner.keep_replay)
+            self._checkpoints.save(state, is_last=self._iteration >= self._runner.num_iterations)
             self._saved_at = time.monotonic()
 
     def _state(self) -> Tree:
@@ -238,13 +241,5 @@ class _Trainer:
         return (self._runner.num_iterations - self._iteration) * self._runner.training_steps
 
     def _check_disk_space(self) -> None:
-        if self._runner.checkpoint_replay:
-            check_disk_space(self._directory, self._loop.ring, self._steps_left())
-
-    @functools.cached_property
-    def _evaluation_envs(self) -> EnvBatch:
-        environment, runner = self._loop.experiment.environment, self._runner
-        count = min(runner.evaluation_episodes, MOST_ENVS) or runner.num_envs
-        envs = EnvBatch(environment, count, runner.max_steps_per_episode)
-        self._stack.callback(envs.close)
-        return envs
+        if replay := self._loop.saved_replay:
+            replay.check_disk_space(self._directory, self._steps_left())

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from munchausen.agents import Actor
+from munchausen.agents.actor import AnyActor
 from munchausen.envs import EnvBatch
 from munchausen.errors import InputError, require_extra
 from munchausen.machine import nearest_existing
@@ -28,7 +28,7 @@ def check_video_path(path: Path) -> None:
     require_extra("Video", "video", "PIL", "imageio_ffmpeg")
 
 
-def film(actor: Actor, params: Tree, envs: EnvBatch, rng: np.random.Generator, path: Path) -> None:
+def film(actor: AnyActor, params: Tree, envs: EnvBatch, rng: np.random.Generator, path: Path) -> None:
     """Plays the first row's episode. Pictures are encoded as they come."""
     pictures = _pictures(actor, params, envs, rng)
     first = next(pictures)
@@ -52,7 +52,7 @@ def film(actor: Actor, params: Tree, envs: EnvBatch, rng: np.random.Generator, p
             encoder.send(picture)
 
 
-def _pictures(actor: Actor, params: Tree, envs: EnvBatch, rng: np.random.Generator) -> Iterator[np.ndarray]:
+def _pictures(actor: AnyActor, params: Tree, envs: EnvBatch, rng: np.random.Generator) -> Iterator[np.ndarray]:
     player = Player(actor, params, envs, rng)
     for count in itertools.count():
         step = player.step()

@@ -1,7 +1,6 @@
 """A sweep's progress: a live table on a terminal or in a notebook, and plain lines elsewhere."""
 
 import collections
-import sys
 import time
 from typing import Literal, Self
 
@@ -10,6 +9,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from munchausen.runs.progress import is_live
 from munchausen.sweeps.cells import Cell
 from munchausen.sweeps.planning import Plan
 
@@ -28,8 +28,7 @@ class Board:
             name: "finished" if name in plan.finished else "waiting" for name in self._cells
         }
         self.causes: dict[str, str] = {}
-        is_live = sys.stdout.isatty() or "ipykernel" in sys.modules
-        self._live = Live(console=Console(), auto_refresh=False, transient=True) if is_live else None
+        self._live = Live(console=Console(), auto_refresh=False, transient=True) if is_live() else None
         self._shown_at = time.monotonic()
 
     def __enter__(self) -> Self:

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from munchausen.runs import Runner
+from munchausen.runs.experiment import Schedule
 from munchausen.runs.storage import checkpoints
 
 _LOG_TAIL = 8_192
@@ -17,8 +17,8 @@ _LOG_TAIL = 8_192
 class Cell:
     base_dir: Path
     name: str  # AGENT/ENV/seed_N
-    arguments: dict[str, Any]  # For `munchausen.train`.
-    runner: Runner
+    arguments: dict[str, Any]  # For `munchausen.train`, or with a data set for `train_offline`.
+    runner: Schedule
     replay_bytes: int
 
     @property

@@ -4,7 +4,7 @@ import json
 
 import jax
 
-from munchausen.agents.forward import init_params
+from munchausen.agents.forward import param_shapes
 from munchausen.networks import QNetwork
 from munchausen.runs.storage.descriptions import describe
 from munchausen.sweeps.cells import Cell
@@ -22,9 +22,11 @@ def describe_plan(plan: Plan) -> str:
     if not pending:
         return "\n".join(lines)
 
+    replay = max(cell.replay_bytes for cell in pending)
+    if "dataset" in pending[0].arguments:
+        return "\n".join([*lines, f"Each run under way holds up to {_size(replay)} of data in memory."])
     weights = _weights_bytes(plan.networks)
     kept = sum(_kept_bytes(cell, weights.get(cell.variant, 0)) for cell in pending)
-    replay = max(cell.replay_bytes for cell in pending)
     lines.append(f"Disk: about {_size(kept)} once they have finished.")
     lines.append(
         f"Each run under way: up to {_size(replay)} of disk for replay, and {_size(replay + RUN_BYTES)} of memory."
@@ -34,7 +36,7 @@ def describe_plan(plan: Plan) -> str:
 
 def _kept_bytes(cell: Cell, weights: int) -> int:
     # Besides the export, each checkpoint has both networks and Adam's two moments.
-    checkpoints = 2 * 4 * weights + cell.replay_bytes if cell.runner.keep_replay else 4 * weights
+    checkpoints = 2 * 4 * weights + cell.replay_bytes if getattr(cell.runner, "keep_replay", False) else 4 * weights
     return _FIXED_BYTES + cell.runner.num_iterations * _ROW_BYTES + weights + checkpoints
 
 
@@ -47,8 +49,7 @@ def _weights_bytes(networks: dict[str, QNetwork]) -> dict[str, int]:
 
 
 def _traced_bytes(network: QNetwork) -> int:
-    shapes = jax.eval_shape(lambda: init_params(network, jax.random.key(0)))
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(param_shapes(network)))
 
 
 def _size(count: int) -> str:

@@ -7,16 +7,17 @@ import hashlib
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from munchausen.errors import DamagedFileError, InputError
 from munchausen.networks import QNetwork
+from munchausen.offline import Dataset
 from munchausen.runs.storage.directory import MANIFEST, check_unchanged
 from munchausen.sweeps.cells import Cell
 from munchausen.sweeps.grid import refuse_repeats
-from munchausen.sweeps.trials import Trial, refuse_unused, try_out
+from munchausen.sweeps.trials import Task, Trial, refuse_unused, try_out
 
 MOST_RUNS = 100_000
 _LONGEST_NAME = 120
@@ -36,21 +37,29 @@ class Plan:
 def plan(
     base_dir: Path,
     agents: Sequence[str],
-    envs: Sequence[str],
+    tasks: Sequence[Task],
     seeds: Sequence[int],
     axes: Mapping[str, Sequence[str]],
     shared: dict[str, Any],
 ) -> Plan:
     """The runs, seed by seed, so that a comparison is complete early. `shared` are arguments for each `train`."""
-    _check_size(agents, envs, seeds, axes)
+    _check_size(agents, tasks, seeds, axes)
     if (base_dir / MANIFEST).exists() or base_dir.is_file():
         raise InputError(f"{base_dir} is a file or a single run. Give the sweep a directory of its own.")
     variants: dict[str, tuple[dict[str, Any], Trial]] = {}
     trials: list[Trial] = []
-    for env, agent in itertools.product(envs, agents):
+    read = functools.lru_cache(maxsize=1)(Dataset.open)  # One data set at a time, for all its agents.
+
+    def trial_of(agent: str, task: Task, *point: str) -> Trial:
+        trials.append(try_out(agent, task, shared["gin_files"], [*shared["gin_bindings"], *point], read))
+        return trials[-1]
+
+    for task, agent in itertools.product(tasks, agents):
         # A file that is named as a shipped agent beside it, as Dopamine's are, keeps its suffix.
         stem = Path(agent).name if Path(agent).stem in agents else Path(agent).stem
-        for name, arguments, trial in _variants(agent, stem, env, axes, shared, trials):
+        for name, arguments, trial in _variants(
+            agent, stem, task, axes, shared, functools.partial(trial_of, agent, task)
+        ):
             if variants.setdefault(name, (arguments, trial))[0] != arguments:
                 raise InputError(f"Two different runs would share {base_dir / name}. Rename one.")
     refuse_repeats("Apart from case, the sweep", [name.lower() for name in variants])
@@ -62,7 +71,7 @@ def plan(
             cell := Cell(base_dir, f"{name}/seed_{seed}", arguments | {"seed": seed}, trial.runner, trial.replay_bytes)
         )
         if trial.configuration and cell.directory.exists():
-            settings = trial.configuration.settings | {"Runner.seed": str(seed)}
+            settings = trial.configuration.settings | {f"{type(trial.runner).__name__}.seed": str(seed)}
             configuration = dataclasses.replace(trial.configuration, settings=settings)
             with contextlib.suppress(DamagedFileError):  # That is one run's failure, which it will report.
                 check_unchanged(cell.directory, configuration, force=shared["force"])
@@ -70,33 +79,30 @@ def plan(
     return Plan(cells, finished, {name: trial.network for name, (_, trial) in variants.items() if trial.network})
 
 
-def _check_size(agents: Sequence[str], envs: Sequence[str], seeds: Sequence[int], axes: Mapping[str, Sequence]) -> None:
+def _check_size(
+    agents: Sequence[str], envs: Sequence[Task], seeds: Sequence[int], axes: Mapping[str, Sequence]
+) -> None:
     count = math.prod(map(len, (agents, envs, seeds, *axes.values())))
     if count > MOST_RUNS:
         raise InputError(f"That is {count:,} runs, and a sweep takes at most {MOST_RUNS:,}.")
-    for owner, items in (("agents", agents), ("environments", envs), ("seeds", seeds)):
+    for owner, items in (("agents", agents), ("environments or data sets", [*map(str, envs)]), ("seeds", seeds)):
         if not items:
             raise InputError(f"The sweep has no {owner}.")
         refuse_repeats(f"The list of {owner}", items)
 
 
 def _variants(
-    agent: str, name: str, env: str, axes: Mapping[str, Sequence[str]], shared: dict[str, Any], trials: list[Trial]
+    agent: str, name: str, task: Task, axes: Mapping[str, Sequence[str]], shared: dict[str, Any], attempt: Callable
 ) -> Iterator[tuple[str, dict[str, Any], Trial]]:
-    """Each point of the grid, without the axes that this agent has no use for. Each trial is added to `trials`."""
-
-    @functools.cache
-    def trial_of(*point: str) -> Trial:
-        trials.append(try_out(agent, env, shared["gin_files"], [*shared["gin_bindings"], *point]))
-        return trials[-1]
-
+    """Each point of the grid, without the axes that this agent has no use for."""
+    trial_of, owner = functools.cache(attempt), "OfflineRunner" if task.dataset else "Agent"
     for values in itertools.product(*axes.values()):
         whole = {f"{axis} = {value}": f"{axis}={value}" for axis, value in zip(axes, values, strict=True)}
         point = {binding: short for binding, short in whole.items() if not trial_of(*whole).ignores(binding)}
         label, trial = ",".join([name, *point.values()]), trial_of(*point)
-        bindings = [*shared["gin_bindings"], *point, f"Agent.name = {label!r}"]
-        arguments = shared | {"agent": agent, "env": env, "gin_bindings": bindings, "_planned": trial.digest}
-        yield f"{_folder(label)}/{_folder(env)}", arguments, trial
+        bindings = [*shared["gin_bindings"], *point, f"{owner}.name = {label!r}"]
+        arguments = shared | task.arguments() | {"agent": agent, "gin_bindings": bindings, "_planned": trial.digest}
+        yield f"{_folder(label)}/{_folder(trial.task_name)}", arguments, trial
 
 
 def _folder(label: str) -> str:

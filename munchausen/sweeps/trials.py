@@ -1,31 +1,50 @@
-"""Configures an agent on an environment without training it, to learn what its runs will use and need."""
+"""Configures an agent on a task without training it, to learn what its runs will use and need."""
 
-import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import field
 from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
 
 from munchausen.config.isolation import isolated
-from munchausen.config.layers import Layers, Statement
+from munchausen.config.layers import Layers
+from munchausen.config.offline import OfflineLayers
+from munchausen.config.stack import Stack
+from munchausen.config.statements import Statement
 from munchausen.errors import InputError, MunchausenError
 from munchausen.networks import QNetwork
 from munchausen.replay.ring import row_bytes
-from munchausen.runs import Runner
-from munchausen.runs.storage.configuration import Configuration
+from munchausen.runs.experiment import Runner, Schedule
+from munchausen.runs.storage.configuration import SEEDS, Configuration
 from munchausen.spec import Field, Spec
+
+
+class Task(NamedTuple):
+    """An environment, or a data set and perhaps where to evaluate."""
+
+    env: str | None
+    dataset: str | None = None
+
+    def __str__(self) -> str:
+        return str(self.dataset or self.env)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"env": self.env} | ({"dataset": self.dataset} if self.dataset else {})
 
 
 @dataclasses.dataclass(frozen=True)
 class Trial:
     """If the user's code has raised, all that is known is that `failure`."""
 
+    task_name: str
     failure: str | None = None
     statements: dict[Statement, str | None] = field(default_factory=dict)  # Why each has no effect, if it has none.
     digest: str = ""
     configuration: Configuration | None = None
-    runner: Runner = field(default_factory=Runner)
-    replay_bytes: int = 0
+    runner: Schedule = field(default_factory=Runner)
+    replay_bytes: int = 0  # Or those of the data set.
     network: QNetwork | None = None
 
     def ignores(self, binding: str) -> bool:
@@ -33,32 +52,52 @@ class Trial:
         return bool(causes) and all(causes)
 
 
-def try_out(agent: str, env: str, files: Sequence[str], bindings: Sequence[str]) -> Trial:
+def try_out(agent: str, task: Task, files: Sequence[str], bindings: Sequence[str], read: Callable) -> Trial:
+    """`read` opens a data set."""
     try:
         with isolated():
-            layers = Layers(agent, env, files, bindings, in_sweep=True)
-            experiment, environment = layers.experiment, layers.experiment.environment
-            if environment.is_atari:  # Loading each game would take longer than all the rest.
-                spec, classes = Spec(Field((environment.atari.screen_size,) * 2, "uint8", 0, 255), 18), []
+            if task.dataset:
+                trial = _offline(
+                    OfflineLayers(agent, task.dataset, task.env, files, bindings, in_sweep=True, read=read)
+                )
             else:
-                with contextlib.closing(environment.open(1)) as backend:
-                    spec, classes = backend.spec, backend.classes
-            statements, configuration = layers.statements(), layers.configuration()
+                trial = _online(Layers(agent, task.env, files, bindings, in_sweep=True), str(task))
     except MunchausenError as error:
-        raise InputError(f"{Path(agent).stem} on {env}: {error.message}") from None
+        raise InputError(f"{Path(agent).stem} on {task}: {error.message}") from None
     except Exception as error:  # That is these runs' failure, and must not stop the others.
-        return Trial(f"{Path(agent).stem} on {env} raises {type(error).__name__}: {error}")
-    if any(name == "Runner.seed" and place.startswith("in the binding") for name, place in statements):
-        raise InputError("A sweep sets Runner.seed itself. Use --seeds.")
+        return Trial(str(task), f"{Path(agent).stem} on {task} raises {type(error).__name__}: {error}")
+    for name, place in trial.statements:
+        if name in SEEDS and place.startswith("in the binding"):
+            raise InputError(f"A sweep sets {name} itself. Use --seeds.")
+    return trial
+
+
+def _online(layers: Layers, name: str) -> Trial:
+    experiment, environment = layers.experiment, layers.experiment.environment
+    if environment.is_atari:  # Loading each game would take longer than all the rest.
+        spec, classes = Spec(Field((environment.atari.screen_size,) * 2, "uint8", 0, 255), 18), []
+    else:
+        spec, classes = (probe := environment.probe()).spec, probe.classes
     rows = min(experiment.runner.num_iterations * experiment.runner.training_steps, experiment.replay.max_capacity)
-    return Trial(
-        statements=statements,
-        digest=configuration.digest(),
-        configuration=configuration.with_code(classes),
-        runner=experiment.runner,
-        replay_bytes=rows * row_bytes(spec),
-        network=experiment.agent.network(spec),
+    return _trial(
+        layers, name, classes, {}, replay_bytes=rows * row_bytes(spec), network=experiment.agent.network(spec)
     )
+
+
+def _offline(layers: OfflineLayers) -> Trial:
+    experiment, episodes = layers.experiment, layers.episodes
+    probe = experiment.environment and experiment.environment.probe()
+    experiment.split(episodes, probe.spec if probe else None)  # It refuses what does not fit.
+    size = sum(array.nbytes for array in jax.tree.leaves(episodes.columns))
+    return _trial(
+        layers, episodes.origin.name, probe.classes if probe else [], experiment.facts(episodes), replay_bytes=size
+    )
+
+
+def _trial(layers: Stack, name: str, classes: list[type], facts: dict[str, str], **more: Any) -> Trial:
+    statements, configuration = layers.statements(), layers.configuration()
+    whole = configuration.with_code(classes).with_facts(facts)
+    return Trial(name, None, statements, configuration.digest(), whole, layers.experiment.runner, **more)
 
 
 def refuse_unused(trials: Sequence[Trial]) -> None:

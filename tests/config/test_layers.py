@@ -13,7 +13,7 @@ from munchausen.replay import Prioritized, Uniform
 from tests.helpers import TINY, experiment, result, train
 
 
-@pytest.mark.parametrize("agent", catalog.agent_files())
+@pytest.mark.parametrize("agent", catalog.files("train"))
 def test_every_agent_trains_and_its_config_alone_repeats_the_run(agent, tmp_path):
     rows = train(agent, "CartPole-v1", tmp_path / "first", seed=3).metrics
     assert all(math.isfinite(row["loss"]) for row in rows)

@@ -168,7 +168,7 @@ def test_a_round_acts_before_it_learns_and_reads_only_the_round_befores_results(
     assert order == ["step", "act", *middle, "read step 160"]
 
 
-@pytest.mark.parametrize("agent", catalog.agent_files())
+@pytest.mark.parametrize("agent", catalog.files("train"))
 def test_every_agents_atari_step_lowers_for_cuda_and_tpu(agent):
     with started_loop(agent, "ALE/Pong-v5", TINY, {"Runner.num_envs": 1, "Agent.update_period": 0.5}) as loop:
         updates = jax.jit(loop.updater.compiled.__wrapped__)

@@ -29,7 +29,7 @@ def last_rows(agent, env, directory, seeds, *bindings):
     return rows
 
 
-@pytest.mark.parametrize("agent", sorted(catalog.agent_files().keys() - {"der", "drq"}))
+@pytest.mark.parametrize("agent", sorted(catalog.files("train").keys() - {"der", "drq"}))
 def test_cartpole(agent, tmp_path):
     assert sum(row["eval_average_return"] >= 475 for row in last_rows(agent, "CartPole-v1", tmp_path, range(3))) >= 2
 

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +34,8 @@ def write_archive(path: Path, tree: Tree, *, compress: bool = False) -> None:
         archive.writestr(_INDEX, json.dumps({"format": FORMAT, "tree": encode(tree)}))
 
 
-def read_archive(path: Path, *, arrays: bool = True) -> Tree:
-    """Without `arrays`, only the index is read, and each array stays a reference."""
+def read_archive(path: Path, *, arrays: bool = True, without: Collection[str] = ()) -> Tree:
+    """Without `arrays`, only the index is read, and each array stays a reference. Keys `without` are left out."""
     with reading(path), zipfile.ZipFile(path) as archive:
 
         def decode(node: Any) -> Any:
@@ -45,7 +46,7 @@ def read_archive(path: Path, *, arrays: bool = True) -> Tree:
                         member.read()  # The checksum is compared only at the member's end.
                     return array
                 case {"dict": items}:
-                    return {key: decode(value) for key, value in items.items()}
+                    return {key: decode(value) for key, value in items.items() if key not in without}
                 case {"list": items}:
                     return [*map(decode, items)]
                 case {"tuple": items}:

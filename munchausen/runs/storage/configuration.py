@@ -7,23 +7,29 @@ from collections.abc import Iterable
 from dataclasses import field
 from typing import Any
 
-from munchausen.runs.experiment import Experiment
 from munchausen.runs.storage.fingerprints import fingerprint, is_own, settings_of
 from munchausen.runs.storage.objects import object_fingerprint
 
+# An offline run's settings that no binding names.
+DATA, DATA_NAME, REFERENCE_SCORES = "the data", "the name of the data", "the reference scores"
+
 # These cannot change what a run learns.
+_FREE_IN_BOTH = ("checkpoint_frequency", "checkpoint_minutes", "evaluation_episodes", "num_iterations", "tensorboard")
 FREE_SETTINGS = {
+    DATA_NAME,
     "Agent.name",
+    "Dataset.source",  # What counts is the data, which has a digest.
+    "DecisionTransformer.target_returns",
+    "OfflineRunner.name",
+    "Pretrained.text",
     "ReplayBuffer.placement",
-    "Runner.checkpoint_frequency",
-    "Runner.checkpoint_minutes",
     "Runner.checkpoint_replay",
-    "Runner.evaluation_episodes",
     "Runner.evaluation_steps",
     "Runner.keep_replay",
-    "Runner.num_iterations",
-    "Runner.tensorboard",
+    "Text.files",
+    *(f"{runner}.{name}" for runner in ("Runner", "OfflineRunner") for name in _FREE_IN_BOTH),
 }
+SEEDS = {"Runner.seed", "OfflineRunner.seed"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,11 +40,12 @@ class Configuration:
     sources: dict[str, str] = field(default_factory=dict)  # The user's modules, by relative path.
 
     @classmethod
-    def of(cls, experiment: Experiment) -> "Configuration":
+    def of(cls, experiment: Any) -> "Configuration":
         """For an experiment built in Python. It cannot see inside an optax transformation."""
-        found = [setting for part in vars(experiment).values() for setting in settings_of(part)]
+        parts = filter(dataclasses.is_dataclass, vars(experiment).values())
+        found = [setting for part in parts for setting in settings_of(part)]
         defaults = frozenset(name for name, _, is_default in found if is_default)
-        lists = {f"Agent.{name}": getattr(experiment.agent, name) for name in ("extra_losses", "hooks")}
+        lists = {f"Agent.{name}": getattr(experiment.agent, name, ()) for name in ("extra_losses", "hooks")}
         objects = {name: object_fingerprint(parts) for name, parts in lists.items() if parts}
         return cls({name: text for name, text, _ in found} | objects, defaults)
 
@@ -49,9 +56,13 @@ class Configuration:
         code = {f"the code of {each.__name__}": fingerprint(each) for each in own if hasattr(each, "__name__")}
         return dataclasses.replace(self, settings=self.settings | code)
 
+    def with_facts(self, facts: dict[str, str]) -> "Configuration":
+        """Adds what no binding says, such as the digest of the data."""
+        return dataclasses.replace(self, settings=self.settings | facts)
+
     def digest(self) -> str:
         """Stands for all that decides what is learnt, bar the seed."""
-        settings = sorted(item for item in self.settings.items() if item[0] not in {*FREE_SETTINGS, "Runner.seed"})
+        settings = sorted(item for item in self.settings.items() if item[0] not in FREE_SETTINGS | SEEDS)
         return hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
 
     def differences(self, before: dict[str, str]) -> list[str]:

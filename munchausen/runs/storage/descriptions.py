@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import flax.linen as nn
 
@@ -11,16 +11,23 @@ from munchausen.agents import Actor, EpsilonGreedy, NoisyLayers, Softmax
 from munchausen.envs import Atari, Environment
 from munchausen.errors import InputError
 from munchausen.losses import Categorical, ImplicitQuantile, Quantile, Scalar
-from munchausen.networks import ConvNet, Hidden, Mlp, QNetwork
+from munchausen.networks import ConvNet, Hidden, Mlp, QNetwork, Transformer
 from munchausen.spec import Field, Spec
 
-_SHIPPED = {
+_Class = TypeVar("_Class", bound=type)
+_SHIPPED: dict[str, type] = {
     cls.__name__: cls
     for cls in (
         *(Actor, EpsilonGreedy, NoisyLayers, Softmax, Categorical, ImplicitQuantile, Quantile, Scalar),
-        *(ConvNet, Hidden, Mlp, QNetwork, Field, Spec, Atari, Environment),
+        *(ConvNet, Hidden, Mlp, QNetwork, Transformer, Field, Spec, Atari, Environment),
     )
 }
+
+
+def shipped(cls: _Class) -> _Class:
+    """Adds a class of a later package to those that a stored description may build."""
+    _SHIPPED[cls.__name__] = cls
+    return cls
 
 
 class MissingCodeError(InputError):

@@ -20,6 +20,7 @@ from munchausen.runs.storage.files import PARTIAL, check_version, reading, write
 
 FORMAT = 2
 MANIFEST, CONFIG, _LOCK = "run.json", "config.gin", ".lock"
+ATTENTION = "attention.npz"  # A Decision Transformer's maps.
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "gymnasium", "ale-py")
 

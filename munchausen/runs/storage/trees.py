@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from munchausen.errors import InputError
+from munchausen.errors import InputError, RunError
 from munchausen.spec import Tree
 
 
@@ -13,6 +13,15 @@ def to_named(tree: Tree) -> dict[str, np.ndarray]:
         name: np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
         for name, leaf in named_leaves(tree).items()
     }
+
+
+def finite_copy(state: Tree, step: int) -> dict[str, np.ndarray]:
+    """`to_named` of a learner's state, unless learning has diverged."""
+    arrays = to_named(state)
+    for name, array in arrays.items():
+        if array.dtype.kind == "f" and np.isnan(array).any() | ("params/" in name and np.isinf(array).any()):
+            raise RunError(f"Learning diverged at step {step:,}: non-finite values in {name}.")
+    return arrays
 
 
 def from_named(arrays: dict[str, np.ndarray], like: Tree) -> Tree:

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from munchausen.agents import Actor
-from munchausen.agents.forward import init_params
+from munchausen import __version__
+from munchausen.agents import extra_losses
+from munchausen.envs import Environment
 from munchausen.errors import DamagedFileError, InputError
-from munchausen.runs.storage.descriptions import rebuild
+from munchausen.runs.storage.descriptions import describe, rebuild
 from munchausen.runs.storage.files import check_version, reading, write_bytes
 from munchausen.runs.storage.trees import from_named
 from munchausen.spec import Tree
@@ -30,6 +30,24 @@ class Weights:
 
     arrays: dict[str, np.ndarray]
     description: dict[str, Any]
+
+    @classmethod
+    def of(
+        cls, snapshot: Tree, name: str, actor: Any, environment: Environment | None, max_steps: int | None, **more: Any
+    ) -> "Weights":
+        """The parameters in a loop's snapshot that the actor needs."""
+        learner = snapshot["learner"]
+        arrays = {path.removeprefix("params/"): learner[path] for path in learner if path.startswith("params/")}
+        arrays = {path: array for path, array in arrays.items() if not path.startswith(f"{extra_losses.PARAMS}/")}
+        description = {
+            "agent": name,
+            "steps": snapshot["steps"],
+            "munchausen_version": __version__,
+            "actor": describe(actor),
+            "environment": describe(environment),
+            "max_steps_per_episode": max_steps,
+        }
+        return cls(arrays, description | more)
 
     def write(self, path: Path) -> None:
         text = json.dumps(self.description)
@@ -57,16 +75,16 @@ class Weights:
     @property
     def support(self) -> tuple[float, float] | None:
         """The returns that a categorical head's first and last atoms stand for."""
-        head = self.description["actor"]["fields"]["head"].get("fields", {})
+        head = self.description["actor"]["fields"].get("head", {}).get("fields", {})
         ends = head.get("vmin"), head.get("vmax")
         return None if None in ends else ends
 
-    def actor(self, own_parts: Sequence[Any] = ()) -> Actor:
+    def actor(self, own_parts: Sequence[Any] = ()) -> Any:
         return rebuild(self.description["actor"], own_parts)
 
-    def params(self, actor: Actor) -> Tree:
+    def params(self, actor: Any) -> Tree:
         """The parameters, checked against the network that is to use them."""
-        return from_named(self.arrays, jax.eval_shape(lambda: init_params(actor.network, jax.random.key(0))))
+        return from_named(self.arrays, actor.param_shapes())
 
 
 def _checksum(arrays: dict[str, np.ndarray], description: str) -> int:

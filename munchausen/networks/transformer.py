@@ -1,0 +1,93 @@
+"""The one causal transformer, for text and for control. It adds no positions: its callers do."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from munchausen.errors import InputError
+from munchausen.settings import Positive, PositiveCount, check_fields
+
+GPT_INIT = nn.initializers.normal(0.02)
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": nn.relu,
+    "gelu": functools.partial(nn.gelu, approximate=False),
+    "gelu_new": nn.gelu,
+    "quick_gelu": lambda x: x * nn.sigmoid(1.702 * x),
+}
+
+_dense = functools.partial(nn.Dense, kernel_init=GPT_INIT)
+
+
+@dataclasses.dataclass
+class Dropout:
+    """The rates of one pass. Each use takes a new key."""
+
+    key: Array | None = None
+    residual_rate: float = 0.0
+    attention_rate: float = 0.0
+
+    def __call__(self, x: Array, rate: float) -> Array:
+        if self.key is None or not rate:
+            return x
+        self.key, key = jax.random.split(self.key)
+        return jnp.where(_random_words(key, x.shape) >= np.uint32(rate * 2**32), x / (1 - rate), 0)
+
+
+def _random_words(key: Array, shape: tuple[int, ...]) -> Array:
+    """A hash of each element's index. JAX's own generator would take a third of a small model's update."""
+    offset, salt = jax.random.bits(key, (2,))
+    x = jax.lax.iota(jnp.uint32, int(np.prod(shape))).reshape(shape) + offset
+    x = (x ^ x >> 16) * np.uint32(0x7FEB352D) ^ salt
+    x = (x ^ x >> 15) * np.uint32(0x846CA68B)
+    return (x ^ x >> 16) * np.uint32(0x9E3779B1)
+
+
+class Transformer(nn.Module):
+    """GPT-2's blocks and last norm (Radford et al. 2019). The defaults are the Decision Transformer's size."""
+
+    num_layers: PositiveCount = 3
+    width: PositiveCount = 128
+    num_heads: PositiveCount = 1
+    mlp_width: PositiveCount | None = None  # None is four times the width.
+    activation: Literal["relu", "gelu", "gelu_new", "quick_gelu"] = "relu"
+    norm: Literal["layer", "rms"] = "layer"
+    epsilon: Positive = 1e-5
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        if self.width % self.num_heads:
+            raise InputError(f"Transformer.width ({self.width}) must be a multiple of num_heads ({self.num_heads}).")
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, tokens: Array, dropout: Dropout, read: slice = slice(None)) -> Array:
+        """Maps [batch, time, width] to the outputs at the times `read`, which are all that the last block works on."""
+        x = dropout(tokens, dropout.residual_rate)
+        for layer in range(self.num_layers):
+            x = self._block(f"{layer}_", x, dropout, read if layer == self.num_layers - 1 else slice(None))
+        return self._norm("norm")(x)
+
+    def _block(self, prefix: str, x: Array, dropout: Dropout, read: slice) -> Array:
+        joined = _dense(3 * self.width, name=f"{prefix}qkv")(self._norm(f"{prefix}attention_norm")(x))
+        query, key, value = (part.reshape(*x.shape[:2], self.num_heads, -1) for part in jnp.split(joined, 3, axis=-1))
+        x, times = x[:, read], np.arange(x.shape[1])
+        scores = jnp.einsum("bqhd,bkhd->bhqk", query[:, read], key) * key.shape[-1] ** -0.5
+        weights = nn.softmax(jnp.where(times[read, None] >= times, scores, -jnp.inf))
+        self.sow("attention", "weights", weights)
+        mixed = jnp.einsum("bhqk,bkhd->bqhd", dropout(weights, dropout.attention_rate), value).reshape(x.shape)
+        x = x + dropout(_dense(self.width, name=f"{prefix}projection")(mixed), dropout.residual_rate)
+
+        hidden = _dense(self.mlp_width or 4 * self.width, name=f"{prefix}widen")(self._norm(f"{prefix}mlp_norm")(x))
+        hidden = _dense(self.width, name=f"{prefix}narrow")(ACTIVATIONS[self.activation](hidden))
+        return x + dropout(hidden, dropout.residual_rate)
+
+    def _norm(self, name: str) -> nn.Module:
+        # Pretrained models have a few huge features, which the one-pass variance would round badly.
+        return (nn.LayerNorm if self.norm == "layer" else nn.RMSNorm)(self.epsilon, use_fast_variance=False, name=name)

@@ -1,0 +1,88 @@
+"""A language model to start from, and what else the paper takes from it."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from munchausen.errors import InputError
+from munchausen.losses.offline import unit
+from munchausen.offline.language.corpora import Corpus, Text
+from munchausen.offline.language.sources import Source
+from munchausen.settings import Checked, NonNegative, PositiveCount
+
+_KMEANS_ROUNDS = 15
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Pretrained(Checked):
+    """The loss is actions + λ₁ · similarity + λ₂ · language. Both weights fall to 0 in `decay_updates`."""
+
+    source: str  # A name on the hub, a model's folder, or a run of `munchausen pretrain`.
+    random_weights: bool = False  # Takes only its size. There are then no words to be similar to.
+    reuse_positions: bool = True
+    frozen: bool = False  # Its blocks.
+    similarity_weight: NonNegative = 0.1
+    num_centres: PositiveCount = 1_000
+    language_weight: NonNegative = 0.2
+    text: str | tuple[str, ...] | None = None  # To go on learning from: files, or 'wikitext-103'.
+    text_batch_size: PositiveCount = 2
+    decay_updates: PositiveCount = 5_000
+
+    @functools.cached_property
+    def opened(self) -> Source:
+        return Source(self.source)
+
+    @property
+    def uses_similarity(self) -> bool:
+        return bool(self.similarity_weight) and not self.random_weights
+
+    @functools.cached_property
+    def corpus(self) -> Corpus | None:
+        """The text for the language loss, if that is in use."""
+        if not (self.text and self.language_weight):
+            return None
+        if not (model := self.opened.model).tokenizer:
+            raise InputError(
+                f"Pretrained.text is bound, but {self.source} has not learnt from text and cannot read it."
+            )
+        corpus = Text((self.text,) if isinstance(self.text, str) else self.text, model.tokenizer).corpus
+        if len(corpus.tokens) < 2 or corpus.num_words > model.network.num_words:
+            cause = "it is empty" if len(corpus.tokens) < 2 else f"the tokenizer of {self.source} has too many words"
+            raise InputError(f"Cannot learn from Pretrained.text: {cause}.")
+        return corpus
+
+    def fade(self, updates: Array) -> Array:
+        """The share of both weights that is left. It is the authors' sigmoid(5 − t / 500), stretched to fit."""
+        return jax.nn.sigmoid(5 - 10 * updates / self.decay_updates)
+
+    def facts(self) -> dict[str, str]:
+        facts = {} if self.random_weights else {"the pretrained weights": self.opened.digest()}
+        return facts | ({"the text": self.corpus.digest()} if self.corpus else {})
+
+    def describe(self) -> str:
+        terms = [f"{self.similarity_weight} × similarity"] * self.uses_similarity
+        terms += [f"{self.language_weight} × language"] * bool(self.corpus)
+        start = f"random weights of the size of {self.source}" if self.random_weights else self.source
+        return " ".join(
+            [
+                f"Starting from {start}, with {'its' if self.reuse_positions else 'new'} positions"
+                f"{' and frozen blocks' * self.frozen}.",
+                f"Loss: {' + '.join(['actions', *terms])}{f', until update {self.decay_updates:,}' * bool(terms)}.",
+                *["The language loss is off until Pretrained.text names files or 'wikitext-103'."]
+                * bool(self.language_weight and not self.text and self.opened.model.tokenizer),
+            ]
+        )
+
+
+def cluster(words: Array, count: int, key: Array) -> Array:
+    """Unit centres [count, width] of the word embeddings, by k-means under the cosine."""
+    words = unit(words)
+
+    def improve(_: Array, centres: Array) -> Array:
+        sums = jax.ops.segment_sum(words, (words @ centres.T).argmax(-1), count)
+        return jnp.where(sums.any(-1, keepdims=True), unit(sums), centres)
+
+    return jax.lax.fori_loop(0, _KMEANS_ROUNDS, improve, jax.random.choice(key, words, (count,), replace=False))

@@ -1,0 +1,90 @@
+"""Everything that defines an offline run, and the data that it trains on."""
+
+import dataclasses
+from typing import Annotated
+
+import numpy as np
+
+from munchausen.agents import Agent
+from munchausen.envs import Environment
+from munchausen.errors import InputError
+from munchausen.offline.baselines.networks import ContinuousBaseline
+from munchausen.offline.data import Dataset, Episodes
+from munchausen.offline.data.episodes import REWARDS
+from munchausen.offline.data.fitting import fit, standardised
+from munchausen.offline.data.table import Split
+from munchausen.offline.language.pretraining import LanguageModel
+from munchausen.offline.learning import OfflineAgent
+from munchausen.runs.experiment import Schedule
+from munchausen.runs.storage.configuration import DATA, DATA_NAME, REFERENCE_SCORES
+from munchausen.settings import Checked, Count, PositiveCount, Range
+from munchausen.spec import Spec
+from munchausen.suites import reference_scores
+
+_HELD_OUT_SHARE = 0.05
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OfflineRunner(Schedule):
+    """The agent, and the length of its run. `training_steps` counts updates."""
+
+    agent: Agent | OfflineAgent | LanguageModel
+    name: str = "offline"
+    batch_size: PositiveCount = 256
+    num_iterations: PositiveCount = 200
+    training_steps: PositiveCount = 5_000
+    evaluation_episodes: Count = 10
+    # Of the episodes. None holds out 5% if there is no environment, and otherwise none.
+    held_out_share: Annotated[float, Range(0, 0.9)] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class OfflineExperiment(Checked):
+    """A language model brings its own text, and has neither data set nor environment."""
+
+    runner: OfflineRunner
+    dataset: Dataset | None = None
+    environment: Environment | None = None
+
+    @property
+    def agent(self) -> Agent | OfflineAgent | LanguageModel:
+        return self.runner.agent
+
+    def split(self, episodes: Episodes, spec: Spec | None) -> Split:
+        """`spec` is the environment's, if there is one."""
+        assert self.dataset
+        owner = self.environment.name if self.environment else ""
+        spec, observations, actions = fit(episodes, spec, owner, clip_actions=self.dataset.clip_actions)
+        if isinstance(self.agent, Agent):
+            self.agent.network(spec)  # It refuses continuous actions.
+        elif isinstance(self.agent, ContinuousBaseline):
+            self.agent.check(spec)
+        is_training, rewards = ~self._held_out(len(episodes)), episodes.columns[REWARDS]
+        if self.dataset.standardise:
+            spec = standardised(spec, observations, episodes.step_rows(is_training))
+        if self.runner.clip_rewards:
+            rewards = rewards.clip(-1, 1)
+        is_clipped = self.runner.clip_rewards or episodes.origin.has_clipped_rewards
+        return Split(episodes, spec, observations, actions, rewards, is_clipped, is_training)
+
+    def references(self, episodes: Episodes) -> tuple[str, tuple[float, ...]] | None:
+        """Whose scores normalise the returns, and the two that count as 0 and 100."""
+        if self.dataset and self.dataset.reference_scores:
+            return "Dataset.reference_scores", self.dataset.reference_scores
+        if (stated := episodes.origin.reference_scores) and stated[0] < stated[1]:
+            return "the data set", stated
+        return reference_scores(self.environment.name) if self.environment else None
+
+    def facts(self, episodes: Episodes) -> dict[str, str]:
+        """What defines the run besides its settings."""
+        data = {DATA: episodes.digest(), DATA_NAME: repr(episodes.origin.name)}
+        return data | {REFERENCE_SCORES: repr(self.references(episodes))} | getattr(self.agent, "facts", dict)()
+
+    def _held_out(self, count: int) -> np.ndarray:
+        """The same episodes for every seed and agent, so that their losses compare."""
+        share = self.runner.held_out_share
+        if share and count < 2:
+            raise InputError("OfflineRunner.held_out_share needs at least two episodes, and the data has one.")
+        if share is None:
+            share = 0 if self.environment else _HELD_OUT_SHARE
+        return np.random.default_rng(0).permutation(count) < min(np.ceil(share * count), count - 1)

@@ -1,0 +1,98 @@
+"""What a language model learns from: text, or a synthetic control."""
+
+import dataclasses
+import functools
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import scipy.special
+
+from munchausen.errors import InputError, require_extra
+from munchausen.offline.language.hub import fetch
+from munchausen.offline.language.tokenizer import Tokenizer
+from munchausen.settings import Checked, Positive, PositiveCount
+
+# The training files of each, in the hub's data set Salesforce/wikitext.
+_WIKITEXT = {
+    "wikitext-2": ["wikitext-2-raw-v1/train-00000-of-00001.parquet"],
+    "wikitext-103": [f"wikitext-103-raw-v1/train-0000{part}-of-00002.parquet" for part in range(2)],
+}
+_PIECE = 1 << 18  # Characters that are tokenised at once.
+_CHAIN_LENGTH = 1_024
+_MOST_STATES = 10_000
+
+
+class Corpus(NamedTuple):
+    tokens: np.ndarray
+    num_words: int
+    tokenizer: str | None = None
+
+    def digest(self) -> str:
+        return f"{len(self.tokens):,} tokens #{zlib.crc32(self.tokens.data):08x}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Text(Checked):
+    """UTF-8 files, one after the other. 'wikitext-2' and 'wikitext-103' are downloaded."""
+
+    files: tuple[str, ...] = ()
+    tokenizer: str = "openai-community/gpt2"  # A model's name or folder, or 'bytes'.
+
+    @functools.cached_property
+    def corpus(self) -> Corpus:
+        if not self.files:
+            raise InputError("No text is named. Give TEXT_FILE, or 'wikitext-103' to download that.")
+        if missing := [name for name in self.files if name not in _WIKITEXT and not Path(name).expanduser().is_file()]:
+            raise InputError(f"There is no text file at {missing[0]}.")
+        tokenizer = Tokenizer(self.tokenizer)
+        pieces = (piece for name in self.files for piece in (_wikitext if name in _WIKITEXT else _pieces)(name))
+        return Corpus(tokenizer.encode(pieces), tokenizer.num_words, self.tokenizer)
+
+
+@dataclasses.dataclass(frozen=True)
+class MarkovChain(Checked):
+    """A random first-order chain, on which pretraining helps as much as on text (Wang et al. 2024)."""
+
+    num_states: PositiveCount = 100
+    temperature: Positive = 1.0  # Each state's successors have a softmax of standard normal logits over this.
+    num_tokens: PositiveCount = 10_000_000
+
+    @functools.cached_property
+    def corpus(self) -> Corpus:
+        rng, states = np.random.default_rng(0), self.num_states
+        if states > _MOST_STATES:
+            raise InputError(f"MarkovChain.num_states must be at most {_MOST_STATES:,}, not {states:,}.")
+        chances = scipy.special.softmax(rng.standard_normal((states, states)) / self.temperature, axis=1)
+        # Each row sums to 1, so state s owns [s, s + 1) of one rising table.
+        table, chains = chances.cumsum(), np.zeros((_CHAIN_LENGTH, -(-self.num_tokens // _CHAIN_LENGTH)), np.uint16)
+        state = rng.integers(states, size=chains.shape[1])
+        for row in chains:
+            row[:] = state = table.searchsorted(state + rng.random(len(state)), "right") % states
+        return Corpus(chains.T.ravel()[: self.num_tokens], states)
+
+
+def _pieces(name: str) -> Iterator[str]:
+    try:
+        with Path(name).expanduser().open(encoding="utf-8-sig") as file:
+            while piece := file.read(_PIECE) + file.readline(_PIECE):
+                if "\0" in piece:
+                    raise UnicodeError
+                yield piece
+    except UnicodeError:
+        raise InputError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {name}: {error.strerror}.") from None
+
+
+def _wikitext(name: str) -> Iterator[str]:
+    require_extra("WikiText", "language", "pyarrow")
+    import pyarrow.parquet
+
+    for file in _WIKITEXT[name]:
+        for batch in pyarrow.parquet.ParquetFile(fetch("Salesforce/wikitext", file, kind="dataset")).iter_batches(
+            1_000
+        ):
+            yield "".join(batch["text"].to_pylist())

@@ -1,0 +1,40 @@
+"""Finds a model's or a text's file, in a local folder or on the Hugging Face Hub."""
+
+import re
+from pathlib import Path
+
+from munchausen.errors import InputError, require_extra
+
+_REPOSITORY = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+
+
+def fetch(source: str, *names: str, kind: str = "model") -> Path:
+    """The first of these files that `source` has."""
+    if (folder := Path(source).expanduser()).is_dir():
+        found = next((folder / name for name in names if (folder / name).is_file()), None)
+    elif folder.exists() or not _REPOSITORY.fullmatch(source) or source.startswith("runs/"):
+        raise InputError(f"There is no {kind} folder at {source}. `munchausen pretrain` makes one, in its --base_dir.")
+    else:
+        found = next(filter(None, (_download(source, name, kind) for name in names)), None)
+    if not found:
+        raise InputError(f"The {kind} {source} has no {' and no '.join(names)}.")
+    return found
+
+
+def _download(repository: str, name: str, kind: str) -> Path | None:
+    require_extra(f"Downloading {repository}", "language", "huggingface_hub")
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repository, name, repo_type=kind))
+    except Exception as error:
+        if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, errors.LocalEntryNotFoundError):
+            return None
+        # The library blames the connection for any refusal, and keeps the real answer as the cause.
+        cause = error.__cause__ or error
+        status = getattr(getattr(cause, "response", None), "status_code", None)
+        reason = f"the hub answered HTTP {status}" if status else " ".join(str(cause).split()).rstrip(".")
+        raise InputError(
+            f"Cannot download {name} of the {kind} {repository}: {reason}. There is no local folder of that name "
+            "either, which would do as well."
+        ) from error

@@ -1,0 +1,139 @@
+"""The offline loop. A round starts some updates, and reads the metrics of the round before."""
+
+import copy
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from munchausen.agents import Agent
+from munchausen.agents.forward import has_own_convolutions
+from munchausen.offline.baselines.value_based import ValueLearner
+from munchausen.offline.data import Episodes
+from munchausen.offline.experiment import OfflineExperiment, OfflineRunner
+from munchausen.offline.language.pretraining import LanguageModel
+from munchausen.offline.learning import OfflineLearner
+from munchausen.offline.scores import Scores
+from munchausen.offline.updates import Updates
+from munchausen.runs.evaluation import Evaluator
+from munchausen.runs.experiment import TRAINING
+from munchausen.runs.storage.configuration import Configuration
+from munchausen.runs.storage.metrics import Row
+from munchausen.runs.storage.trees import finite_copy, from_named
+from munchausen.runs.storage.weights import Weights
+from munchausen.runs.tally import Tally
+from munchausen.runs.training import AnyLoop
+from munchausen.runs.updates import Call
+from munchausen.spec import Tree
+
+
+class OfflineLoop(AnyLoop):
+    """An offline run's live state. Building one opens the data, unless `episodes` are given, and checks it all."""
+
+    runner: OfflineRunner
+
+    def __init__(self, experiment: OfflineExperiment, episodes: Episodes | None = None) -> None:
+        self.experiment, self.runner = experiment, (runner := experiment.runner)
+        self._facts: dict[str, str] = {}
+        self._classes: list[type] = []
+        self.scores, self.notes = Scores(None), tuple[str, ...]()
+        self.learner = self._prepare(episodes)
+        self.notes += self.learner.notes
+
+        seed = int(np.random.default_rng([runner.seed, TRAINING]).integers(2**32))
+        self.updater = Updates(self.learner, runner.batch_size, seed)
+        # XLA is slow on the gradients of a user's convolutions inside a loop.
+        is_slow = jax.default_backend() == "cpu" and has_own_convolutions(self.learner.actor)
+        self.per_call = self.updater.per_call(runner.training_steps, in_a_loop=not is_slow)
+        self._evaluator = Evaluator(experiment.environment, runner)
+        self.steps = self.updates = 0
+        self.tally = Tally()
+        self._calls: list[Call] = []
+        self._watched: dict[str, Any] = {}
+
+    def start(self, initial: Weights | None = None) -> None:
+        self.updater.check(self.per_call)
+        given = self.learner.pretrained() | ({"params": initial.params(self.learner.actor)} if initial else {})
+        self.state = self.updater.init(given)
+
+    def round(self) -> None:
+        # Only a run whose iterations were changed by force is ever out of step.
+        count = 1 if self.updates % self.per_call else self.per_call
+        self.state, metrics = self.updater.dispatch(self.state, self.updates, count)
+        self.settle()
+        self.steps = self.updates = self.updates + count
+        self.tally.steps += count
+        self._calls = [Call(self.steps, metrics)]
+
+    def settle(self) -> None:
+        for call in self._calls:
+            self.tally.add_metrics(metrics := call.metrics())
+            self.learner.watch(metrics, self._watched)
+        self._calls = []
+
+    def row(self, iteration: int, safe_point: Callable[[], None]) -> Row:
+        row = self.tally.averages(sorted(self.tally.counts))
+        held_out = self.updater.held_out(self.state, self.updates)
+        row |= {f"held_out_{name}": value if math.isfinite(value) else None for name, value in held_out.items()}
+        results = {
+            suffix: result
+            for suffix, actor in (self.learner.actors() if self.experiment.environment else {}).items()
+            if (result := self._evaluator.play(actor, self.state["params"], iteration, safe_point))
+        }
+        return row | self.learner.conclude(row) | self.scores.add(results)
+
+    def snapshot(self) -> Tree:
+        self.settle()
+        return {
+            "learner": finite_copy(self.state, self.steps),
+            "steps": self.steps,
+            "tally": dataclasses.asdict(self.tally),
+            "best_return": self.scores.best,
+            "watched": copy.deepcopy(self._watched),
+        }
+
+    def restore(self, snapshot: Tree) -> list[str]:
+        self.state = jax.tree.map(jax.numpy.array, from_named(snapshot["learner"], self.updater.state_shapes))
+        self.steps = self.updates = snapshot["steps"]
+        self.tally, self.scores.best = Tally.restored(snapshot["tally"]), snapshot["best_return"]
+        self._watched = snapshot["watched"]
+        return []
+
+    def weights(self, snapshot: Tree) -> Weights:
+        runner, actor, environment = self.runner, self.learner.actor, self.experiment.environment
+        references = self.scores.references
+        return Weights.of(
+            snapshot, runner.name, actor, environment, runner.max_steps_per_episode, references=references
+        )
+
+    def attachments(self) -> dict[str, Tree]:
+        return self.learner.attachments(self.state)
+
+    def configuration(self, given: Configuration | None) -> Configuration:
+        configuration = (given or Configuration.of(self.experiment)).with_code(self._classes)
+        return configuration.with_facts(self._facts)
+
+    def close(self) -> None:
+        self._evaluator.close()
+
+    def _prepare(self, episodes: Episodes | None) -> OfflineLearner:
+        experiment, agent, spec, time_limit = self.experiment, self.runner.agent, None, None
+        if isinstance(agent, LanguageModel):
+            self._facts = agent.facts()
+            return agent.learner(self.runner.held_out_share)
+        assert experiment.dataset, "An agent needs a data set."
+        if experiment.environment:
+            probe = experiment.environment.probe()
+            spec, time_limit, self._classes = probe.spec, probe.time_limit, probe.classes
+        episodes = episodes or experiment.dataset.open(time_limit)
+        split, self.scores = experiment.split(episodes, spec), Scores(experiment.references(episodes))
+        self._facts = experiment.facts(episodes)
+        self.notes += (*self.scores.describe(split, experiment.environment),)
+        return (
+            ValueLearner(agent, split, self.runner.initial_weights)
+            if isinstance(agent, Agent)
+            else agent.learner(split)
+        )
