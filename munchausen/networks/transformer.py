@@ -22,8 +22,6 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "quick_gelu": lambda x: x * nn.sigmoid(1.702 * x),
 }
 
-_dense = functools.partial(nn.Dense, kernel_init=GPT_INIT)
-
 
 @dataclasses.dataclass
 class Dropout:
@@ -75,18 +73,24 @@ class Transformer(nn.Module):
         return self._norm("norm")(x)
 
     def _block(self, prefix: str, x: Array, dropout: Dropout, read: slice) -> Array:
-        joined = _dense(3 * self.width, name=f"{prefix}qkv")(self._norm(f"{prefix}attention_norm")(x))
-        query, key, value = (part.reshape(*x.shape[:2], self.num_heads, -1) for part in jnp.split(joined, 3, axis=-1))
-        x, times = x[:, read], np.arange(x.shape[1])
-        scores = jnp.einsum("bqhd,bkhd->bhqk", query[:, read], key) * key.shape[-1] ** -0.5
+        def dense(name: str, inputs: Array, size: int = self.width) -> Array:
+            # With one leading axis, XLA finds the kernel's gradient without first transposing the inputs.
+            layer = nn.Dense(size, kernel_init=GPT_INIT, name=prefix + name)
+            return layer(inputs.reshape(-1, inputs.shape[-1])).reshape(*inputs.shape[:-1], size)
+
+        def heads(name: str, inputs: Array) -> Array:
+            return dense(name, inputs).reshape(*inputs.shape[:2], self.num_heads, -1)
+
+        normed, times = self._norm(f"{prefix}attention_norm")(x), np.arange(x.shape[1])
+        x, query, key, value = x[:, read], heads("query", normed[:, read]), heads("key", normed), heads("value", normed)
+        scores = jnp.einsum("bqhd,bkhd->bhqk", query, key) * key.shape[-1] ** -0.5
         weights = nn.softmax(jnp.where(times[read, None] >= times, scores, -jnp.inf))
         self.sow("attention", "weights", weights)
         mixed = jnp.einsum("bhqk,bkhd->bqhd", dropout(weights, dropout.attention_rate), value).reshape(x.shape)
-        x = x + dropout(_dense(self.width, name=f"{prefix}projection")(mixed), dropout.residual_rate)
+        x = x + dropout(dense("projection", mixed), dropout.residual_rate)
 
-        hidden = _dense(self.mlp_width or 4 * self.width, name=f"{prefix}widen")(self._norm(f"{prefix}mlp_norm")(x))
-        hidden = _dense(self.width, name=f"{prefix}narrow")(ACTIVATIONS[self.activation](hidden))
-        return x + dropout(hidden, dropout.residual_rate)
+        hidden = dense("widen", self._norm(f"{prefix}mlp_norm")(x), self.mlp_width or 4 * self.width)
+        return x + dropout(dense("narrow", ACTIVATIONS[self.activation](hidden)), dropout.residual_rate)
 
     def _norm(self, name: str) -> nn.Module:
         # Pretrained models have a few huge features, which the one-pass variance would round badly.

@@ -13,7 +13,7 @@ from munchausen.runs.xla import learner_compiler_options
 from munchausen.spec import Tree
 
 # A call does about this much arithmetic, so that a stop never waits long for it.
-_CPU_FLOPS, _ACCELERATOR_FLOPS, _MOST_PER_CALL = 3e10, 3e12, 250
+_CPU_FLOPS, _ACCELERATOR_FLOPS, _MOST_PER_CALL = 1.7e11, 3e12, 250
 _HELD_OUT_BATCHES = 16
 
 
@@ -24,7 +24,7 @@ class Updates:
         self._learner, self._batch_size, self._seed = learner, batch_size, np.uint32(seed)
         self._rows = jax.device_put(learner.rows.astype(np.int32))
         self._init = jax.jit(lambda seed, given: learner.init(jax.random.key(seed), given) | {"updates": jnp.int32(0)})
-        options = learner_compiler_options()
+        options = learner_compiler_options(fuse_reductions=True)
         self.compiled = jax.jit(self._updates, static_argnums=(0, 1), donate_argnums=2, compiler_options=options)
         self._begin = jax.jit(lambda begin, state, data: begin(state, data), static_argnums=0, donate_argnums=1)
         self._measure = jax.jit(self._held_out, static_argnums=0, compiler_options=options)

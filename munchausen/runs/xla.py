@@ -20,9 +20,13 @@ def request_cpu_threads(count: int | None) -> None:
 
 
 @functools.cache
-def learner_compiler_options() -> dict[str, str]:
-    """On a CPU, leaves convolutions to Eigen, which spreads their gradients over the cores; YNNPACK does not."""
-    options = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+def learner_compiler_options(*, fuse_reductions: bool = False) -> dict[str, str]:
+    """On a CPU, leaves convolutions to Eigen, which spreads their gradients over the cores; YNNPACK does not.
+
+    Its reductions are much the faster on a transformer's large arrays.
+    """
+    kinds = ["LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT", *["LIBRARY_FUSION_TYPE_REDUCE"] * fuse_reductions]
+    options = {"xla_cpu_experimental_ynn_fusion_type": ",".join(kinds)}
     if jax.default_backend() != "cpu":
         return {}
     try:

@@ -1,7 +1,5 @@
 """Translates the configurations and tensors of GPT-2, ImageGPT and CLIP's text tower, as `transformers` saves them."""
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,9 +22,17 @@ _CLIP: dict[str, Any] = {
 _CLIP |= {"hidden_act": "quick_gelu", "layer_norm_eps": 1e-5, "vocab_size": 49_408, "max_position_embeddings": 77}
 _KINDS: dict[str, dict[str, Any]] = {"gpt2": _GPT2, "imagegpt": _IMAGEGPT, "clip": _CLIP, "clip_text_model": _CLIP}
 
-_PARTS = ("attention_norm", "qkv", "projection", "mlp_norm", "widen", "narrow")
-_GPT_PARTS = ("ln_1", "attn.c_attn", "attn.c_proj", "ln_2", "mlp.c_fc", "mlp.c_proj")
-_CLIP_PARTS = ("layer_norm1", "self_attn.{}_proj", "self_attn.out_proj", "layer_norm2", "mlp.fc1", "mlp.fc2")
+# Each part of a block, in GPT-2 and in CLIP.
+_PARTS = {
+    "attention_norm": ("ln_1", "layer_norm1"),
+    "query": ("attn.c_attn", "self_attn.q_proj"),
+    "key": ("attn.c_attn", "self_attn.k_proj"),
+    "value": ("attn.c_attn", "self_attn.v_proj"),
+    "projection": ("attn.c_proj", "self_attn.out_proj"),
+    "mlp_norm": ("ln_2", "layer_norm2"),
+    "widen": ("mlp.c_fc", "mlp.fc1"),
+    "narrow": ("mlp.c_proj", "mlp.fc2"),
+}
 
 
 def network_of(config: dict[str, Any]) -> LanguageNetwork:
@@ -54,25 +60,25 @@ def params_of(network: LanguageNetwork, tensors: dict[str, np.ndarray]) -> Tree:
             raise InputError(f"It has no tensor {name}.")
         return tensors[name].astype(np.float32, copy=False)
 
+    def layer(part: str, name: str) -> Tree:
+        weight, is_norm = tensor(f"{name}.weight"), part.endswith("norm")
+        if is_norm and network.transformer.norm == "rms":
+            return {"scale": weight}
+        found = {"scale" if is_norm else "kernel": weight.T if is_clip else weight, "bias": tensor(f"{name}.bias")}
+        if name.endswith("c_attn"):  # GPT-2 has all three side by side.
+            third = ("query", "key", "value").index(part)
+            return {leaf: np.array_split(array, 3, axis=-1)[third] for leaf, array in found.items()}
+        return found
+
     is_clip = "final_layer_norm.weight" in tensors
-    layer, parts = ("encoder.layers", _CLIP_PARTS) if is_clip else ("h", _GPT_PARTS)
-    names = {"norm": "final_layer_norm" if is_clip else "ln_f"}
-    for index in range(network.transformer.num_layers):
-        names |= {f"{index}_{ours}": f"{layer}.{index}.{theirs}" for ours, theirs in zip(_PARTS, parts, strict=True)}
-    read = functools.partial(_layer, tensor, is_transposed=is_clip, has_norm_bias=network.transformer.norm == "layer")
+    blocks = {
+        f"{index}_{part}": layer(part, f"{'encoder.layers' if is_clip else 'h'}.{index}.{names[is_clip]}")
+        for index in range(network.transformer.num_layers)
+        for part, names in _PARTS.items()
+    }
     words, positions = ("embeddings.token_embedding", "embeddings.position_embedding") if is_clip else ("wte", "wpe")
-    tables = {"words": tensor(f"{words}.weight"), "positions": tensor(f"{positions}.weight")}
-    return tables | {"transformer": {ours: read(ours, theirs) for ours, theirs in names.items()}}
-
-
-def _layer(
-    tensor: Callable[[str], np.ndarray], ours: str, theirs: str, *, is_transposed: bool, has_norm_bias: bool
-) -> Tree:
-    def joined(leaf: str) -> np.ndarray:
-        if "{}" in theirs:  # CLIP keeps its queries, keys and values apart.
-            return np.concatenate([tensor(f"{theirs.format(each)}.{leaf}") for each in "qkv"])
-        return tensor(f"{theirs}.{leaf}")
-
-    if ours.endswith("norm"):
-        return {"scale": joined("weight")} | ({"bias": joined("bias")} if has_norm_bias else {})
-    return {"kernel": joined("weight").T if is_transposed else joined("weight"), "bias": joined("bias")}
+    return {
+        "words": tensor(f"{words}.weight"),
+        "positions": tensor(f"{positions}.weight"),
+        "transformer": blocks | {"norm": layer("norm", "final_layer_norm" if is_clip else "ln_f")},
+    }
