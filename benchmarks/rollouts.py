@@ -33,9 +33,7 @@ def main() -> None:
     parser.add_argument("--noise", type=float, default=0.2)
     given = parser.parse_args()
     data = munchausen.collect(zoo_policy(given.weights), given.env, steps=given.steps, out=given.out, noise=given.noise)
-    print(
-        f"{len(data.returns)} episodes with a mean return of {np.mean(data.returns):,.0f}, and {max(data.returns):,.0f} at best"
-    )
+    print(f"{len(data.returns)} episodes: mean return {np.mean(data.returns):,.0f}, best {max(data.returns):,.0f}")
 
 
 if __name__ == "__main__":

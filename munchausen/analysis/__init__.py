@@ -4,6 +4,7 @@ from munchausen.errors import require_extra
 
 require_extra("Analysis", "analysis", "pandas", "matplotlib")
 
+from munchausen.analysis.attention import plot_attention  # noqa: E402
 from munchausen.analysis.comparison import Comparison  # noqa: E402
 from munchausen.analysis.loading import load_runs  # noqa: E402
 from munchausen.analysis.plots import (  # noqa: E402
@@ -18,6 +19,6 @@ from munchausen.analysis.plots import (  # noqa: E402
 )
 
 __all__ = [
-    "Comparison", "load_runs", "plot_aggregate_curves", "plot_aggregates", "plot_curves", "plot_improvements",
-    "plot_metrics", "plot_probability_of_improvement", "plot_profiles", "plot_thresholds",
+    "Comparison", "load_runs", "plot_aggregate_curves", "plot_aggregates", "plot_attention", "plot_curves",
+    "plot_improvements", "plot_metrics", "plot_probability_of_improvement", "plot_profiles", "plot_thresholds",
 ]  # fmt: skip

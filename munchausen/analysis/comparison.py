@@ -10,7 +10,7 @@ import pandas as pd
 
 from munchausen.analysis import statistics
 from munchausen.analysis.history import listing
-from munchausen.analysis.loading import IDENTITY
+from munchausen.analysis.loading import IDENTITY, REFERENCE_COLUMNS
 from munchausen.analysis.notes import cautions
 from munchausen.analysis.scores import Curves
 from munchausen.analysis.statistics import Scores, estimate, resample
@@ -18,11 +18,12 @@ from munchausen.errors import InputError, unknown
 from munchausen.settings import PositiveCount, checked
 from munchausen.suites import atari_scores
 
-HUMAN, BASELINE = "human", "baseline"
+HUMAN, EXPERT, BASELINE = "human", "expert", "baseline"
+CONVERGED_WITHIN = 2  # Normalised points of the best (Reid et al. 2022).
 HUMAN_SHARES = (0.2, 0.5, 1.0, 2.0, 5.0)
 TABLES = (
     "aggregates", "aggregate_curves", "profiles", "probabilities", "improvements", "wins", "thresholds", "per_env",
-    "scores", "curves", "metrics",
+    "scores", "curves", "metrics", "convergence",
 )  # fmt: skip
 
 _ESTIMATE = ["value", "low", "high"]
@@ -33,7 +34,7 @@ _NO_METRICS = (*IDENTITY, "iteration", "steps", "updates")
 class Comparison:
     """Compares the agents in a frame from `load_runs`. Each table is a DataFrame, and `notes` lists every caveat.
 
-    `returns` is "train" or "eval"; by default it is "eval" only if every run has them. A run's score is the
+    `returns` is "train" or "eval"; by default it is "eval" unless a run has only the other. A run's score is the
     mean of its `last` iterations up to `steps`; by default that is the last step that each agent has reached
     on the environment. `reference` is the agent that the others are normalised by and set against.
     """
@@ -68,7 +69,7 @@ class Comparison:
         self._raw = _by_game(self.scores)
         # Aggregates over different games could not be compared.
         self.games = [env for env in self.envs if all((agent, env) in self._raw for agent in self.agents)]
-        self.scales = {HUMAN: self._human_scale(), BASELINE: self._baseline_scale()}
+        self.scales = {HUMAN: self._human_scale(), EXPERT: self._expert_scale(), BASELINE: self._baseline_scale()}
         self.scales = {name: scale for name, scale in self.scales.items() if scale}
         self.notes += cautions(self)
 
@@ -176,6 +177,22 @@ class Comparison:
         melted = medians.melt(["agent", "steps"], names, "metric", "mean").rename(columns={"mean": "value"})
         return melted.dropna().astype({"steps": int}).reset_index(drop=True)
 
+    @functools.cached_property
+    def convergence(self) -> pd.DataFrame:
+        """Each offline run's best normalised score, and the steps and seconds of training that came near it."""
+        frame = self.frame.reindex(
+            columns=[*IDENTITY, "steps", "eval_normalised_score", "train_average_steps_per_second"]
+        )
+        runs, rate = frame.groupby("run"), frame["train_average_steps_per_second"]
+        seconds = (runs["steps"].diff().fillna(frame["steps"]) / rate).groupby(frame["run"]).cumsum()
+        frame = frame.assign(seconds=seconds, score=runs["eval_normalised_score"].transform("max"))
+        near = frame[frame["eval_normalised_score"] >= frame["score"] - CONVERGED_WITHIN].drop_duplicates("run")
+        return near[["agent", "env", "run", "steps", "seconds", "score"]].reset_index(drop=True)
+
+    def hundred(self, scale: str) -> str:
+        """Who scores 100% on a scale."""
+        return self.reference if scale == BASELINE else scale.capitalize()
+
     def _with_returns(self, frame: pd.DataFrame) -> pd.DataFrame:
         has_returns = _has_returns(frame, self.returns)
         if not has_returns.any():
@@ -189,10 +206,15 @@ class Comparison:
         known = {env: scores for env in self.games if (scores := atari_scores(env))}
         return {env: (random, human - random) for env, (random, human) in known.items()}
 
+    def _expert_scale(self) -> dict[str, tuple[float, float]]:
+        stated = self.frame.reindex(columns=["env", *REFERENCE_COLUMNS]).dropna().drop_duplicates("env")
+        return {env: (low, high - low) for env, low, high in stated.itertuples(index=False) if env in self.games}
+
     def _baseline_scale(self) -> dict[str, tuple[float, float]]:
         lowest, scale = self.frame.groupby("env")[f"{self.returns}_average_return"].min(), {}
+        known = self._human_scale() | self._expert_scale()
         for env in self.games:
-            floor = (atari_scores(env) or [lowest[env]])[0]
+            floor = known[env][0] if env in known else lowest[env]
             if not np.isclose(reached := self._raw[self.reference, env].mean(), floor):
                 scale[env] = floor, abs(reached - floor)
         return scale
@@ -215,7 +237,7 @@ def _has_returns(frame: pd.DataFrame, phase: str) -> pd.Series:
 
 
 def _common_phase(frame: pd.DataFrame) -> str:
-    return "eval" if _has_returns(frame, "eval").all() else "train"
+    return "train" if (_has_returns(frame, "train") & ~_has_returns(frame, "eval")).any() else "eval"
 
 
 def _by_game(scores: pd.DataFrame) -> dict[tuple[str, str], np.ndarray]:

@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 
 from munchausen.analysis import dopamine
-from munchausen.analysis.history import History, listing, protocol_of
+from munchausen.analysis.history import STANDARD, History, listing, protocol_of
 from munchausen.analysis.naming import distinct_seeds
 from munchausen.analysis.paths import agents_at
 from munchausen.errors import DamagedFileError, InputError
 from munchausen.runs.storage import metrics
-from munchausen.runs.storage.configuration import FREE_SETTINGS, meaning
+from munchausen.runs.storage.configuration import DATA, DATA_NAME, FREE_SETTINGS, REFERENCE_SCORES, SEEDS, meaning
 from munchausen.runs.storage.directory import MANIFEST, read_manifest
 from munchausen.runs.storage.files import reading
 
@@ -25,7 +25,11 @@ PathLike = str | os.PathLike
 
 # The columns that say which run a row is from. The rest are those of metrics.jsonl.
 IDENTITY = ("agent", "env", "seed", "run", "protocol", "finished")
-_NOT_LEARNT = {*FREE_SETTINGS, "Runner.seed", "Environment.id"}
+# An offline run's returns that normalise to 0 and to 100.
+REFERENCE_COLUMNS = ["eval_random_return", "eval_expert_return"]
+_NOT_LEARNT = {*FREE_SETTINGS, *SEEDS, DATA, REFERENCE_SCORES, "Environment.id"} - {
+    "DecisionTransformer.target_returns"
+}
 
 
 def load_runs(sources: PathLike | Sequence[PathLike], *, baselines: PathLike | None = None) -> pd.DataFrame:
@@ -101,8 +105,14 @@ def _read_run(directory: Path) -> History:
         lines = log.read_bytes().split(b"\n")[:-1] if log.exists() else []
         rows = json.loads(b"[" + b",".join(lines) + b"]")
     with reading(directory / MANIFEST):
-        env = str(meaning(settings["Environment.id"]))
-        return History(
+        learnt = {name: text for name, text in settings.items() if name not in _NOT_LEARNT}
+        # From here on, an offline run's settings go by the online names.
+        settings = {
+            name.replace("OfflineRunner.name", "Agent.name").replace("OfflineR", "R"): text
+            for name, text in settings.items()
+        }
+        env = str(meaning(settings.get("Environment.id", "text")))
+        history = History(
             agent=meaning(settings["Agent.name"]),
             env=env,
             run=str(directory),
@@ -110,5 +120,19 @@ def _read_run(directory: Path) -> History:
             seed=int(meaning(settings["Runner.seed"])),
             protocol=protocol_of(env, settings),
             finished=len(rows) >= meaning(settings["Runner.num_iterations"]),
-            settings={name: text for name, text in settings.items() if name not in _NOT_LEARNT},
+            settings=learnt,
         )
+        return _on_its_data(history, settings) if DATA in settings else history
+
+
+def _on_its_data(history: History, settings: dict[str, str]) -> History:
+    """An offline run is compared with those on the same episodes, so its data set takes the environment's place."""
+    references = meaning(settings[REFERENCE_SCORES])
+    scores = dict(zip(REFERENCE_COLUMNS, references[1], strict=True)) if references else {}
+    changes = "" if history.protocol == STANDARD else f", {history.protocol}"
+    return dataclasses.replace(
+        history,
+        env=f"{meaning(settings[DATA_NAME])} #{settings[DATA].rpartition('#')[2]}",
+        rows=[row | scores for row in history.rows],
+        protocol=f"evaluated in {history.env}{changes}" if "Environment.id" in settings else "not evaluated",
+    )

@@ -18,7 +18,7 @@ def distinct_seeds(histories: list[History], notes: list[str]) -> list[History]:
 
 
 def _with_function_names(histories: list[History]) -> list[History]:
-    """An environment that a function makes keeps the digest of its code only if another has its name."""
+    """A data set, or an environment that a function makes, keeps its digest only if another has its name."""
     names = collections.Counter(env.partition(" #")[0] for env in {history.env for history in histories})
     return [
         dataclasses.replace(history, env=name) if names[name := history.env.partition(" #")[0]] == 1 else history

@@ -44,7 +44,7 @@ def _on_games(comparison: "Comparison") -> Iterator[str]:
     games, reference = comparison.games, comparison.reference
     if partial := [env for env in comparison.envs if env not in games]:
         yield f"Not in the aggregates, as not every agent has a score there: {listing(partial)}."
-    if without := [env for env in games if not atari_scores(env)]:
+    if without := [env for env in games if not atari_scores(env) and env not in comparison.scales.get("expert", {})]:
         yield (
             f"No human score, so not in the human-normalised figures: {listing(without)}. "
             "For normalising by the baseline, the lowest return of any iteration there stands in for a random score."

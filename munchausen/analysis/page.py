@@ -3,18 +3,20 @@
 import base64
 import html
 import io
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
-from munchausen.analysis import plots
-from munchausen.analysis.comparison import BASELINE, HUMAN, Comparison
+from munchausen.analysis import attention, plots
+from munchausen.analysis.comparison import BASELINE, CONVERGED_WITHIN, HUMAN, Comparison
 
 GENERATOR = '<meta name="generator" content="munchausen">'
 
 _DPI = 130
+_MOST_ATTENTION_FIGURES = 3
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; margin: 2rem auto; max-width: 78rem;
   padding: 0 1rem; }
@@ -42,7 +44,9 @@ def sections(comparison: Comparison) -> Iterator[Section]:
     c, reference = comparison, comparison.reference
     bootstrap = "Intervals are 95%, from a bootstrap over runs within each environment."
     if c.scales:
-        text = "A normalised score is (score − random) / |human or baseline − random|. The IQM is the mean of the "
+        text = (
+            "A normalised score is (score − random) / |human, expert or baseline − random|. The IQM is the mean of the "
+        )
         text += f"middle half of all runs. {bootstrap}"
         tables = tuple(_aggregates(c, scale) for scale in c.scales)
         yield Section("aggregates", "Aggregates", text, plots.plot_aggregates(c), tables)
@@ -69,6 +73,16 @@ def sections(comparison: Comparison) -> Iterator[Section]:
         table = [["Agent", *(f"{share:.0%}" for share in counts)], *map(list, counts.itertuples())]
         text = f"Of {len(c.scales[HUMAN])} games, by mean score."
         yield Section("thresholds", "Games above shares of human performance", text, plots.plot_thresholds(c), (table,))
+    if len(c.convergence):
+        text = f"A run has converged at its first evaluation within {CONVERGED_WITHIN} normalised points of its best. "
+        text += "Time is that of training alone. Each figure is the mean over runs, with their range."
+        yield Section("convergence", "Convergence", text, tables=(_convergence(c),))
+    maps = ((env, found) for env in c.envs if (found := attention.attention_maps(c, env)))
+    for number, (env, found) in enumerate(itertools.islice(maps, _MOST_ATTENTION_FIGURES), 1):
+        text = f"On {env}, from each agent's lowest seed: the mean over heads and eight windows, with each row scaled "
+        text += "to its largest weight. The table shows where the state tokens' attention goes."
+        figure, shares = attention.plot_attention(c, env), _attention_shares(found)
+        yield Section(f"attention_{number}", f"Attention {number}".removesuffix(" 1"), text, figure, (shares,))
     if len(c.metrics):
         yield Section("metrics", "Other metrics", "Means over each iteration's updates.", plots.plot_metrics(c))
 
@@ -96,7 +110,7 @@ def render(comparison: Comparison, parts: Iterable[Section]) -> str:
 
 def _aggregates(comparison: Comparison, scale: str) -> list[list[Any]]:
     table = comparison.aggregates[comparison.aggregates["scale"] == scale]
-    title = "Human-normalised" if scale == HUMAN else f"Normalised by {comparison.reference}"
+    title = f"Normalised by {comparison.reference}" if scale == BASELINE else f"{comparison.hundred(scale)}-normalised"
     rows = [[agent, *(_interval(row, "{:,.1%}") for row in own.itertuples())] for agent, own in table.groupby("agent")]
     return [[title, "Mean", "Median", "IQM"], *rows]
 
@@ -112,6 +126,34 @@ def _scores(comparison: Comparison) -> list[list[Any]]:
         for env in comparison.envs
     ]
     return [["Environment", "At step", *comparison.agents], *rows]
+
+
+def _convergence(comparison: Comparison) -> list[list[Any]]:
+    def cell(values: Any, form: str) -> str:
+        mean, least, most = map(form.format, (values.mean(), values.min(), values.max()))
+        return mean if least == most else f"{mean} ({least} to {most})"
+
+    rows = [
+        [
+            env,
+            agent,
+            len(runs),
+            cell(runs["steps"], "{:,.0f}"),
+            cell(runs["seconds"], "{:,.0f}"),
+            cell(runs["score"], "{:.1f}"),
+        ]
+        for (env, agent), runs in comparison.convergence.groupby(["env", "agent"])
+    ]
+    return [["Data set", "Agent", "Runs", "Updates", "Seconds", "Best normalised score"], *rows]
+
+
+def _attention_shares(maps: dict[str, Any]) -> list[list[Any]]:
+    rows = [
+        [agent, layer, *(f"{share:.0%}" for share in shares)]
+        for agent, own in maps.items()
+        for layer, shares in enumerate(attention.state_shares(own), 1)
+    ]
+    return [["Agent", "Layer", *(f"To {token}" for token in attention.TOKENS)], *rows]
 
 
 def _pairs(comparison: Comparison, cells: dict[tuple[Any, Any], str]) -> list[list[Any]]:

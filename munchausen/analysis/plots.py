@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFormatter
 
-from munchausen.analysis.comparison import HUMAN, Comparison
+from munchausen.analysis.comparison import Comparison
 
 _STYLE: Any = {
     "text.parse_math": False,  # Names stay text, dollar signs and all.
@@ -43,7 +43,7 @@ _PHASES = {"train": "Training", "eval": "Evaluation"}
 _MOST_COLUMNS = 6
 
 
-class _Figure(Figure):
+class ShownFigure(Figure):
     """Shows itself in a notebook, where only pyplot's figures would."""
 
     def _repr_png_(self) -> bytes:
@@ -51,7 +51,7 @@ class _Figure(Figure):
         return picture.getvalue()
 
 
-def _styled(plot: Callable[..., Figure]) -> Callable[..., Figure]:
+def styled(plot: Callable[..., Figure]) -> Callable[..., Figure]:
     @functools.wraps(plot)
     def in_style(*arguments: Any, **keywords: Any) -> Figure:
         with matplotlib.rc_context(_STYLE):
@@ -60,22 +60,24 @@ def _styled(plot: Callable[..., Figure]) -> Callable[..., Figure]:
     return in_style
 
 
-@_styled
+@styled
 def plot_curves(comparison: Comparison) -> Figure:
     """The learning curves on each environment."""
-    figure, panels = _panels(comparison, comparison.envs, "Agent steps", f"{_PHASES[comparison.returns]} return")
+    figure, panels = _panels(
+        comparison, comparison.envs, _steps_label(comparison), f"{_PHASES[comparison.returns]} return"
+    )
     for env, table in comparison.curves.groupby("env"):
         _lines(comparison, panels[env], table, "steps")
     return figure
 
 
-@_styled
+@styled
 def plot_aggregate_curves(comparison: Comparison) -> Figure:
     """The normalised IQM over the course of training."""
-    return _by_scale(comparison, comparison.aggregate_curves, "steps", "Agent steps", "IQM")
+    return _by_scale(comparison, comparison.aggregate_curves, "steps", _steps_label(comparison), "IQM")
 
 
-@_styled
+@styled
 def plot_profiles(comparison: Comparison) -> Figure:
     """The share of runs above each normalised score."""
     figure = _by_scale(comparison, comparison.profiles, "threshold", "Normalised score", "Runs above it")
@@ -84,21 +86,21 @@ def plot_profiles(comparison: Comparison) -> Figure:
     return figure
 
 
-@_styled
+@styled
 def plot_metrics(comparison: Comparison) -> Figure:
     """The loss and every other metric, those of extra losses and hooks included."""
     label = "Median over environments" if len(comparison.envs) > 1 else "Mean over runs"
-    figure, panels = _panels(comparison, comparison.metrics["metric"].unique(), "Agent steps", label)
+    figure, panels = _panels(comparison, comparison.metrics["metric"].unique(), _steps_label(comparison), label)
     for name, table in comparison.metrics.groupby("metric"):
         _lines(comparison, panels[name], table, "steps")
     return figure
 
 
-@_styled
+@styled
 def plot_aggregates(comparison: Comparison) -> Figure:
     """The normalised mean, median and IQM."""
     titles = _scale_titles(comparison)
-    figure = _Figure((11, max(len(titles), 1) * (0.9 + 0.3 * len(comparison.agents))), layout="constrained")
+    figure = ShownFigure((11, max(len(titles), 1) * (0.9 + 0.3 * len(comparison.agents))), layout="constrained")
     for scale, row in zip(titles, figure.subplots(max(len(titles), 1), 3, squeeze=False, sharey=True), strict=False):
         for panel, statistic in zip(row, ("mean", "median", "IQM"), strict=True):
             table = comparison.aggregates
@@ -107,10 +109,10 @@ def plot_aggregates(comparison: Comparison) -> Figure:
     return figure
 
 
-@_styled
+@styled
 def plot_probability_of_improvement(comparison: Comparison) -> Figure:
     """Each agent's probability of beating the reference."""
-    figure = _Figure((7, 0.8 + 0.3 * len(comparison.agents)), layout="constrained")
+    figure = ShownFigure((7, 0.8 + 0.3 * len(comparison.agents)), layout="constrained")
     table, panel = comparison.probabilities, figure.subplots()
     _intervals(comparison, panel, table[table["against"] == comparison.reference])
     panel.axvline(0.5, color="grey", linewidth=0.8)
@@ -118,12 +120,12 @@ def plot_probability_of_improvement(comparison: Comparison) -> Figure:
     return figure
 
 
-@_styled
+@styled
 def plot_improvements(comparison: Comparison) -> Figure:
     """Each agent's gain over the reference, game by game."""
     groups, wins = comparison.improvements.groupby("agent"), comparison.wins.set_index(["agent", "against"])
     width = min(5 + 0.12 * len(comparison.games), 13)
-    figure = _Figure((width, 2.6 * max(len(groups), 1)), layout="constrained")
+    figure = ShownFigure((width, 2.6 * max(len(groups), 1)), layout="constrained")
     for (agent, table), panel in zip(groups, figure.subplots(max(len(groups), 1), squeeze=False)[:, 0], strict=False):
         table, count = table.sort_values("value"), wins.loc[agent, comparison.reference]
         panel.bar(range(len(table)), table["value"], color=np.where(table["value"] > 0, *_COLOURS[:2]))
@@ -139,7 +141,7 @@ def plot_improvements(comparison: Comparison) -> Figure:
     return figure
 
 
-@_styled
+@styled
 def plot_thresholds(comparison: Comparison) -> Figure:
     """The number of games on which each agent reaches each share of the human score."""
     figure, panels = _panels(comparison, [""], "Share of the human score", "Games that reach it")
@@ -170,7 +172,7 @@ def _panels(comparison: Comparison, titles: Any, across: str, up: str) -> tuple[
     longest = max(len(line) for label in labels for line in label.split("\n"))
     per_line = max(int(total_width // (0.6 + 0.075 * longest)), 1)
     legend = 0.4 + 0.22 * math.ceil(len(labels) / per_line) * max(label.count("\n") + 1 for label in labels)
-    figure = _Figure((total_width, total_height := rows * height + legend))
+    figure = ShownFigure((total_width, total_height := rows * height + legend))
     margins = {"left": 0.9 / total_width, "right": 1 - 0.2 / total_width, "wspace": 0.6 / (width - 0.6)}
     margins |= {"bottom": 0.55 / total_height, "top": 1 - legend / total_height, "hspace": 0.6 / (height - 0.6)}
     grid = figure.add_gridspec(rows, columns, **margins)
@@ -216,9 +218,13 @@ def _look(comparison: Comparison, agent: Any) -> dict[str, Any]:
 
 def _scale_titles(comparison: Comparison) -> dict[Any, str]:
     return {
-        name: f"{'Human' if name == HUMAN else _wrapped(comparison.reference)} = 100%, {len(scale)} environment(s)"
+        name: f"{_wrapped(comparison.hundred(name))} = 100%, {len(scale)} environment(s)"
         for name, scale in comparison.scales.items()
     }
+
+
+def _steps_label(comparison: Comparison) -> str:
+    return "Updates" if comparison.frame["steps"].equals(comparison.frame.get("updates")) else "Agent steps"
 
 
 def _round_ticks() -> MaxNLocator:

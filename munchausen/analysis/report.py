@@ -16,7 +16,7 @@ FORMAT = 1
 
 _FORMAT_KEY = "munchausen_report_format"
 _COLUMNS = ["table", "scale", "agent", "against", "env", "run", "statistic", "metric", "threshold", "steps"]
-_COLUMNS += ["value", "low", "high", "score", "wins", "ties", "games", "runs", "text"]
+_COLUMNS += ["value", "low", "high", "score", "wins", "ties", "games", "runs", "seconds", "text"]
 # What stands near the start of a file that an earlier report wrote.
 _MARKS = {".html": page.GENERATOR, ".json": _FORMAT_KEY, ".csv": ",".join(_COLUMNS[:5])}
 

@@ -15,6 +15,7 @@ from PIL import Image
 
 import munchausen
 from munchausen.agents import Agent
+from munchausen.agents.actor import Actor, AnyActor
 from munchausen.agents.forward import init_params
 from munchausen.cli.main import main
 from munchausen.envs import EnvBatch, Environment
@@ -141,10 +142,10 @@ def test_video(env, settings, name, size, tmp_path):
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "ALE/Breakout-v5", probes.Numbered])
 def test_long_episodes_go_on_alone_and_end_as_they_would_have(env, monkeypatch):
-    class Scripted:
+    class Scripted(AnyActor):
         """Acts on what it sees, whichever row that is in."""
 
-        network = SimpleNamespace(stack_size=2)
+        respond = Actor.respond
 
         def act(self, params, stacks, rng):
             sizes.append(len(stacks))
@@ -159,6 +160,7 @@ def test_long_episodes_go_on_alone_and_end_as_they_would_have(env, monkeypatch):
     for cost in (10**9, -300 if env == "ALE/Breakout-v5" else 0):
         monkeypatch.setattr(evaluation, "_COPYING_STEPS", cost)
         sizes, envs = [], EnvBatch(Environment(env), 2 if env == "ALE/Breakout-v5" else 16, 400)
+        Scripted.network = SimpleNamespace(spec=envs.spec, stack_size=2)
         results.append(evaluation.evaluate(Scripted(), None, envs, np.random.default_rng(0), episodes=envs.count))
     assert results[0] == results[1]
     assert (sizes[-1] == envs.count) == (env is probes.Numbered)  # That one cannot be restored.

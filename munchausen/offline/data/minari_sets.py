@@ -1,5 +1,6 @@
 """Minari's data sets, read and written through its own package."""
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -85,27 +86,34 @@ def write_minari(
     from minari.data_collector import EpisodeBuffer
     from minari.dataset.minari_storage import MinariStorage
 
-    env_spec = None
-    # Gymnasium's own Atari games show other frames, and it keeps masks out of observations.
-    if environment.is_plain and not environment.is_atari and not spec.masked:
-        registered = environment.registration()
-        limit = max_steps or registered.max_episode_steps
-        env_spec = dataclasses.replace(
-            registered, kwargs=registered.kwargs | environment.kwargs, max_episode_steps=limit
-        )
     own = {"format": FORMAT, "environment": describe(environment), "max_steps_per_episode": max_steps}
     with writing(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         scratch = tempfile.TemporaryDirectory(PARTIAL, f".{folder.name}-", folder.parent)
     with scratch:
         (partial := Path(scratch.name).absolute() / folder.name).mkdir()
-        storage = MinariStorage.new(partial / "data", *as_spaces(spec), env_spec, jpeg_encoding=False)
+        storage = MinariStorage.new(
+            partial / "data", *as_spaces(spec), _env_spec(spec, environment, max_steps), jpeg_encoding=False
+        )
         storage.update_metadata(facts | {"minari_version": minari.__version__, "munchausen": own})
         for group in _grouped(episodes):
             with writing(folder):
                 storage.update_episodes([EpisodeBuffer(**episode) for episode in group])
         with writing(folder):
             partial.replace(folder)
+
+
+def _env_spec(spec: Spec, environment: Environment, max_steps: int | None) -> Any:
+    """How Minari's users can make the same environment, if they can."""
+    # Gymnasium's own Atari games show other frames, and it keeps masks out of observations.
+    if not environment.is_plain or environment.is_atari or spec.masked:
+        return None
+    registered = environment.registration()
+    limit = max_steps or registered.max_episode_steps
+    env_spec = dataclasses.replace(registered, kwargs=registered.kwargs | environment.kwargs, max_episode_steps=limit)
+    with contextlib.suppress(TypeError, ValueError):  # Its entry point or its arguments may be objects.
+        return env_spec.to_json() and env_spec
+    return None
 
 
 def _origin(dataset: Any) -> Origin:
