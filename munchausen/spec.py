@@ -87,10 +87,18 @@ class Spec:
         return mask | ~mask.any(-1, keepdims=True)  # The state after a termination is blank.
 
     def matches(self, other: "Spec") -> bool:
-        """Whether a network made for one can act in the other."""
+        """Whether a network made for the `other` can act here."""
         shapes = [jax.tree.map(lambda field: str(field.shape), spec.observation) for spec in (self, other)]
         same_kind = (self.continuous is None) == (other.continuous is None)
-        return shapes[0] == shapes[1] and self.num_actions == other.num_actions and same_kind
+        if not (shapes[0] == shapes[1] and self.num_actions == other.num_actions and same_kind):
+            return False
+        return not self.continuous or all(np.allclose(self.clip_actions(end), end) for end in other._action_bounds)
+
+    def summary(self) -> str:
+        kind = (
+            f"actions from {self.continuous.low} to {self.continuous.high}" if self.continuous else "discrete actions"
+        )
+        return f"observations {', '.join(str(field.shape) for field in self.fields)} and {self.num_actions} {kind}"
 
     def action_range(self) -> tuple[np.ndarray, np.ndarray]:
         """The centre and the radius [numbers] that map [−1, 1] to continuous actions."""

@@ -1,6 +1,7 @@
 """The agent: a record of parts and schedules, with no state of its own."""
 
 import dataclasses
+import math
 from dataclasses import field
 from fractions import Fraction
 from typing import Annotated, Literal
@@ -65,6 +66,9 @@ class Agent(Checked):
     epsilon_train: Share = 0.01
     epsilon_eval: Share = 0.001
     epsilon_decay_period: Count = 250_000
+    # Linear arrives in one period. Exponential shortens the distance by a factor of e in each.
+    epsilon_decay: Literal["linear", "exponential"] = "linear"
+    epsilon_off_step: Count | None = None  # From then on, training takes no random actions.
     # Until ε has finished falling, a random action is held for this many steps on average.
     random_action_length: Annotated[float, Range(1, 1e6)] = 1.0
 
@@ -85,10 +89,13 @@ class Agent(Checked):
         return not isinstance(self.exploration, NoisyLayers) or self.exploration.keep_epsilon
 
     def epsilon(self, step: int) -> float:
-        """`epsilon_initial` through the warm-up, then falling linearly to `epsilon_train`."""
-        if not self.uses_epsilon:
+        """`epsilon_initial` through the warm-up, then falling to `epsilon_train`."""
+        if not self.uses_epsilon or (self.epsilon_off_step is not None and step >= self.epsilon_off_step):
             return 0.0
         elapsed = step - self.min_replay_history
+        if self.epsilon_decay == "exponential" and elapsed > 0 and self.epsilon_decay_period:
+            left = math.exp(-elapsed / self.epsilon_decay_period)
+            return self.epsilon_train + (self.epsilon_initial - self.epsilon_train) * left
         if elapsed >= self.epsilon_decay_period:
             return self.epsilon_train
         start = self.epsilon_initial

@@ -8,7 +8,7 @@ from jax import Array
 
 from munchausen.errors import InputError
 from munchausen.losses import Head, ImplicitQuantile, Prediction
-from munchausen.networks import ConvNet, Mlp, QNetwork
+from munchausen.networks import ConvNet, Impala, Mlp, QNetwork
 from munchausen.spec import Tree, expect_shape
 
 
@@ -99,7 +99,7 @@ def param_shapes(network: QNetwork) -> Tree:
 def has_own_convolutions(actor: Any) -> bool:
     """Whether a part of the user's may hold a convolution, as its actor has a kernel with more than two axes."""
     parts = [getattr(actor.network, name, None) for name in ("encoder", "torso")]
-    if all(isinstance(part, ConvNet | Mlp | None) for part in parts):
+    if all(isinstance(part, ConvNet | Impala | Mlp | None) for part in parts):
         return False
     return any(leaf.ndim > 2 for leaf in jax.tree.leaves(actor.param_shapes()))
 

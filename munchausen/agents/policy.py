@@ -53,4 +53,7 @@ class Policy:
         frame = self._prepare(observation)
         if self._spec.masked:
             frame = {SEEN: frame, MASK: read_mask(action_mask, self._spec.num_actions)}
-        return self._spec.pack([frame])
+        packed = self._spec.pack([frame])
+        if not all(np.isfinite(array).all() for array in jax.tree.leaves(packed) if array.dtype.kind == "f"):
+            raise InputError("The observation holds NaN or infinity.")
+        return packed

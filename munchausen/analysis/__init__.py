@@ -7,6 +7,7 @@ require_extra("Analysis", "analysis", "pandas", "matplotlib")
 from munchausen.analysis.attention import plot_attention  # noqa: E402
 from munchausen.analysis.comparison import Comparison  # noqa: E402
 from munchausen.analysis.loading import load_runs  # noqa: E402
+from munchausen.analysis.playing import plot_action_gaps, plot_distributions  # noqa: E402
 from munchausen.analysis.plots import (  # noqa: E402
     plot_aggregate_curves,
     plot_aggregates,
@@ -19,6 +20,7 @@ from munchausen.analysis.plots import (  # noqa: E402
 )
 
 __all__ = [
-    "Comparison", "load_runs", "plot_aggregate_curves", "plot_aggregates", "plot_attention", "plot_curves",
-    "plot_improvements", "plot_metrics", "plot_probability_of_improvement", "plot_profiles", "plot_thresholds",
+    "Comparison", "load_runs", "plot_action_gaps", "plot_aggregate_curves", "plot_aggregates", "plot_attention",
+    "plot_curves", "plot_distributions", "plot_improvements", "plot_metrics", "plot_probability_of_improvement",
+    "plot_profiles", "plot_thresholds",
 ]  # fmt: skip

@@ -10,21 +10,26 @@ from matplotlib.patches import Patch
 
 from munchausen.analysis import plots
 from munchausen.analysis.comparison import Comparison
-from munchausen.errors import InputError
+from munchausen.errors import DamagedFileError, InputError
 from munchausen.runs.storage.archive import read_archive
 from munchausen.runs.storage.directory import ATTENTION
 
 TOKENS = ("return-to-go", "state", "action")
 
-_COLOURS = ["#E69F00", "#0072B2", "#009E73"]
+_COLOURS = plots.COLOURS[:3]
 _MOST_COLUMNS = 6
 
 
 def attention_maps(comparison: Comparison, env: str) -> dict[str, np.ndarray]:
     """Weights [layers, queries, keys] by agent, each from its lowest seed on the data set `env`."""
     runs = comparison.frame[comparison.frame["env"] == env].sort_values(["agent", "seed"]).drop_duplicates("agent")
-    paths = {agent: Path(run) / ATTENTION for agent, run in zip(runs["agent"], runs["run"], strict=True)}
-    return {agent: read_archive(path)["maps"] for agent, path in paths.items() if path.is_file()}
+    maps: dict[str, np.ndarray] = {}
+    for agent, run in zip(runs["agent"], runs["run"], strict=True):
+        try:
+            maps |= {agent: read_archive(path)["maps"]} if (path := Path(run) / ATTENTION).is_file() else {}
+        except DamagedFileError as error:
+            comparison.notes += {f"No attention is drawn for {agent}: {error.message}"} - {*comparison.notes}
+    return maps
 
 
 def state_shares(maps: np.ndarray) -> np.ndarray:

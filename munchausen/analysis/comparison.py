@@ -23,9 +23,10 @@ CONVERGED_WITHIN = 2  # Normalised points of the best (Reid et al. 2022).
 HUMAN_SHARES = (0.2, 0.5, 1.0, 2.0, 5.0)
 TABLES = (
     "aggregates", "aggregate_curves", "profiles", "probabilities", "improvements", "wins", "thresholds", "per_env",
-    "scores", "curves", "metrics", "convergence",
+    "scores", "curves", "metrics", "convergence", "targets",
 )  # fmt: skip
 
+_AT_TARGET = "eval_average_return_at_"
 _ESTIMATE = ["value", "low", "high"]
 _CURVE_POINTS, _CURVE_REPLICATES, _PROFILE_POINTS, _METRIC_POINTS = 20, 500, 41, 200
 _NO_METRICS = (*IDENTITY, "iteration", "steps", "updates")
@@ -179,24 +180,43 @@ class Comparison:
 
     @functools.cached_property
     def convergence(self) -> pd.DataFrame:
-        """Each offline run's best normalised score, and the steps and seconds of training that came near it."""
-        frame = self.frame.reindex(
-            columns=[*IDENTITY, "steps", "eval_normalised_score", "train_average_steps_per_second"]
+        """Each offline run's last and best normalised score, and the steps and seconds that it took to near the best."""
+        frame, scale = self.frame[self.frame["env"].isin(self._references)], self._references
+        frame = frame.reindex(columns=[*IDENTITY, "steps", "eval_average_return", "train_average_steps_per_second"])
+        low, span = (frame["env"].map({env: ends[end] for env, ends in scale.items()}).astype(float) for end in (0, 1))
+        points, runs = 100 * (frame["eval_average_return"] - low) / span, frame["run"]
+        seconds = frame["steps"].groupby(runs).diff().fillna(frame["steps"]) / frame["train_average_steps_per_second"]
+        scores = {"value": points.groupby(runs).transform("last"), "score": points.groupby(runs).transform("max")}
+        frame = frame.assign(seconds=seconds.groupby(runs).cumsum(), **scores)
+        near = frame[points >= frame["score"] - CONVERGED_WITHIN].drop_duplicates("run")
+        return near[["agent", "env", "run", "steps", "seconds", "value", "score"]].reset_index(drop=True)
+
+    @functools.cached_property
+    def targets(self) -> pd.DataFrame:
+        """The last return at each target, of Decision Transformers that were evaluated at several."""
+        names = [name for name in self.frame if name.startswith(_AT_TARGET)]
+        last = (
+            self.frame.drop_duplicates("run", keep="last").melt(["agent", "env"], names, "target", "at_target").dropna()
         )
-        runs, rate = frame.groupby("run"), frame["train_average_steps_per_second"]
-        seconds = (runs["steps"].diff().fillna(frame["steps"]) / rate).groupby(frame["run"]).cumsum()
-        frame = frame.assign(seconds=seconds, score=runs["eval_normalised_score"].transform("max"))
-        near = frame[frame["eval_normalised_score"] >= frame["score"] - CONVERGED_WITHIN].drop_duplicates("run")
-        return near[["agent", "env", "run", "steps", "seconds", "score"]].reset_index(drop=True)
+        targets = [float(name.removeprefix(_AT_TARGET)) for name in last["target"]]
+        return _means(last.assign(target=targets).astype({"at_target": float}), ["agent", "env", "target"], "at_target")
 
     def hundred(self, scale: str) -> str:
         """Who scores 100% on a scale."""
         return self.reference if scale == BASELINE else scale.capitalize()
 
     def _with_returns(self, frame: pd.DataFrame) -> pd.DataFrame:
+        frame = frame if "offline" in frame else frame.assign(offline=False)
+        if self.returns == "train" and frame["offline"].any() and "eval_average_return" in frame:
+            self.notes.append("Offline runs have no training returns, so theirs are evaluation returns.")
+            frame = frame.assign(
+                train_average_return=frame["train_average_return"].mask(frame["offline"], frame["eval_average_return"])
+            )
         has_returns = _has_returns(frame, self.returns)
         if not has_returns.any():
-            raise InputError(f"No run has any {self.returns}_average_return.")
+            raise InputError(
+                f"No run has any {self.returns}_average_return. `analysis.load_runs` reads their other metrics."
+            )
         if len(without := frame.loc[~has_returns, "run"].unique()):
             self.notes.append(f"Left out, with no {self.returns}_average_return: {listing([*without])}.")
         return frame[has_returns]
@@ -207,8 +227,14 @@ class Comparison:
         return {env: (random, human - random) for env, (random, human) in known.items()}
 
     def _expert_scale(self) -> dict[str, tuple[float, float]]:
-        stated = self.frame.reindex(columns=["env", *REFERENCE_COLUMNS]).dropna().drop_duplicates("env")
-        return {env: (low, high - low) for env, low, high in stated.itertuples(index=False) if env in self.games}
+        return {env: ends for env, ends in self._references.items() if env in self.games}
+
+    @functools.cached_property
+    def _references(self) -> dict[str, tuple[float, float]]:
+        stated = self.frame.reindex(columns=["env", *REFERENCE_COLUMNS]).dropna().drop_duplicates()
+        for env in stated.loc[stated.duplicated("env"), "env"].unique():
+            self.notes.append(f"The runs on {env} differ in their reference scores. The first run's are used for all.")
+        return {env: (low, high - low) for env, low, high in stated.drop_duplicates("env").itertuples(index=False)}
 
     def _baseline_scale(self) -> dict[str, tuple[float, float]]:
         lowest, scale = self.frame.groupby("env")[f"{self.returns}_average_return"].min(), {}

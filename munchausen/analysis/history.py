@@ -27,6 +27,7 @@ class History:
     seed: int | None = None
     protocol: str = STANDARD
     finished: bool = True
+    offline: bool = False  # Then `env` names its data set.
     settings: Mapping[str, str] = field(default_factory=dict)  # Those that decide what is learnt, bar the seed.
 
 

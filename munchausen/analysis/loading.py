@@ -24,12 +24,10 @@ from munchausen.runs.storage.files import reading
 PathLike = str | os.PathLike
 
 # The columns that say which run a row is from. The rest are those of metrics.jsonl.
-IDENTITY = ("agent", "env", "seed", "run", "protocol", "finished")
+IDENTITY = ("agent", "env", "seed", "run", "protocol", "finished", "offline")
 # An offline run's returns that normalise to 0 and to 100.
 REFERENCE_COLUMNS = ["eval_random_return", "eval_expert_return"]
-_NOT_LEARNT = {*FREE_SETTINGS, *SEEDS, DATA, REFERENCE_SCORES, "Environment.id"} - {
-    "DecisionTransformer.target_returns"
-}
+_NOT_LEARNT = {*FREE_SETTINGS, *SEEDS, DATA, REFERENCE_SCORES, "Dataset.use_environment", "Environment.id"}
 
 
 def load_runs(sources: PathLike | Sequence[PathLike], *, baselines: PathLike | None = None) -> pd.DataFrame:
@@ -130,9 +128,12 @@ def _on_its_data(history: History, settings: dict[str, str]) -> History:
     references = meaning(settings[REFERENCE_SCORES])
     scores = dict(zip(REFERENCE_COLUMNS, references[1], strict=True)) if references else {}
     changes = "" if history.protocol == STANDARD else f", {history.protocol}"
+    name = f"{meaning(settings[DATA_NAME])} #{settings[DATA].rpartition('#')[2]}"
+    is_evaluated = any("eval_average_return" in row for row in history.rows)
     return dataclasses.replace(
         history,
-        env=f"{meaning(settings[DATA_NAME])} #{settings[DATA].rpartition('#')[2]}",
+        offline=True,
+        env=name if is_evaluated else f"{name}, not evaluated",
         rows=[row | scores for row in history.rows],
-        protocol=f"evaluated in {history.env}{changes}" if "Environment.id" in settings else "not evaluated",
+        protocol=f"evaluated in {history.env}{changes}",
     )

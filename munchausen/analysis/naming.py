@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import re
 from collections.abc import Iterator
 
 from munchausen.analysis.history import History, listing
@@ -12,16 +13,28 @@ _UNSET_BY_DEFAULT = {"Environment.kwargs"}
 
 
 def distinct_seeds(histories: list[History], notes: list[str]) -> list[History]:
-    histories = _without_copies(_told_apart(_with_function_names(histories), notes), notes)
+    histories = _without_copies(
+        _told_apart(_with_function_names(_with_one_name_for_each_data_set(histories)), notes), notes
+    )
     notes += _differences_between_games(histories)
     return histories
 
 
+def _with_one_name_for_each_data_set(histories: list[History]) -> list[History]:
+    """The same episodes may have come from several files."""
+    names = {env.rpartition(" #")[2]: env for env in sorted({each.env for each in histories if each.offline})}
+    return [
+        dataclasses.replace(each, env=names[each.env.rpartition(" #")[2]]) if each.offline else each
+        for each in histories
+    ]
+
+
 def _with_function_names(histories: list[History]) -> list[History]:
     """A data set, or an environment that a function makes, keeps its digest only if another has its name."""
-    names = collections.Counter(env.partition(" #")[0] for env in {history.env for history in histories})
+    plain = {history.env: re.sub(" #[0-9a-f]+", "", history.env) for history in histories}
+    names = collections.Counter(plain.values())
     return [
-        dataclasses.replace(history, env=name) if names[name := history.env.partition(" #")[0]] == 1 else history
+        dataclasses.replace(history, env=name) if names[name := plain[history.env]] == 1 else history
         for history in histories
     ]
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def cautions(comparison: "Comparison") -> list[str]:
-    return [*_on_protocols(comparison), *_on_runs(comparison), *_on_games(comparison)]
+    return [*_on_protocols(comparison), *_on_runs(comparison), *_on_games(comparison), *_on_data(comparison)]
 
 
 def _on_protocols(comparison: "Comparison") -> Iterator[str]:
@@ -28,7 +28,11 @@ def _on_protocols(comparison: "Comparison") -> Iterator[str]:
 
 def _on_runs(comparison: "Comparison") -> Iterator[str]:
     frame, counts = comparison.frame, comparison.per_env
-    if comparison.returns == "train" and "eval_average_return" in frame and frame["eval_average_return"].notna().any():
+    if (
+        comparison.returns == "train"
+        and "eval_average_return" in frame
+        and frame.loc[~frame["offline"], "eval_average_return"].notna().any()
+    ):
         yield "Some runs also have evaluation returns, which are not used here."
     if len(unfinished := frame.loc[~frame["finished"], "run"].unique()):
         yield f"{len(unfinished):,} run(s) are unfinished: {listing([*unfinished])}."
@@ -38,6 +42,19 @@ def _on_runs(comparison: "Comparison") -> Iterator[str]:
     if len(few := counts[counts["runs"] < LEAST_RUNS]):
         agents = listing([f"{agent} on {count} environment(s)" for agent, count in few.groupby("agent").size().items()])
         yield f"Too few seeds for an interval, which takes {LEAST_RUNS}: {agents}."
+
+
+def _on_data(comparison: "Comparison") -> Iterator[str]:
+    frame = comparison.frame[comparison.frame["offline"]]
+    lengths = frame[frame["finished"]].groupby(["env", "agent"])["steps"].max()
+    for env, own in lengths.groupby(level="env"):
+        if own.nunique() > 1:
+            each = listing([f"{agent} {steps:,}" for (_, agent), steps in own.items()])
+            yield f"On {env}, a finished run is scored at its own last update: {each}."
+    if len(comparison.targets):
+        yield "A Decision Transformer's curves and scores are those at its first target return."
+    if without := sorted({*frame["env"]} - {*comparison.convergence["env"]}):
+        yield f"Convergence needs Dataset.reference_scores, so it is not given for: {listing(without)}."
 
 
 def _on_games(comparison: "Comparison") -> Iterator[str]:

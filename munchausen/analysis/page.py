@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
-from munchausen.analysis import attention, plots
+from munchausen.analysis import attention, playing, plots
 from munchausen.analysis.comparison import BASELINE, CONVERGED_WITHIN, HUMAN, Comparison
+from munchausen.errors import InputError
 
 GENERATOR = '<meta name="generator" content="munchausen">'
 
 _DPI = 130
-_MOST_ATTENTION_FIGURES = 3
+_MOST_OF_A_KIND = 3  # Environments or data sets that get a figure to themselves.
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; margin: 2rem auto; max-width: 78rem;
   padding: 0 1rem; }
@@ -39,7 +40,7 @@ class Section(NamedTuple):
     tables: tuple[list[list[Any]], ...] = ()  # Each is its header, and then its rows.
 
 
-def sections(comparison: Comparison) -> Iterator[Section]:
+def sections(comparison: Comparison, *, play: bool = False) -> Iterator[Section]:
     """The parts of the report that have something to show."""
     c, reference = comparison, comparison.reference
     bootstrap = "Intervals are 95%, from a bootstrap over runs within each environment."
@@ -75,14 +76,29 @@ def sections(comparison: Comparison) -> Iterator[Section]:
         yield Section("thresholds", "Games above shares of human performance", text, plots.plot_thresholds(c), (table,))
     if len(c.convergence):
         text = f"A run has converged at its first evaluation within {CONVERGED_WITHIN} normalised points of its best. "
-        text += "Time is that of training alone. Each figure is the mean over runs, with their range."
+        text += "Time is that of compiling and training. Each figure is the mean over runs, with their range."
         yield Section("convergence", "Convergence", text, tables=(_convergence(c),))
+    if len(c.targets):
+        rows = [[row.env, row.agent, f"{row.target:,.8g}", _interval(row, "{:,.1f}")] for row in c.targets.itertuples()]
+        text = "The last return at each target: the mean over runs, with Student's 95% interval."
+        yield Section("targets", "Target returns", text, tables=([["Data set", "Agent", "Target", "Return"], *rows],))
     maps = ((env, found) for env in c.envs if (found := attention.attention_maps(c, env)))
-    for number, (env, found) in enumerate(itertools.islice(maps, _MOST_ATTENTION_FIGURES), 1):
+    for number, (env, found) in enumerate(itertools.islice(maps, _MOST_OF_A_KIND), 1):
         text = f"On {env}, from each agent's lowest seed: the mean over heads and eight windows, with each row scaled "
         text += "to its largest weight. The table shows where the state tokens' attention goes."
+        text += " `analysis.plot_attention` draws any further data set." * (number == _MOST_OF_A_KIND)
         figure, shares = attention.plot_attention(c, env), _attention_shares(found)
         yield Section(f"attention_{number}", f"Attention {number}".removesuffix(" 1"), text, figure, (shares,))
+    if play:
+        text = "The best Q-value minus the second best, along 1,000 steps of each value-based agent's own play."
+        yield Section("action_gaps", "Action gaps", text, playing.plot_action_gaps(c))
+    for number, run in enumerate(playing.categorical_runs(c)[:_MOST_OF_A_KIND] if play else (), 1):
+        try:
+            text, figure = f"What {run} expects of each action, along an episode.", playing.plot_distributions(run)
+        except InputError as error:
+            c.notes.append(f"No return distributions are drawn: {error.message}")
+            continue
+        yield Section(f"distributions_{number}", f"Return distributions {number}".removesuffix(" 1"), text, figure)
     if len(c.metrics):
         yield Section("metrics", "Other metrics", "Means over each iteration's updates.", plots.plot_metrics(c))
 
@@ -141,10 +157,11 @@ def _convergence(comparison: Comparison) -> list[list[Any]]:
             cell(runs["steps"], "{:,.0f}"),
             cell(runs["seconds"], "{:,.0f}"),
             cell(runs["score"], "{:.1f}"),
+            cell(runs["value"], "{:.1f}"),
         ]
         for (env, agent), runs in comparison.convergence.groupby(["env", "agent"])
     ]
-    return [["Data set", "Agent", "Runs", "Updates", "Seconds", "Best normalised score"], *rows]
+    return [["Data set", "Agent", "Runs", "Updates", "Seconds", "Best normalised score", "Last"], *rows]
 
 
 def _attention_shares(maps: dict[str, Any]) -> list[list[Any]]:

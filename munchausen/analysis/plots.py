@@ -26,7 +26,7 @@ _STYLE: Any = {
     "axes.unicode_minus": False,
 }
 # Okabe and Ito's colours, which readers with colour blindness can tell apart, and three more.
-_COLOURS = [
+COLOURS = [
     "#0072B2",
     "#D55E00",
     "#009E73",
@@ -63,11 +63,11 @@ def styled(plot: Callable[..., Figure]) -> Callable[..., Figure]:
 @styled
 def plot_curves(comparison: Comparison) -> Figure:
     """The learning curves on each environment."""
-    figure, panels = _panels(
+    figure, axes = panels(
         comparison, comparison.envs, _steps_label(comparison), f"{_PHASES[comparison.returns]} return"
     )
     for env, table in comparison.curves.groupby("env"):
-        _lines(comparison, panels[env], table, "steps")
+        lines(comparison, axes[env], table, "steps")
     return figure
 
 
@@ -90,9 +90,9 @@ def plot_profiles(comparison: Comparison) -> Figure:
 def plot_metrics(comparison: Comparison) -> Figure:
     """The loss and every other metric, those of extra losses and hooks included."""
     label = "Median over environments" if len(comparison.envs) > 1 else "Mean over runs"
-    figure, panels = _panels(comparison, comparison.metrics["metric"].unique(), _steps_label(comparison), label)
+    figure, axes = panels(comparison, comparison.metrics["metric"].unique(), _steps_label(comparison), label)
     for name, table in comparison.metrics.groupby("metric"):
-        _lines(comparison, panels[name], table, "steps")
+        lines(comparison, axes[name], table, "steps")
     return figure
 
 
@@ -128,7 +128,7 @@ def plot_improvements(comparison: Comparison) -> Figure:
     figure = ShownFigure((width, 2.6 * max(len(groups), 1)), layout="constrained")
     for (agent, table), panel in zip(groups, figure.subplots(max(len(groups), 1), squeeze=False)[:, 0], strict=False):
         table, count = table.sort_values("value"), wins.loc[agent, comparison.reference]
-        panel.bar(range(len(table)), table["value"], color=np.where(table["value"] > 0, *_COLOURS[:2]))
+        panel.bar(range(len(table)), table["value"], color=np.where(table["value"] > 0, *COLOURS[:2]))
         names = [env.removeprefix("ALE/").removesuffix("-v5") for env in table["env"]]
         panel.set_xticks(range(len(table)), names, rotation=90 if len(table) > 4 else 0, fontsize=7, parse_math=False)
         panel.axhline(0, color="grey", linewidth=0.8)
@@ -144,8 +144,8 @@ def plot_improvements(comparison: Comparison) -> Figure:
 @styled
 def plot_thresholds(comparison: Comparison) -> Figure:
     """The number of games on which each agent reaches each share of the human score."""
-    figure, panels = _panels(comparison, [""], "Share of the human score", "Games that reach it")
-    panel, width = panels[""], 0.8 / len(comparison.agents)
+    figure, axes = panels(comparison, [""], "Share of the human score", "Games that reach it")
+    panel, width = axes[""], 0.8 / len(comparison.agents)
     for index, (agent, table) in enumerate(comparison.thresholds.groupby("agent")):
         places = np.arange(len(table))
         panel.bar(places - 0.4 + (index + 0.5) * width, table["value"], width, color=_look(comparison, agent)["color"])
@@ -156,14 +156,14 @@ def plot_thresholds(comparison: Comparison) -> Figure:
 
 def _by_scale(comparison: Comparison, table: pd.DataFrame, column: str, across: str, up: str) -> Figure:
     titles = _scale_titles(comparison)
-    figure, panels = _panels(comparison, titles.values(), across, up)
-    for scale, lines in table.groupby("scale"):
-        _lines(comparison, panels[titles[scale]], lines, column)
-        panels[titles[scale]].yaxis.set_major_formatter(PercentFormatter(1))
+    figure, axes = panels(comparison, titles.values(), across, up)
+    for scale, own in table.groupby("scale"):
+        lines(comparison, axes[titles[scale]], own, column)
+        axes[titles[scale]].yaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
 
-def _panels(comparison: Comparison, titles: Any, across: str, up: str) -> tuple[Figure, dict[str, Axes]]:
+def panels(comparison: Comparison, titles: Any, across: str, up: str) -> tuple[Figure, dict[str, Axes]]:
     """A grid under a legend. Its margins are in inches: a layout engine would take seconds over 60 panels."""
     titles, labels = [*titles], [_wrapped(agent) for agent in comparison.agents]
     columns = max(min(len(titles), 3 if len(titles) <= 12 else _MOST_COLUMNS), 1)
@@ -176,8 +176,8 @@ def _panels(comparison: Comparison, titles: Any, across: str, up: str) -> tuple[
     margins = {"left": 0.9 / total_width, "right": 1 - 0.2 / total_width, "wspace": 0.6 / (width - 0.6)}
     margins |= {"bottom": 0.55 / total_height, "top": 1 - legend / total_height, "hspace": 0.6 / (height - 0.6)}
     grid = figure.add_gridspec(rows, columns, **margins)
-    panels = {title: figure.add_subplot(grid[index]) for index, title in enumerate(titles)}
-    for title, panel in panels.items():
+    axes = {title: figure.add_subplot(grid[index]) for index, title in enumerate(titles)}
+    for title, panel in axes.items():
         panel.set_title(_wrapped(title, 48), y=1)
         panel.xaxis.set_major_locator(_round_ticks())
         panel.yaxis.set_major_locator(_round_ticks())
@@ -187,10 +187,10 @@ def _panels(comparison: Comparison, titles: Any, across: str, up: str) -> tuple[
     figure.supylabel(up, fontsize=9, x=0.08 / total_width)
     handles = [Line2D([], [], **_look(comparison, agent)) for agent in comparison.agents]
     figure.legend(handles, labels, loc="upper center", ncols=per_line, frameon=False)
-    return figure, panels
+    return figure, axes
 
 
-def _lines(comparison: Comparison, panel: Axes, table: pd.DataFrame, across: str) -> None:
+def lines(comparison: Comparison, panel: Axes, table: pd.DataFrame, across: str) -> None:
     for agent, line in table.groupby("agent"):
         look, x = _look(comparison, agent), line[across].to_numpy()
         panel.plot(x, line["value"].to_numpy(), linewidth=1.2, marker="." if len(line) < 5 else "", **look)
@@ -212,8 +212,8 @@ def _intervals(comparison: Comparison, panel: Axes, table: pd.DataFrame) -> None
 
 
 def _look(comparison: Comparison, agent: Any) -> dict[str, Any]:
-    lap, index = divmod(comparison.agents.index(agent), len(_COLOURS))
-    return {"color": _COLOURS[index], "linestyle": _DASHES[lap % len(_DASHES)]}
+    lap, index = divmod(comparison.agents.index(agent), len(COLOURS))
+    return {"color": COLOURS[index], "linestyle": _DASHES[lap % len(_DASHES)]}
 
 
 def _scale_titles(comparison: Comparison) -> dict[Any, str]:

@@ -15,7 +15,7 @@ from munchausen.runs.storage.files import atomic, write_bytes
 FORMAT = 1
 
 _FORMAT_KEY = "munchausen_report_format"
-_COLUMNS = ["table", "scale", "agent", "against", "env", "run", "statistic", "metric", "threshold", "steps"]
+_COLUMNS = ["table", "scale", "agent", "against", "env", "run", "statistic", "metric", "threshold", "target", "steps"]
 _COLUMNS += ["value", "low", "high", "score", "wins", "ties", "games", "runs", "seconds", "text"]
 # What stands near the start of a file that an earlier report wrote.
 _MARKS = {".html": page.GENERATOR, ".json": _FORMAT_KEY, ".csv": ",".join(_COLUMNS[:5])}
@@ -34,8 +34,8 @@ def check_paths(out: Path) -> None:
                     raise InputError(f"{path} exists and is not an earlier report. Give the report another name.")
 
 
-def write_report(comparison: Comparison, out: Path, pdf: Path | None = None) -> None:
-    sections = [*page.sections(comparison)]
+def write_report(comparison: Comparison, out: Path, pdf: Path | None = None, *, play: bool = False) -> None:
+    sections = [*page.sections(comparison, play=play)]
     write_bytes(out, page.render(comparison, sections).encode(errors="replace"))
     write_bytes(out.with_suffix(".json"), as_json(comparison).encode())
     write_bytes(out.with_suffix(".csv"), _as_csv(comparison).encode("utf-8-sig", errors="replace"))

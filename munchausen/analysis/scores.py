@@ -26,6 +26,8 @@ class Curves:
     """The returns of each run, by agent and environment, without the iterations in which no episode ended."""
 
     def __init__(self, frame: pd.DataFrame, column: str) -> None:
+        # Offline agents see the same data whatever their number of updates, so one that has finished keeps its score.
+        self._finished = set(frame.loc[frame["offline"] & frame["finished"], "run"])
         frame = frame.loc[frame[column].notna(), ["agent", "env", "run", "steps", column]]
         steps, returns = frame["steps"].to_numpy(float), frame[column].to_numpy(float)
         self.runs: dict[tuple[str, str, str], tuple[np.ndarray, np.ndarray]] = {
@@ -36,11 +38,15 @@ class Curves:
     def common_steps(self) -> dict[str, int]:
         """For each environment, the last step that each of its agents has reached in some run."""
         ends = pd.Series({key: steps[-1] for key, (steps, _) in self.runs.items()})
+        ends = ends.mask([run in self._finished for *_, run in ends.index], ends.groupby(level=1).transform("max"))
         return ends.groupby(level=[1, 0]).max().groupby(level=0).min().astype(int).to_dict()
 
     def scores(self, steps: dict[str, int], last: int) -> pd.DataFrame:
         """A row for each run, with its score at its environment's step."""
-        rows = [(*key, steps[key[1]], score_at(*curve, steps[key[1]], last)) for key, curve in self.runs.items()]
+        rows = []
+        for (agent, env, run), curve in self.runs.items():
+            step = min(steps[env], curve[0][-1]) if run in self._finished else steps[env]
+            rows.append((agent, env, run, steps[env], score_at(*curve, step, last)))
         return pd.DataFrame(rows, columns=["agent", "env", "run", "steps", "score"])
 
     def aligned(self) -> pd.DataFrame:

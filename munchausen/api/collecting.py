@@ -89,6 +89,7 @@ def _set_up_in_python(policy: Any, env: str | Callable | None, files: Any, bindi
     layers = Layers("dqn", env, as_list(files), as_list(bindings))  # Any agent would do: only the environment is used.
     environment, max_steps = layers.experiment.environment, layers.experiment.runner.max_steps_per_episode
     spec = environment.probe().spec
+    layers.check_only_environment()
     layers.check()
     if isinstance(policy, Policy):
         return Setup(policy.actor, policy.params, environment, max_steps)

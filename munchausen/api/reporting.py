@@ -20,10 +20,12 @@ def report(
     steps: int | None = None,
     last: int = 1,
     pdf: PathLike | None = None,
+    play: bool = False,
 ) -> "Comparison":
     """Compares the runs in or below `sources`, in the page `out` and a JSON and a CSV file beside it.
 
-    The figures also go to the folder `pdf`. See `analysis.load_runs` and `analysis.Comparison` for the rest.
+    The figures also go to the folder `pdf`. `play` adds those that take an episode with each agent.
+    See `analysis.load_runs` and `analysis.Comparison` for the rest.
     """
     from munchausen.analysis import Comparison, load_runs  # It needs an extra.
     from munchausen.analysis.report import check_paths, write_report
@@ -31,5 +33,5 @@ def report(
     check_paths(page := Path(out).expanduser())
     frame = load_runs(sources, baselines=baselines)
     comparison = Comparison(frame, returns=returns, reference=reference, steps=steps, last=last)
-    write_report(comparison, page, None if pdf is None else Path(pdf).expanduser())
+    write_report(comparison, page, None if pdf is None else Path(pdf).expanduser(), play=play)
     return comparison

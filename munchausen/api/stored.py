@@ -31,7 +31,10 @@ class Setup(NamedTuple):
         envs = EnvBatch(self.environment, count, self.max_steps, render=render)
         if not envs.spec.matches(self.actor.spec):
             envs.close()
-            raise InputError(f"{self.environment.name} has other observations or actions than this agent's.")
+            raise InputError(
+                f"{self.environment.name} has other observations or actions than this agent's: "
+                f"{envs.spec.summary()}, against {self.actor.spec.summary()}."
+            )
         return contextlib.closing(envs)
 
 
@@ -71,6 +74,7 @@ def set_up(
     spec = description["actor"]["fields"]["network"]["fields"]["spec"]["fields"]
     bindings = [{"Environment.action_mask": spec.get("masked", False)}, *as_list(gin_bindings)]
     layers = Layers(None, env, files, bindings, stored=stored)
+    layers.check_only_environment()
     environment = layers.experiment.environment
     for name, kind in (("wrappers", "tuple"), ("kwargs", "dict")):
         if fields and fields[name][kind] and not getattr(environment, name) and not callable(env):

@@ -11,7 +11,9 @@ from typing import Any
 
 from munchausen import sweeps
 from munchausen.api.arguments import Bindings, PathLike, as_list
+from munchausen.config.study import read_study
 from munchausen.errors import InputError, require_extra, unknown
+from munchausen.runs import Study
 from munchausen.settings import Count, PositiveCount, checked
 from munchausen.suites import SUITES
 from munchausen.sweeps import slurm as cluster
@@ -35,12 +37,13 @@ class Sweep:
 
 
 def sweep(
-    agents: PathLike | Sequence[PathLike],
+    agents: PathLike | Sequence[PathLike] = (),
     envs: str | Sequence[str] = (),
     *,
+    study: PathLike | None = None,
     datasets: PathLike | Sequence[PathLike] = (),
     base_dir: PathLike,
-    seeds: int | Sequence[int] = 1,
+    seeds: int | Sequence[int] | None = None,
     gin_files: PathLike | Sequence[PathLike] = (),
     gin_bindings: Bindings = (),
     grid: Grid = (),
@@ -54,6 +57,7 @@ def sweep(
 ) -> Sweep:
     """Trains each agent on each environment or suite, for each seed and each point of `grid`.
 
+    `study` is a shipped one or a gin file, which says whatever the arguments do not.
     With `datasets` the runs are offline, and `envs` may say where to evaluate: one for all, or one for each.
     `seeds` is a count or a list. The same call again continues whatever has not finished. With `slurm`,
     a dict of sbatch options, the runs are cluster jobs, which `detach` does not wait for.
@@ -66,18 +70,21 @@ def sweep(
     if slurm is not None and parallel:
         slurm = {"array_parallelism": parallel, **slurm}
     settings = None if slurm is None else cluster.parameters(slurm)
+    file, stated = (None, Study()) if study is None else read_study(study)
     shared = {
-        "gin_files": [os.fspath(file) for file in as_list(gin_files)],
+        "gin_files": [os.fspath(file) for file in [*filter(None, [file]), *as_list(gin_files)]],
         "gin_bindings": ["Runner.keep_replay = True"] * keep_replay + _as_texts(gin_bindings),
         "force": force,
         "wandb": wandb,
     }
+    tasks = _tasks(_names(envs or stated.envs), _names(datasets or stated.datasets))
+    axes = read_axes([stated.grid]) | read_axes(as_list(grid))
     plan = sweeps.plan(
         directory,
-        _names(agents),
-        _tasks(_names(envs), _names(datasets)),
-        _seeds(seeds),
-        read_axes(as_list(grid)),
+        _names(agents or stated.agents),
+        tasks,
+        _seeds(stated.seeds if seeds is None else seeds),
+        axes,
         shared,
     )
 

@@ -45,6 +45,7 @@ def _list() -> None:
         "Agents": shipped("train"),
         "\nOffline agents, besides those": shipped("offline"),
         "\nLanguage models, for pretrain": shipped("pretrain"),
+        "\nStudies, for sweep": shipped("sweep"),
         "\nEnvironments": _ENVIRONMENTS,
         "\nSuites, for sweeps": {
             name: f"{len(envs)} environments: {envs[0]} to {envs[-1]}" for name, envs in SUITES.items()
@@ -52,7 +53,7 @@ def _list() -> None:
     }.items():
         print(title)
         for name, summary in entries.items():
-            print(f"  {name:<21}{summary}")
+            print(f"  {name:<27}{summary}")
 
 
 def _collect(**arguments: Any) -> None:

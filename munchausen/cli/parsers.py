@@ -72,7 +72,8 @@ def _collect(parser: Parser) -> None:
 
 def _sweep(parser: Parser) -> None:
     add = parser.add_argument
-    add("--agents", required=True, metavar="A,B", help="shipped agents and gin files")
+    add("study", nargs="?", default=None, metavar="STUDY", help="a shipped study or a gin file, for what is not given")
+    add("--agents", metavar="A,B", help="shipped agents and gin files")
     add("--envs", metavar="X,Y", help="Gymnasium ids and suites")
     add("--datasets", metavar="X,Y", help="train offline on these; --envs may then give each one's environment")
     add("--seeds", type=_seeds, metavar="N", help="how many (default: 1), or a list such as 3,4")
@@ -110,6 +111,7 @@ def _report(parser: Parser) -> None:
     add("--reference", metavar="AGENT", help="the baseline to normalise by (default: dqn, or else the first)")
     add("--steps", type=int, metavar="N", help="compare at this step (default: the last that all agents have reached)")
     add("--last", type=int, metavar="N", help="average a run's score over N iterations (default: 1)")
+    add("--play", action="store_true", help="play an episode with each agent: action gaps and return distributions")
     add("--pdf", metavar="DIR", help="also save each figure there")
     add("--json", action="store_true", dest="as_json", help="print the numbers as one JSON object")
 

@@ -5,9 +5,9 @@ from pathlib import Path
 _PACKAGE = Path(__file__).resolve().parents[1]
 # Inside the package once installed, and beside it in a checkout.
 GIN_CONFIGS = next(path for path in (_PACKAGE / "gin_configs", _PACKAGE.parent / "gin_configs") if path.is_dir())
-DOMAINS, OFFLINE = GIN_CONFIGS / "domains", GIN_CONFIGS / "offline"
-# Where each command's agents or recipes are.
-FOLDERS = {"train": GIN_CONFIGS / "agents", "offline": OFFLINE, "pretrain": OFFLINE / "pretraining"}
+DOMAINS, OFFLINE, STUDIES = GIN_CONFIGS / "domains", GIN_CONFIGS / "offline", GIN_CONFIGS / "studies"
+# Where each command's agents, recipes or studies are.
+FOLDERS = {"train": GIN_CONFIGS / "agents", "offline": OFFLINE, "pretrain": OFFLINE / "pretraining", "sweep": STUDIES}
 
 
 def files(command: str) -> dict[str, Path]:

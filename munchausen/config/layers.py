@@ -8,12 +8,13 @@ from typing import Any
 from munchausen.agents import Agent
 from munchausen.config import catalog
 from munchausen.config.migrations import earlier_defaults
+from munchausen.config.names import SHIPPED
 from munchausen.config.stack import Files, Stack, Texts, bind, build, domain_of
 from munchausen.config.statements import Binding
 from munchausen.errors import InputError
 from munchausen.runs import Experiment
 
-_EPSILON_SCHEDULE = ("Agent.epsilon_initial", "Agent.epsilon_train", "Agent.epsilon_decay_period")
+EPSILON_SCHEDULE = [f"Agent.epsilon_{name}" for name in ("initial", "train", "decay", "decay_period", "off_step")]
 
 
 class Layers(Stack):
@@ -65,11 +66,24 @@ class Layers(Stack):
         ]
         return [part for agent in agents for part in vars(agent).values()]
 
+    def check_only_environment(self) -> None:
+        """For playing without learning: refuses what was typed for any other part."""
+        for name, place in self.statements():
+            part, is_typed = name.partition(".")[0], place.startswith(("in the binding", "given from Python"))
+            if (
+                is_typed
+                and part in SHIPPED.keys() - {"Environment", "Atari"}
+                and name != "Runner.max_steps_per_episode"
+            ):
+                raise InputError(
+                    f"{name} has no effect here: only the environment and Runner.max_steps_per_episode can be bound."
+                )
+
     def _shipped_agents(self) -> dict[str, Path]:
         return catalog.files("train")
 
     def _cause(self, name: str, is_read: bool) -> str | None:
-        if self._in_sweep and name in _EPSILON_SCHEDULE and not self.experiment.agent.uses_epsilon:
+        if self._in_sweep and name in EPSILON_SCHEDULE and not self.experiment.agent.uses_epsilon:
             return f"{self.experiment.agent.name} has noisy layers in place of ε"
         return super()._cause(name, is_read)
 

@@ -48,13 +48,17 @@ def operative_configuration(environment: Environment | None, names: Names, bound
         sections.setdefault(name.rpartition(".")[0], []).append(line)
     if environment and callable(function := environment.id) and "Environment.id" not in settings:
         settings["Environment.id"] = fingerprint(function)
-        sections["Environment"].append(f"# The environment is the Python function {environment.name}.")
+        sections["Environment"].append(f"# Environment.id{OBJECT_NOTE}{environment.name}.")
 
     own = sources.own_sources([*modules, environment.name.rpartition(":")[0] if environment else ""])
     settings |= {f"the code in {path}": sources.digest(source) for path, source in own.items()}
     text = "\n\n".join("\n".join(lines) for lines in sections.values() if lines) + "\n"
     called = [gin.config._REGISTRY[selector].wrapped for _, selector in gin.config._OPERATIVE_CONFIG]
     return Configuration(settings, frozenset(defaults), text, own).with_code(called)
+
+
+def is_built(part: str) -> bool:
+    return ("", f"munchausen.{part}") in gin.config._OPERATIVE_CONFIG
 
 
 def forget(names: Iterable[str]) -> None:

@@ -46,7 +46,7 @@ class Reader:
         self._open.append(resolved)
         bindings = self.text(text, path)
         self._open.pop()
-        if resolved.parent in catalog.FOLDERS.values():
+        if resolved.parent in catalog.FOLDERS.values() and is_shipped(resolved):
             self.agents.append(path.stem)
         return bindings
 

@@ -10,7 +10,7 @@ import gin
 
 from munchausen.config import catalog, dopamine
 from munchausen.config.names import SHIPPED
-from munchausen.config.operative import operative_configuration, own_statements
+from munchausen.config.operative import is_built, operative_configuration, own_statements
 from munchausen.config.reader import Reader
 from munchausen.config.statements import Binding, Key, Statement, statement_of
 from munchausen.envs import Environment
@@ -51,6 +51,7 @@ class Stack:
         given += self._agents_own + [binding for file in files for binding in reader.file(Path(file))]
         for each in bindings:
             given += reader.text(each) if isinstance(each, str) else reader.values(each)
+        given = [each for each in given if not (in_sweep and each.key[1] == "munchausen.Study")]
         self._translation = dopamine.translate(given, bool(reader.agents), reader.shipped_name)
         self._given, self.without_effect = self._translation.bindings, self._translation.without_effect
         self._idle, self._bound = reader.skipped | self._translation.idle, set[Key]()
@@ -67,7 +68,8 @@ class Stack:
         for (name, place), cause in self.statements().items():
             if cause:
                 raise InputError(f"{name} has no effect: {cause} ({place}).")
-        if missing := self._reader.objects - {name for name, _ in self.statements()}:
+        given = {name for name, _ in self.statements()} | ({"Environment.id"} if self._function else set())
+        if missing := self._reader.objects - given:
             raise InputError(
                 f"That run was given Python objects, so it needs them again: {', '.join(sorted(missing))}."
             )
@@ -90,7 +92,8 @@ class Stack:
         return [binding for binding in self._given if not binding.is_shipped]
 
     def _cause(self, name: str, is_read: bool) -> str | None:
-        return None if is_read else f"{self.title} does not use {name.rpartition('.')[0] or 'it'}"
+        part = name.rpartition(".")[0]
+        return None if is_read else f"{self.title} does not use {part if part and not is_built(part) else 'it'}"
 
     def _is_given(self, part: str, parameter: str | None = None) -> bool:
         return any(each.key[1] == f"munchausen.{part}" and parameter in (None, each.key[2]) for each in self._given)

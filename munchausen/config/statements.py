@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import os
 import tokenize
 from collections.abc import Callable
 from pathlib import Path
@@ -68,7 +69,8 @@ class _Unresolved(gin.config.ParserDelegate):
 
 
 def is_shipped(file: Path | None) -> bool:
-    return file is not None and file.is_relative_to(catalog.GIN_CONFIGS)
+    """A study counts as the user's file, so that it beats the domain."""
+    return file is not None and file.is_relative_to(catalog.GIN_CONFIGS) and not file.is_relative_to(catalog.STUDIES)
 
 
 def statement_of(binding: Binding) -> Statement:
@@ -122,7 +124,9 @@ def literal(value: Any, shorten: Callable[[str], str] = str) -> str:
 
 def from_python(value: Any) -> Any:
     """A value to bind: itself if gin's syntax can express it, so that config.gin repeats it."""
-    value = value.item() if isinstance(value, np.generic) else value
+    value = (
+        value.item() if isinstance(value, np.generic) else os.fspath(value) if isinstance(value, os.PathLike) else value
+    )
     return value if _is_plain(value) else PythonObject(value)
 
 

@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from munchausen.networks.layers import spectrally_normalised
+
 Padding = tuple[tuple[int, int], ...]
 
 _convolve = functools.partial(lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
@@ -25,12 +27,14 @@ class Conv(nn.Module):
     stride: int = 1
     padding: str = "SAME"
     kernel_init: nn.initializers.Initializer = nn.initializers.xavier_uniform()
+    spectral_norm: bool = False
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         kernel = self.param("kernel", self.kernel_init, (self.size, self.size, x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         padding = lax.padtype_to_pads(x.shape[1:3], kernel.shape[:2], (self.stride,) * 2, self.padding)
+        kernel = spectrally_normalised(kernel) if self.spectral_norm else kernel
         return convolve(x, kernel, self.stride, tuple(padding)) + bias
 
 

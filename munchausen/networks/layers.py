@@ -1,4 +1,4 @@
-"""Initialisers and the noisy dense layer."""
+"""Initialisers, spectral normalisation and the noisy dense layer."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -18,6 +18,19 @@ INITIALIZERS = {
 def symmetric_uniform(bound: float) -> Callable[..., Array]:
     """An initialiser that draws from [−bound, bound]."""
     return lambda key, shape, dtype=jnp.float32: jax.random.uniform(key, shape, dtype, -bound, bound)
+
+
+def spectrally_normalised(kernel: Array) -> Array:
+    """The kernel [..., outputs] over its largest singular value. Miyato et al. 2018.
+
+    Squaring the Gram matrix ten times does 1,024 power iterations, so no vector has to be kept between updates.
+    """
+    matrix = kernel.reshape(-1, kernel.shape[-1]).astype(jnp.float32)
+    top = gram = matrix.T @ matrix
+    for _ in range(10):
+        top = jax.lax.stop_gradient(top / jnp.trace(top))
+        top = top @ top
+    return (kernel * jax.lax.rsqrt(jnp.vdot(top, gram) / jnp.trace(top))).astype(kernel.dtype)
 
 
 class NoisyDense(nn.Module):

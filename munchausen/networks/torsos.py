@@ -42,8 +42,20 @@ class Mlp(_CheckedModule):
         return x
 
 
-class ConvNet(_CheckedModule):
-    """ReLU convolutions over each image, joined with any vectors. The default is Mnih et al. 2015."""
+class ImageTorso(_CheckedModule):
+    """The features of each image, joined with any vectors."""
+
+    @nn.compact
+    def __call__(self, observation: Tree) -> Array:
+        return _join([self.image_features(x) if x.ndim == 4 else x for x in jax.tree.leaves(observation)])
+
+    @nn.nowrap
+    def image_features(self, x: Array) -> Array:
+        raise NotImplementedError
+
+
+class ConvNet(ImageTorso):
+    """ReLU convolutions. The default is Mnih et al. 2015."""
 
     filters: tuple[PositiveCount, ...] = (32, 64, 64)
     kernel_sizes: tuple[PositiveCount, ...] = (8, 4, 3)
@@ -51,19 +63,15 @@ class ConvNet(_CheckedModule):
     padding: Literal["SAME", "VALID"] = "SAME"
     initializer: Initializer = "xavier"
 
-    @nn.compact
-    def __call__(self, observation: Tree) -> Array:
+    @nn.nowrap
+    def image_features(self, x: Array) -> Array:
         if not len(self.filters) == len(self.kernel_sizes) == len(self.strides):
             raise InputError("ConvNet.filters, ConvNet.kernel_sizes and ConvNet.strides differ in length.")
-        features = []
-        for x in jax.tree.leaves(observation):
-            if x.ndim == 4:
-                for layer in zip(self.filters, self.kernel_sizes, self.strides, strict=True):
-                    if self.padding == "VALID" and min(x.shape[1:3]) < layer[1]:
-                        raise InputError("The image is too small for ConvNet.kernel_sizes with VALID padding.")
-                    x = nn.relu(Conv(*layer, self.padding, INITIALIZERS[self.initializer])(x))
-            features.append(x)
-        return _join(features)
+        for layer in zip(self.filters, self.kernel_sizes, self.strides, strict=True):
+            if self.padding == "VALID" and min(x.shape[1:3]) < layer[1]:
+                raise InputError("The image is too small for ConvNet.kernel_sizes with VALID padding.")
+            x = nn.relu(Conv(*layer, self.padding, INITIALIZERS[self.initializer])(x))
+        return x
 
 
 class Hidden(_CheckedModule):

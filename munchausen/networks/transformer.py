@@ -30,6 +30,7 @@ class Dropout:
     key: Array | None = None
     residual_rate: float = 0.0
     attention_rate: float = 0.0
+    embedding_rate: float = 0.0
 
     def __call__(self, x: Array, rate: float) -> Array:
         if self.key is None or not rate:
@@ -67,7 +68,7 @@ class Transformer(nn.Module):
     @nn.compact
     def __call__(self, tokens: Array, dropout: Dropout, read: slice = slice(None)) -> Array:
         """Maps [batch, time, width] to the outputs at the times `read`, which are all that the last block works on."""
-        x = dropout(tokens, dropout.residual_rate)
+        x = dropout(tokens, dropout.embedding_rate)
         for layer in range(self.num_layers):
             x = self._block(f"{layer}_", x, dropout, read if layer == self.num_layers - 1 else slice(None))
         return self._norm("norm")(x)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from munchausen.errors import InputError
 from munchausen.settings import Checked, Count, NonNegative, Positive, PositiveCount, Range, Share
 from munchausen.spec import Tree
 
@@ -27,6 +28,13 @@ class AdamW(Checked):
     decay: Literal["none", "linear", "cosine"] = "none"
     decay_updates: PositiveCount = 100_000  # When it would reach 0, counted from the start of the run.
     least_scale: Share = 0.0
+
+    def check_length(self, updates: int) -> None:
+        if self.decay != "none" and not self.least_scale and updates > self.decay_updates:
+            raise InputError(
+                f"The run has {updates:,} updates, and its rate would be 0 after {self.decay_updates:,}. "
+                "Raise AdamW.decay_updates too; a run that has started needs --force for that."
+            )
 
     def rate(self, updates: Array) -> Array:
         warming = jnp.minimum((updates + 1) / max(self.warmup_updates, 1), 1)

@@ -90,6 +90,9 @@ def play(
 
     `noise` is the deviation of Gaussian noise as a share of the actions' radius, or the chance of a random action.
     """
+    is_random = noise or (isinstance(actor, Function) and not actor.function)
+    if is_random and actor.spec.continuous and not actor.spec.continuous.is_bounded.all():
+        raise InputError("Random actions and noise need bounds on the actions, and this environment's have none.")
     noisy = _Noisy(actor, noise)
     player = Player(noisy, params, envs, rng)  # type: ignore[arg-type]
     quotas = steps // envs.count + (np.arange(envs.count) < steps % envs.count)

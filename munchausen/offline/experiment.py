@@ -8,20 +8,20 @@ import numpy as np
 from munchausen.agents import Agent
 from munchausen.envs import Environment
 from munchausen.errors import InputError
+from munchausen.offline.adamw import AdamW
 from munchausen.offline.baselines.networks import ContinuousBaseline
+from munchausen.offline.baselines.value_based import check_value_based
 from munchausen.offline.data import Dataset, Episodes
 from munchausen.offline.data.episodes import REWARDS
 from munchausen.offline.data.fitting import fit, standardised
 from munchausen.offline.data.table import Split
 from munchausen.offline.language.pretraining import LanguageModel
-from munchausen.offline.learning import OfflineAgent
+from munchausen.offline.learning import HELD_OUT_SHARE, OfflineAgent
 from munchausen.runs.experiment import Schedule
 from munchausen.runs.storage.configuration import DATA, DATA_NAME, REFERENCE_SCORES
 from munchausen.settings import Checked, Count, PositiveCount, Range
 from munchausen.spec import Spec
 from munchausen.suites import reference_scores
-
-_HELD_OUT_SHARE = 0.05
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,6 +46,13 @@ class OfflineExperiment(Checked):
     dataset: Dataset | None = None
     environment: Environment | None = None
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.agent, LanguageModel) != (self.dataset is None):
+            raise InputError("A language model is for `munchausen pretrain`, and an agent for `munchausen offline`.")
+        if isinstance(optimizer := getattr(self.agent, "optimizer", None), AdamW):
+            optimizer.check_length(self.runner.num_iterations * self.runner.training_steps)
+
     @property
     def agent(self) -> Agent | OfflineAgent | LanguageModel:
         return self.runner.agent
@@ -56,7 +63,7 @@ class OfflineExperiment(Checked):
         owner = self.environment.name if self.environment else ""
         spec, observations, actions = fit(episodes, spec, owner, clip_actions=self.dataset.clip_actions)
         if isinstance(self.agent, Agent):
-            self.agent.network(spec)  # It refuses continuous actions.
+            check_value_based(self.agent, spec)
         elif isinstance(self.agent, ContinuousBaseline):
             self.agent.check(spec)
         is_training, rewards = ~self._held_out(len(episodes)), episodes.columns[REWARDS]
@@ -71,7 +78,8 @@ class OfflineExperiment(Checked):
         """Whose scores normalise the returns, and the two that count as 0 and 100."""
         if self.dataset and self.dataset.reference_scores:
             return "Dataset.reference_scores", self.dataset.reference_scores
-        if (stated := episodes.origin.reference_scores) and stated[0] < stated[1]:
+        tasks = {each.name.rpartition("-v")[0] for each in (self.environment, episodes.origin.environment) if each}
+        if (stated := episodes.origin.reference_scores) and stated[0] < stated[1] and len(tasks) < 2:
             return "the data set", stated
         return reference_scores(self.environment.name) if self.environment else None
 
@@ -86,5 +94,5 @@ class OfflineExperiment(Checked):
         if share and count < 2:
             raise InputError("OfflineRunner.held_out_share needs at least two episodes, and the data has one.")
         if share is None:
-            share = 0 if self.environment else _HELD_OUT_SHARE
+            share = 0 if self.environment else HELD_OUT_SHARE
         return np.random.default_rng(0).permutation(count) < min(np.ceil(share * count), count - 1)

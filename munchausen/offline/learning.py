@@ -17,6 +17,8 @@ from munchausen.spec import Tree
 State = dict[str, Tree]
 Metrics = dict[str, Array]
 
+HELD_OUT_SHARE = 0.05  # By default, where nothing else tells how well a run does.
+
 
 class Phase(NamedTuple):
     """A kind of update, which is compiled apart. `begin` sees all the data whenever the phase starts."""

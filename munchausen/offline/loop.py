@@ -56,12 +56,13 @@ class OfflineLoop(AnyLoop):
 
     def start(self, initial: Weights | None = None) -> None:
         self.updater.check(self.per_call)
-        given = self.learner.pretrained() | ({"params": initial.params(self.learner.actor)} if initial else {})
+        given = self.learner.pretrained() | ({"params": initial.starting_params(self.learner.actor)} if initial else {})
         self.state = self.updater.init(given)
 
     def round(self) -> None:
         # Only a run whose iterations were changed by force is ever out of step.
-        count = 1 if self.updates % self.per_call else self.per_call
+        fits = self.tally.steps + self.per_call <= self.runner.training_steps
+        count = self.per_call if fits and not self.updates % self.per_call else 1
         self.state, metrics = self.updater.dispatch(self.state, self.updates, count)
         self.settle()
         self.steps = self.updates = self.updates + count
@@ -128,7 +129,7 @@ class OfflineLoop(AnyLoop):
         if experiment.environment:
             probe = experiment.environment.probe()
             spec, time_limit, self._classes = probe.spec, probe.time_limit, probe.classes
-        episodes = episodes or experiment.dataset.open(time_limit)
+        episodes = episodes or experiment.dataset.open(self.runner.max_steps_per_episode or time_limit)
         split, self.scores = experiment.split(episodes, spec), Scores(experiment.references(episodes))
         self._facts = experiment.facts(episodes)
         self.notes += (*self.scores.describe(split, experiment.environment),)

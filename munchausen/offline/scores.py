@@ -27,14 +27,18 @@ class Scores:
 
     def describe(self, split: Split, environment: Environment | None) -> Iterator[str]:
         episodes, held_out = split.episodes, int((~split.is_training).sum())
-        returns, kind = episodes.returns(), "clipped return" if episodes.origin.has_clipped_rewards else "return"
+        returns, kind = (
+            episodes.returns()[episodes.whole()],
+            "clipped return" if episodes.origin.has_clipped_rewards else "return",
+        )
         yield (
             f"Data: {episodes.lengths.sum():,} steps in {len(episodes):,} episode(s), of which "
             f"{episodes.terminated.sum():,} terminate and {held_out:,} are held out. "
-            f"Their {kind} is {returns.mean():,.2f} on average and {returns.max():,.2f} at best."
+            f"The {kind} of a whole one is {returns.mean():,.2f} on average and {returns.max():,.2f} at best."
         )
         if not environment:
             yield "There is no environment, so the run is not evaluated. --env names one."
+            yield from ["With no episode held out, it reports only its training loss."] * (not held_out)
         elif self.references:
             source, (low, high) = self.references
             yield f"Evaluating in {environment.name}. Normalised, {low:,.1f} is 0 and {high:,.1f} is 100 ({source})."

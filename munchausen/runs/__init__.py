@@ -3,6 +3,7 @@
 from munchausen.runs.evaluation import Evaluation
 from munchausen.runs.experiment import Experiment, Runner
 from munchausen.runs.loop import Loop
+from munchausen.runs.study import Study
 from munchausen.runs.training import Run, train
 
-__all__ = ["Evaluation", "Experiment", "Loop", "Run", "Runner", "train"]
+__all__ = ["Evaluation", "Experiment", "Loop", "Run", "Runner", "Study", "train"]

@@ -80,7 +80,7 @@ class Loop(AnyLoop):
 
     def start(self, initial: Weights | None = None) -> None:
         """Begins a new run, from `initial` weights and the support that they were learnt on, if given."""
-        params = [initial.params(self.actor)] if initial else []
+        params = [initial.starting_params(self.actor)] if initial else []
         self._adopt_support(initial.support if initial else None)
         self.learner_state = self._init(self._rng.integers(2**32, dtype=np.uint32), *params)
         self._begin_episodes()

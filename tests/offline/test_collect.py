@@ -67,6 +67,7 @@ def test_a_run_and_its_export_record_the_same_episodes_with_nested_observations(
         ("runs/absent", {}, "no such file"),
         ("random", {"noise": 2}, "noise must be"),
         ("random", {"target_return": 2}, "Only a Decision Transformer"),
+        ("random", {"gin_bindings": "Agent.epsilon_eval = 1"}, "only the environment"),
         ("random", {"out": "taken"}, "taken exists"),
     ],
 )

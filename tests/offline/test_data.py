@@ -121,6 +121,37 @@ def test_d4rls_old_layout_is_cut_at_its_time_limit_and_loses_only_the_steps_with
     jax.tree.map(lambda ours, theirs: np.testing.assert_array_equal(ours, theirs[whole]), found, batch(made))
 
 
+def test_each_way_of_marking_ends_keeps_time_outs_apart():
+    arrays, expected = flat(MADE, without=["terminals", "timeouts"]), Dataset(MADE).open().digest()
+    terminals, timeouts = flat(MADE)["terminals"], flat(MADE)["timeouts"]
+    for flags in (
+        {"dones": terminals | timeouts, "timeouts": timeouts},
+        {"done": terminals | timeouts, "terminal": terminals},
+        {"terminated": terminals, "truncated": timeouts},
+    ):
+        assert Dataset(arrays | flags).open().digest() == expected
+    assert Dataset({key: tuple(array) for key, array in flat(MADE).items()}).open().digest() == expected
+    coarse = flat(MADE) | {"next_observations": arrays["next_observations"].astype(np.float16)}
+    assert Dataset(coarse).open().lengths.tolist() == [4, 1, 7, 3, 5]
+
+
+@pytest.mark.parametrize("without", [[], ["timeouts"]])
+def test_the_start_that_an_automatic_reset_leaves_is_not_taken_for_a_successor(without):
+    arrays = flat(episodes([5, 5, 5], terminated={1}), without=without)
+    opened = Dataset(arrays | {"next_observations": np.roll(arrays["observations"], -1, 0)}, time_limit=5).open()
+    assert (opened.lengths.tolist(), opened.has_final.any()) == ([5, 5, 5], False)
+
+
+def test_a_wrapped_checkpoint_without_its_counter_loses_its_fragment_and_its_padding(tmp_path):
+    folder = save_dqn_replay(tmp_path, episodes([6, 5, 5], terminated=range(3), actions=2, shape=(36, 36)), spare=0)
+    (folder / "add_count_ckpt.0.gz").unlink()
+    for path in folder.iterdir():
+        column = np.load(gzip.open(path))[4:]  # noqa: SIM115
+        with gzip.open(path, "wb") as file:
+            np.save(file, column)
+    assert Dataset(folder).open().lengths.tolist() == [5, 5]
+
+
 def test_dqn_replay_stays_single_frames_and_reads_a_share_of_each_checkpoint(tmp_path):
     made = episodes([5, 9, 4, 6], terminated=range(4), actions=4, shape=(36, 36))
     folder = tmp_path / "Breakout/1"
@@ -181,7 +212,10 @@ def with_value(key, row, value):
         (with_value("rewards", 0, 1e300), "rewards hold NaN or infinity"),
         (with_value("terminals", 0, 0.5), "terminals must be one flag a step"),
         (flat(MADE) | {"rewards": np.zeros((20, 2))}, "one number a step"),
-        (flat(MADE) | {"actions": np.array(["left"] * 20)}, "arrays of numbers"),
+        (flat(MADE) | {"actions": np.array(["left"] * 20)}, "array of numbers"),
+        (flat(MADE) | {"observations": [{"a": 1}] * 20}, "several parts are a dict"),
+        (flat(MADE, without=["next_observations"]) | {"observations": np.full(20, 3 * 10**9)}, "beyond int32"),
+        (flat(episodes([1_200]), without=["next_observations", "timeouts"]), "1,200 steps without an end"),
         ([MADE[0], MADE[0] | {"observations": np.zeros((5, 4))}], r"both the shape \(3,\) and \(4,\)"),
         ([MADE[0] | {"terminations": np.ones(4)}], "marked as over at step 0"),
         ([], "no step"),

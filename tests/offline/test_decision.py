@@ -1,6 +1,7 @@
 """The Decision Transformer: causality, its windows, acting, and the paper's objective."""
 
 import functools
+import shutil
 
 import jax
 import jax.numpy as jnp
@@ -149,6 +150,20 @@ def test_the_extra_terms_end_on_schedule_and_a_resume_crosses_that_end(language_
     munchausen.train_offline(base_dir=tmp_path / "parts", gin_bindings=longer)
     assert result(tmp_path / "parts") == result(tmp_path / "whole")
     assert "words" not in munchausen.load(tmp_path / "whole").params
+
+
+def test_a_run_goes_on_from_another_folder_and_a_moved_start_but_not_with_another_first_target(
+    language_model, reach, workdir, monkeypatch
+):
+    shutil.copytree(language_model, "runs/chibit")
+    run = tasks.train(
+        "dt_chibit", reach, workdir / "run", {"DecisionTransformer.context": 3, "Pretrained.decay_updates": 6}
+    )
+    monkeypatch.chdir(run)
+    for more in ({}, {"Pretrained.source": language_model.directory}):
+        assert munchausen.train_offline(base_dir=run, gin_bindings=more).metrics == run.metrics
+    with pytest.raises(InputError, match="the first target return: the best -> 3"):
+        munchausen.train_offline(base_dir=run, gin_bindings="DecisionTransformer.target_returns = 3")
 
 
 def test_the_objective_is_the_weighted_sum_and_costs_nothing_afterwards(language_model, text, reach):

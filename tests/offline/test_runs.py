@@ -13,6 +13,7 @@ from munchausen.cli.main import main
 from munchausen.config import catalog
 from munchausen.errors import InputError
 from munchausen.offline import Dataset
+from tests import helpers
 from tests.helpers import result
 from tests.offline import tasks
 from tests.offline.tasks import DT, MLP, train
@@ -80,6 +81,38 @@ def test_the_top_share_and_the_held_out_episodes_choose_the_rows():
     assert sorted({*learner.rows // 3}) == sorted({*range(10)} - held_out)[-2:]
 
 
+def test_an_episode_that_the_recording_cut_short_is_not_the_best_and_ties_do_not_widen_the_share():
+    made = [each | {"rewards": np.full(len(each["rewards"]), -1)} for each in tasks.episodes([5, 5, 5, 5, 1])]
+    whole = {"OfflineRunner.held_out_share": 0}
+    assert tasks.loop("bc", made, whole, {"Bc.top_share": 0.25}).learner.rows.tolist() == [0, 1, 2, 3, 4]
+    assert tasks.loop("dt", made, whole, DT).learner.actor.target_return == -5
+    shuffled = {key: array[::-1] for key, array in tasks.flat(made).items()}
+    with pytest.raises(InputError, match="needs episodes"):
+        tasks.loop("dt", shuffled, DT)
+
+
+def test_weights_carry_over_only_to_a_network_that_scales_its_inputs_alike(cartpole, tmp_path):
+    def online(source):
+        start = {"Runner.initial_weights": str(source.directory), "Agent.min_replay_history": 10**6}
+        return helpers.train("dqn", "CartPole-v1", f"{source.directory}-online", MLP, start)
+
+    with pytest.raises(InputError, match="standardised otherwise"):
+        online(train("dqn", cartpole, tmp_path / "standardised", MLP))
+    plain = train("dqn", cartpole, tmp_path / "plain", MLP, {"Dataset.standardise": False})
+    np.testing.assert_array_equal(*(munchausen.load(each).q_values(np.ones(4)) for each in (plain, online(plain))))
+
+
+def test_a_runs_file_repeats_it_without_an_environment_but_never_in_another(reach, tmp_path):
+    run = train("bc", reach, tmp_path / "run", MLP, env=lambda: gymnasium.make(tasks.REACH))
+    with pytest.raises(InputError, match=r"needs them again: Environment\.id"):
+        munchausen.train_offline(run.directory / "config.gin", base_dir=tmp_path / "again")
+    file = train("bc", reach, tmp_path / "named", MLP).directory / "config.gin"
+    assert munchausen.train_offline(file, env="none", base_dir=tmp_path / "blind").metrics[-1]["held_out_loss"] > 0
+    elsewhere = train("bc", tasks.episodes([5, 5], shape=(2,)), tmp_path / "elsewhere", MLP)
+    with pytest.raises(InputError, match=r"actions from 0.* to 4.*, against .* from -1"):
+        munchausen.evaluate(elsewhere, env=tasks.REACH)
+
+
 def test_a_resume_follows_the_data_and_not_its_path(reach, tmp_path):
     train("bc", reach, tmp_path / "run", MLP)
     moved = shutil.copytree(reach, tmp_path / "moved")
@@ -137,6 +170,8 @@ def test_atari_takes_its_own_recipe(tmp_path):
         ("dqn", "Agent.sampler = @Prioritized()", "drawn uniformly"),
         ("bc", "Td3Bc.alpha = 1", "bc on cartpole.* does not use Td3Bc"),
         ("dt", "Pretrained.frozen = True", "does not use Pretrained"),
+        ("dt", "AdamW.decay_updates = 9", "AdamW.decay_updates has no effect"),
+        ("dt", "AdamW.decay = 'linear'\nAdamW.decay_updates = 9", "its rate would be 0 after 9"),
         ("dt", "Transformer.num_heads = 3", "multiple of num_heads"),
         ("dt_chibit", None, "no model folder at runs/chibit. `munchausen pretrain`"),
         ("small", None, "for `munchausen pretrain`"),

@@ -13,7 +13,7 @@ from munchausen.losses.offline import squashed_log_density
 from munchausen.offline.baselines.actor import DirectActor
 from munchausen.offline.baselines.networks import ContinuousBaseline, Critics, Network
 from munchausen.offline.data.table import Split, Transitions
-from munchausen.offline.learning import OfflineLearner, State, with_moments
+from munchausen.offline.learning import OfflineLearner, State, descend, with_moments
 from munchausen.settings import Positive, Range, Share
 from munchausen.spec import Tree
 
@@ -52,6 +52,13 @@ class ActorCriticLearner(OfflineLearner):
         state = {"params": self.actor.network.fresh(actor_key), "critics": critics, "target_critics": critics}
         return with_moments(state | given, self.optimizers)
 
+    def temper(self, state: State, log_density: Array) -> State:
+        """Raises the temperature while the entropy is below minus the actions' size. Haarnoja et al. 2018."""
+        excess = log_density.mean() - self.actor.spec.num_actions
+        return descend(state, "log_temperature", self.optimizers["log_temperature"], lambda own: (-own * excess, None))[
+            0
+        ]
+
     def follow(self, state: State, *names: str) -> State:
         """Moves the targets of these parameters a little towards them."""
         moved = {name: optax.incremental_update(state[name], state[f"target_{name}"], self._rate) for name in names}
@@ -75,8 +82,3 @@ class Gaussian(NamedTuple):
         """Actions [*leading, batch, d], through which gradients flow, and their log densities."""
         x = self.mean + jnp.exp(self.log_std) * jax.random.normal(key, (*leading, *self.mean.shape))
         return jnp.tanh(x), squashed_log_density(x, *self)
-
-
-def temperature_loss(log_temperature: Array, log_density: Array, dimensions: int) -> tuple[Array, None]:
-    """Raises the temperature while the entropy is below −dimensions. Haarnoja et al. 2018."""
-    return -log_temperature * (log_density.mean() - dimensions), None

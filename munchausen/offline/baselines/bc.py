@@ -31,13 +31,12 @@ class _Learner(OfflineLearner):
     def __init__(self, agent: Bc, split: Split) -> None:
         self.actor = DirectActor(agent.network(split.spec, split.spec.num_actions))
         self.data, self._optimizer = split.table(agent.stack_size), optax.adam(agent.learning_rate)
-        episodes, returns = split.episodes, split.episodes.returns()
-        ranked = np.sort(returns[split.is_training])
-        is_top = returns >= ranked[-max(round(agent.top_share * len(ranked)), 1)]
+        self.rows, self.held_out_rows = split.step_rows()
         if agent.top_share < 1:
-            cloned = returns[is_top & split.is_training]
-            self.notes = (f"Cloning the best {len(cloned):,} episode(s), whose mean return is {cloned.mean():,.2f}.",)
-        self.rows, self.held_out_rows = episodes.step_rows(is_top & split.is_training), split.step_rows()[1]
+            episodes, ranked = split.episodes, split.ranked("Bc.top_share")
+            top = ranked[: max(round(agent.top_share * len(ranked)), 1)]
+            self.rows, mean = episodes.step_rows(np.isin(np.arange(len(episodes)), top)), episodes.returns()[top].mean()
+            self.notes = (f"Cloning the best {len(top):,} episode(s), whose mean return is {mean:,.2f}.",)
 
     def init(self, key: Array, given: State) -> State:
         return with_moments({"params": self.actor.network.fresh(key)} | given, {"params": self._optimizer})

@@ -10,7 +10,7 @@ from jax import Array
 
 from munchausen.losses import regularised_actor_loss, twin_critic_loss
 from munchausen.losses.offline import gaussian_divergence, squashed_log_density
-from munchausen.offline.baselines.actor_critic import ActorCritic, ActorCriticLearner, Gaussian, temperature_loss
+from munchausen.offline.baselines.actor_critic import ActorCritic, ActorCriticLearner, Gaussian
 from munchausen.offline.data.table import Split
 from munchausen.offline.learning import Metrics, OfflineLearner, Phase, State, descend
 from munchausen.replay import Batch
@@ -94,10 +94,4 @@ class _Learner(ActorCriticLearner):
             return misfit + temperature * log_density.mean(), (misfit, log_density)
 
         state, (misfit, log_density) = descend(state, "behaviour", self.optimizers["behaviour"], loss)
-        state, _ = descend(
-            state,
-            "log_temperature",
-            self.optimizers["log_temperature"],
-            lambda own: temperature_loss(own, log_density, batch.action.shape[-1]),
-        )
-        return state, {"behaviour_loss": misfit}
+        return self.temper(state, log_density), {"behaviour_loss": misfit}

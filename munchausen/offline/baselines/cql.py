@@ -10,7 +10,7 @@ from jax import Array
 
 from munchausen.agents.forward import Passes
 from munchausen.losses import cql_penalty, discrete_cql_penalty, regularised_actor_loss, twin_critic_loss
-from munchausen.offline.baselines.actor_critic import ActorCritic, ActorCriticLearner, Gaussian, temperature_loss
+from munchausen.offline.baselines.actor_critic import ActorCritic, ActorCriticLearner, Gaussian
 from munchausen.offline.data.table import Split
 from munchausen.offline.learning import Metrics, OfflineLearner, State, descend
 from munchausen.replay import Batch
@@ -87,10 +87,4 @@ class _Learner(ActorCriticLearner):
             return value, (value, log_density)
 
         state, (value, log_density) = descend(state, "params", self.optimizers["params"], loss)
-        state, _ = descend(
-            state,
-            "log_temperature",
-            self.optimizers["log_temperature"],
-            lambda own: temperature_loss(own, log_density, batch.action.shape[-1]),
-        )
-        return state, {"actor_loss": value, "temperature": temperature}
+        return self.temper(state, log_density), {"actor_loss": value, "temperature": temperature}

@@ -16,6 +16,13 @@ from munchausen.offline.data.table import Split, Transitions
 from munchausen.offline.learning import Metrics, OfflineLearner, State
 from munchausen.replay import Batch, Uniform
 from munchausen.runs.storage.weights import Weights
+from munchausen.spec import Spec
+
+
+def check_value_based(agent: Agent, spec: Spec) -> None:
+    agent.network(spec)  # It refuses continuous actions.
+    if not isinstance(agent.sampler, Uniform) or agent.hooks:
+        raise InputError("Offline, batches are drawn uniformly and no hook runs: unbind Agent.sampler and Agent.hooks.")
 
 
 class ValueLearner(OfflineLearner):
@@ -24,10 +31,6 @@ class ValueLearner(OfflineLearner):
     passes = 4
 
     def __init__(self, agent: Agent, split: Split, initial_weights: str | None) -> None:
-        if not isinstance(agent.sampler, Uniform) or agent.hooks:
-            raise InputError(
-                "Offline, batches are drawn uniformly and no hook runs: unbind Agent.sampler and Agent.hooks."
-            )
         agent, transitions = (
             dataclasses.replace(agent, min_replay_history=0, update_period=1),
             Transitions(split, agent.gamma),

@@ -54,8 +54,10 @@ def _locate(name: str) -> Path:
         return path
     if (match := files.D4RL_NAME.fullmatch(name)) and match[2]:
         folder = Path(os.environ.get("D4RL_DATASET_DIR", "~/.d4rl/datasets")).expanduser()
-        if (path := folder / f"{name[:-3].replace('-', '_')}-{match[2]}.hdf5").exists():
-            return path
+        stem = name[:-3].replace("-", "_")
+        for path in [*[folder / f"{stem}.hdf5"] * (match[2] == "v0"), folder / f"{stem}-{match[2]}.hdf5"]:
+            if path.exists():
+                return path
         raise InputError(f"There is no data set {name!r}. D4RL's file for it is looked for at {path}.")
     if minari_sets.ID.fullmatch(name):
         raise InputError(

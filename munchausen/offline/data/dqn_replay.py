@@ -1,5 +1,6 @@
 """DQN Replay (Agarwal et al. 2020): checkpoints of Dopamine's circular buffer, as gzipped arrays."""
 
+import functools
 import gzip
 import re
 from pathlib import Path
@@ -64,9 +65,11 @@ def _cut(folder: Path, number: int, share: float) -> _Cuts:
     starts = np.concatenate([[0], ends[:-1]])
     # Once the buffer has wrapped, the rows at its start and those at its cursor are in the middle of episodes.
     is_whole = ~np.isin(starts, [0, cursor]) | (added <= capacity)
-    starts, ends = starts[is_whole], ends[is_whole]
-    if len(starts) and _is_padded(_path(folder, "observation", number), starts[0]):
+    is_padded = functools.partial(_is_padded, _path(folder, "observation", number))
+    if is_padded(starts[1] if len(starts) > 1 and terminals[starts[1] - 1] else starts[is_whole][:1].sum()):
+        is_whole[0] &= is_padded(0)  # Without a counter, only this tells that the buffer has wrapped.
         starts = starts + _PADDING
+    starts, ends = starts[is_whole], ends[is_whole]
     kept = (ends > starts) & ((starts < share * filled) | (np.arange(len(starts)) == 0))
     return _Cuts(starts[kept], (ends - starts)[kept], terminals[ends[kept] - 1] > 0)
 

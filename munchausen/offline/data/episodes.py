@@ -61,6 +61,8 @@ class Episodes:
                 raise InputError(f"Its {column} are both {array.dtype} and {new.dtype}.")
             with np.errstate(over="ignore"):  # `finish` names what has become infinite.
                 array[rows] = new
+            if array.dtype.kind == "i" and new.dtype != array.dtype and not np.array_equal(array[rows], new):
+                raise InputError(f"Its {column} hold whole numbers beyond {array.dtype}. Save them as floats.")
 
     def finish(self) -> "Episodes":
         """Refuses numbers that cannot be learnt from, and blanks what formats differ in."""
@@ -98,6 +100,14 @@ class Episodes:
 
     def returns(self) -> np.ndarray:
         return np.add.reduceat(self.columns[REWARDS], self.starts, dtype=np.float64)
+
+    def whole(self) -> np.ndarray:
+        """Flags the episodes whose return means something: the end of a recording has not cut them short.
+
+        If most are neither terminated nor of the greatest length, there is no telling, and all count.
+        """
+        is_whole = self.terminated | (self.lengths == self.lengths.max())
+        return is_whole | (2 * self.lengths[is_whole].sum() < self.lengths.sum())
 
     def digest(self) -> str:
         """Changes when the content does, and not with the format that it came in."""

@@ -11,23 +11,24 @@ import numpy as np
 
 from munchausen.envs import Environment
 from munchausen.errors import InputError, require_extra
-from munchausen.offline.data.arrays import KEYS, read_episodes, read_steps
+from munchausen.offline.data.arrays import D4RL_TIME_LIMIT, KEYS, read_episodes, read_steps
 from munchausen.offline.data.episodes import Episodes, Origin
 from munchausen.offline.data.streams import NpyStream
 from munchausen.runs.storage.pickles import Unpickler
+from munchausen.suites import D4RL_SCORES
 
 D4RL_NAME = re.compile(
     r"(hopper|halfcheetah|walker2d|ant)[-_](?:random|medium|expert|replay|full|mixed|[-_])+(v[012])?"
 )
 
-_D4RL_TIME_LIMIT = 1_000
-_D4RL_TASKS = {"hopper": "Hopper", "halfcheetah": "HalfCheetah", "walker2d": "Walker2d"}
+_D4RL_TASKS = {task.lower(): task for task in D4RL_SCORES}
 
 
 def read_file(path: Path, share: float, time_limit: int | None) -> Episodes:
     # D4RL's files say nothing of their task, but their names do. Of today's versions, v4 is nearest to theirs.
     task = _D4RL_TASKS.get(match[1]) if (match := D4RL_NAME.fullmatch(path.stem)) else None
     origin = Origin(path.stem, environment=Environment(f"{task}-v4") if task else None)
+    time_limit = time_limit or (D4RL_TIME_LIMIT if match else None)
     with path.open("rb") as file:
         start = file.read(8)
     if start.startswith(b"\x89HDF"):
@@ -62,8 +63,7 @@ def _read_hdf5(path: Path, origin: Origin, share: float, time_limit: int | None)
         if "episode_0" in file:
             raise InputError(f"It is a part of a Minari data set. Give the folder, {path.parent.parent}.")
         arrays = {key: _whole_if_small(array) if key in KEYS else None for key, array in file.items()}
-        is_like_d4rl = isinstance(arrays.get("observations"), np.ndarray)
-        return read_steps(arrays, origin, share, time_limit or (_D4RL_TIME_LIMIT if is_like_d4rl else None))
+        return read_steps(arrays, origin, share, time_limit)
 
 
 def _read_npz(path: Path, origin: Origin, share: float, time_limit: int | None) -> Episodes:

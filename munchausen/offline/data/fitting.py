@@ -118,12 +118,13 @@ def _fit_discrete(spec: Spec, actions: np.ndarray, episodes: Episodes, owner: st
 
 def _inferred(observations: Tree, actions: np.ndarray, rows: np.ndarray) -> Spec:
     fields = jax.tree.map(lambda array: _inferred_field(array, rows), observations)
-    if actions.dtype.kind == "i" and actions.size == len(actions):
+    is_whole = actions.dtype.kind == "i" or bool(((actions % 1 == 0) & (actions >= 0)).all())
+    if is_whole and actions.size == len(actions):
         first = min(int(actions.min()), 0)
         count = len(mask[0]) if isinstance(fields, dict) and (mask := observations.get(MASK)) is not None else 0
         if (count := count or int(actions.max()) - first + 1) > _MOST_CLASSES:
             raise InputError(
-                f"The data's whole numbers would be {count:,} discrete actions. Save continuous ones as floats."
+                f"The data's whole numbers would be {count:,} discrete actions. If they are not, name an environment."
             )
         return Spec(fields, count, first)
     bounds = (-1.0, 1.0) if abs(actions).max() <= 1 + _ROUNDING else (-np.inf, np.inf)

@@ -59,6 +59,15 @@ class Split:
         table = Table(self.spec, stack_size, frames, self.episodes.ages(), self.actions, columns)  # type: ignore[arg-type]
         return jax.device_put(table, may_alias=True)
 
+    def ranked(self, owner: str) -> np.ndarray:
+        """The whole training episodes, the best first. `owner` needs them, and is named if there are only steps."""
+        episodes = self.episodes
+        if 2 * ((episodes.lengths == 1) & ~episodes.terminated).sum() > episodes.lengths.sum():
+            raise InputError(f"{owner} needs episodes, and most of the data's steps do not follow from the one before.")
+        whole = self.is_training & episodes.whole()
+        chosen = np.flatnonzero(whole if whole.any() else self.is_training)
+        return chosen[np.argsort(-episodes.returns()[chosen], kind="stable")]
+
     def step_rows(self) -> tuple[np.ndarray, np.ndarray]:
         """The steps for training, and those that are held out."""
         return self.episodes.step_rows(self.is_training), self.episodes.step_rows(~self.is_training)

@@ -108,6 +108,7 @@ class DecisionPolicy(Policy):
         """An action for the environment. `reward` is what the last one earned, so an episode's first step has none."""
         if reward is None and not self._first[0]:
             raise InputError("A Decision Transformer needs each reward: act(observation, reward), or reset() first.")
-        if not np.isfinite(reward := float(0.0 if reward is None else reward)):
-            raise InputError(f"The reward must be finite, not {reward}.")
-        return self._respond(observation, reward, action_mask)
+        number = np.asarray(0.0 if reward is None else reward)
+        if number.size != 1 or number.dtype.kind not in "biuf" or not np.isfinite(number):
+            raise InputError(f"The reward must be one finite number, not {reward!r}.")
+        return self._respond(observation, float(number.item()), action_mask)

@@ -32,15 +32,21 @@ class DecisionTransformer(Checked):
     # A vector for each step's time in its episode; or one for the window's, and one for each slot.
     positions: Literal["timestep", "window"] = "timestep"
     tie_actions: bool = False  # The head is the action embedding, transposed.
-    dropout: _Rate = 0.1
+    dropout: _Rate = 0.1  # Of the residual branches.
     attention_dropout: _Rate = 0.1
+    embedding_dropout: _Rate = 0.1
 
     # Each is evaluated apart, and the first is the run's own. None aims at the data's best return.
     target_returns: float | tuple[float, ...] | None = None
     sample_actions: bool = False  # Discrete ones, in place of the likeliest.
 
+    @property
+    def targets(self) -> tuple[float, ...]:
+        return (self.target_returns,) if isinstance(self.target_returns, float) else self.target_returns or ()
+
     def learner(self, split: Split) -> OfflineLearner:
         return DecisionLearner(self, split)
 
     def facts(self) -> dict[str, str]:
-        return self.transformer.facts() if isinstance(self.transformer, Pretrained) else {}
+        lent = self.transformer.facts() if isinstance(self.transformer, Pretrained) else {}
+        return lent | {"the first target return": f"{self.targets[0]:.12g}" if self.targets else "the best"}

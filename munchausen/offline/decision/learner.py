@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from munchausen.agents.actor import AnyActor
@@ -52,14 +51,14 @@ class DecisionLearner(OfflineLearner):
             num_timesteps=int(split.episodes.lengths[split.is_training].max()),
             lent_positions=self._language.num_positions if start and self._language and start.reuse_positions else None,
         )
-        best = float(columns["returns"][split.episodes.starts[split.is_training]].max())
-        targets = np.atleast_1d(agent.target_returns if agent.target_returns not in (None, ()) else best).tolist()
+        best = float(columns["returns"][split.episodes.starts[split.ranked("A Decision Transformer")]].max())
+        targets = agent.targets or (best,)
         self.actor = DecisionActor(self._network, targets[0], split.has_clipped_rewards, agent.sample_actions)
-        self._actors: dict[str, AnyActor] = {f"_at_{target:g}": self.actor.towards(target) for target in targets}
+        self._actors: dict[str, AnyActor] = {f"_at_{target:.12g}": self.actor.towards(target) for target in targets}
         self._attention = attention.Maps(self._network, self.data, self.rows, columns["steps_left"])
         self.notes = (
             start.describe() if start else "Starting from scratch. Loss: actions.",
-            f"Target {'clipped ' * split.has_clipped_rewards}return: {', '.join(f'{each:,g}' for each in targets)}.",
+            f"Target {'clipped ' * split.has_clipped_rewards}return: {', '.join(f'{each:,.8g}' for each in targets)}.",
         )
 
     def pretrained(self) -> State:
@@ -92,13 +91,15 @@ class DecisionLearner(OfflineLearner):
         return Phase(self._update_with_language if updates < self.period else self.update)
 
     def update(self, state: State, batch: _Batch, key: Array, *, with_language: bool = False) -> tuple[State, Metrics]:
+        agent = self._agent
+
         def loss(parts: dict[str, Tree]) -> tuple[Array, Metrics]:
-            dropout = Dropout(key, self._agent.dropout, self._agent.attention_dropout)
+            dropout = Dropout(key, agent.dropout, agent.attention_dropout, agent.embedding_dropout)
             return self._loss(self._with_trained(state, parts), batch, dropout, with_language=with_language)
 
         parts = self._trained(state, with_language=with_language)
         grads, metrics = jax.grad(loss, has_aux=True)(parts)
-        parts, moments = self._agent.optimizer.step(parts, grads, state["moments"])
+        parts, moments = agent.optimizer.step(parts, grads, state["moments"])
         return self._with_trained(state, parts) | {"moments": moments}, metrics
 
     def measure(self, phase: Phase, state: State, batch: _Batch, key: Array) -> Metrics:

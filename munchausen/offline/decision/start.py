@@ -42,13 +42,9 @@ class Pretrained(Checked):
     @functools.cached_property
     def corpus(self) -> Corpus | None:
         """The text for the language loss, if that is in use."""
-        if not (self.text and self.language_weight):
+        if not (self.text and self.language_weight and (model := self.opened.model).tokenizer):
             return None
-        if not (model := self.opened.model).tokenizer:
-            raise InputError(
-                f"Pretrained.text is bound, but {self.source} has not learnt from text and cannot read it."
-            )
-        corpus = Text((self.text,) if isinstance(self.text, str) else self.text, model.tokenizer).corpus
+        corpus = Text(self.text, model.tokenizer).corpus
         if len(corpus.tokens) < 2 or corpus.num_words > model.network.num_words:
             cause = "it is empty" if len(corpus.tokens) < 2 else f"the tokenizer of {self.source} has too many words"
             raise InputError(f"Cannot learn from Pretrained.text: {cause}.")
@@ -59,21 +55,21 @@ class Pretrained(Checked):
         return jax.nn.sigmoid(5 - 10 * updates / self.decay_updates)
 
     def facts(self) -> dict[str, str]:
-        facts = {} if self.random_weights else {"the pretrained weights": self.opened.digest()}
+        size, weights = self.opened.model.network.transformer, "random" if self.random_weights else self.opened.digest()
+        facts = {"the language model": f"{size.num_layers} × {size.width} {weights}"}
         return facts | ({"the text": self.corpus.digest()} if self.corpus else {})
 
     def describe(self) -> str:
         terms = [f"{self.similarity_weight} × similarity"] * self.uses_similarity
         terms += [f"{self.language_weight} × language"] * bool(self.corpus)
         start = f"random weights of the size of {self.source}" if self.random_weights else self.source
-        return " ".join(
-            [
-                f"Starting from {start}, with {'its' if self.reuse_positions else 'new'} positions"
-                f"{' and frozen blocks' * self.frozen}.",
-                f"Loss: {' + '.join(['actions', *terms])}{f', until update {self.decay_updates:,}' * bool(terms)}.",
-                *["The language loss is off until Pretrained.text names files or 'wikitext-103'."]
-                * bool(self.language_weight and not self.text and self.opened.model.tokenizer),
-            ]
+        off = " The language loss is off until Pretrained.text names files or 'wikitext-103'." * (not self.text)
+        if not self.opened.model.tokenizer:
+            off = " There is no language loss, as that model has not learnt from text."
+        return (
+            f"Starting from {start}, with {'its' if self.reuse_positions else 'new'} positions"
+            f"{' and frozen blocks' * self.frozen}. Loss: {' + '.join(['actions', *terms])}"
+            f"{f', until update {self.decay_updates:,}' * bool(terms)}.{off * bool(self.language_weight)}"
         )
 
 

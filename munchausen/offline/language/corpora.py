@@ -38,17 +38,20 @@ class Corpus(NamedTuple):
 class Text(Checked):
     """UTF-8 files, one after the other. 'wikitext-2' and 'wikitext-103' are downloaded."""
 
-    files: tuple[str, ...] = ()
+    files: str | tuple[str, ...] = ()
     tokenizer: str = "openai-community/gpt2"  # A model's name or folder, or 'bytes'.
 
     @functools.cached_property
     def corpus(self) -> Corpus:
-        if not self.files:
+        if not (files := (self.files,) if isinstance(self.files, str) else self.files):
             raise InputError("No text is named. Give TEXT_FILE, or 'wikitext-103' to download that.")
-        if missing := [name for name in self.files if name not in _WIKITEXT and not Path(name).expanduser().is_file()]:
-            raise InputError(f"There is no text file at {missing[0]}.")
+        for name in (name for name in files if name not in _WIKITEXT and not Path(name).expanduser().is_file()):
+            is_folder = Path(name).expanduser().is_dir()
+            raise InputError(
+                f"{name} is a folder. Name the files in it." if is_folder else f"There is no text file at {name}."
+            )
         tokenizer = Tokenizer(self.tokenizer)
-        pieces = (piece for name in self.files for piece in (_wikitext if name in _WIKITEXT else _pieces)(name))
+        pieces = (piece for name in files for piece in (_wikitext if name in _WIKITEXT else _pieces)(name))
         return Corpus(tokenizer.encode(pieces), tokenizer.num_words, self.tokenizer)
 
 

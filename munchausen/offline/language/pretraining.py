@@ -14,11 +14,9 @@ from munchausen.networks.transformer import Dropout, Transformer
 from munchausen.offline.adamw import AdamW
 from munchausen.offline.language.corpora import MarkovChain, Text
 from munchausen.offline.language.network import LanguageNetwork, Model, windows
-from munchausen.offline.learning import Metrics, OfflineLearner, Phase, State
+from munchausen.offline.learning import HELD_OUT_SHARE, Metrics, OfflineLearner, Phase, State
 from munchausen.runs.storage.metrics import Row
 from munchausen.settings import Checked, PositiveCount, Range
-
-_HELD_OUT_SHARE = 0.05
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,7 +30,7 @@ class LanguageModel(Checked):
     dropout: Annotated[float, Range(0, 0.9)] = 0.1
 
     def learner(self, held_out_share: float | None) -> OfflineLearner:
-        return _Learner(self, _HELD_OUT_SHARE if held_out_share is None else held_out_share)
+        return _Learner(self, HELD_OUT_SHARE if held_out_share is None else held_out_share)
 
     def facts(self) -> dict[str, str]:
         return {"the text": self.source.corpus.digest()}
@@ -64,7 +62,7 @@ class _Learner(OfflineLearner):
         return windows(data, rows, self._model.context)
 
     def update(self, state: State, batch: Array, key: Array) -> tuple[State, Metrics]:
-        dropout = Dropout(key, self._model.dropout, self._model.dropout)
+        dropout = Dropout(key, *[self._model.dropout] * 3)
         loss, grads = jax.value_and_grad(self.actor.network.loss)(state["params"], batch, dropout)
         params, moments = self._model.optimizer.step(state["params"], grads, state["moments"])
         return state | {"params": params, "moments": moments}, {"loss": loss}

@@ -26,6 +26,8 @@ class Source:
 
     def __init__(self, name: str) -> None:
         self._name, path = name, Path(name).expanduser()
+        if path.name in tensors.FILES and (path.parent / "config.json").is_file():
+            self._name, path = str(path.parent), path.parent
         is_own = (path / MANIFEST).exists() or path.suffix == ".safetensors"
         self._own = Weights.read(path) if is_own else None
         if self._own and not is_language_model(self._own):

@@ -21,6 +21,7 @@ FREE_SETTINGS = {
     "Dataset.source",  # What counts is the data, which has a digest.
     "DecisionTransformer.target_returns",
     "OfflineRunner.name",
+    "Pretrained.source",
     "Pretrained.text",
     "ReplayBuffer.placement",
     "Runner.checkpoint_replay",

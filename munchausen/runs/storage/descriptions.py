@@ -11,7 +11,7 @@ from munchausen.agents import Actor, EpsilonGreedy, NoisyLayers, Softmax
 from munchausen.envs import Atari, Environment
 from munchausen.errors import InputError
 from munchausen.losses import Categorical, ImplicitQuantile, Quantile, Scalar
-from munchausen.networks import ConvNet, Hidden, Mlp, QNetwork, Transformer
+from munchausen.networks import ConvNet, Hidden, Impala, Mlp, QNetwork, Transformer
 from munchausen.spec import Field, Spec
 
 _Class = TypeVar("_Class", bound=type)
@@ -19,7 +19,7 @@ _SHIPPED: dict[str, type] = {
     cls.__name__: cls
     for cls in (
         *(Actor, EpsilonGreedy, NoisyLayers, Softmax, Categorical, ImplicitQuantile, Quantile, Scalar),
-        *(ConvNet, Hidden, Mlp, QNetwork, Transformer, Field, Spec, Atari, Environment),
+        *(ConvNet, Hidden, Impala, Mlp, QNetwork, Transformer, Field, Spec, Atari, Environment),
     )
 }
 

@@ -17,6 +17,8 @@ _ALLOWED: dict[tuple[str, str], Any] = {
     ("numpy._core.numeric", "_frombuffer"): np.zeros(1).__reduce_ex__(5)[0],
     ("_codecs", "encode"): lambda text, _: text.encode("latin1"),
     ("collections", "OrderedDict"): collections.OrderedDict,
+    ("collections", "defaultdict"): collections.defaultdict,
+    ("builtins", "list"): list,
 }
 
 

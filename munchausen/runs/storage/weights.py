@@ -86,6 +86,20 @@ class Weights:
         """The parameters, checked against the network that is to use them."""
         return from_named(self.arrays, actor.param_shapes())
 
+    def starting_params(self, actor: Any) -> Tree:
+        """The parameters for a new run, whose network must scale its inputs as theirs did."""
+        params, network = self.params(actor), self.description["actor"]["fields"]["network"]["fields"]
+        if (scale := network.get("return_scale")) != getattr(actor.network, "return_scale", None):
+            raise InputError(f"The initial weights need DecisionTransformer.return_scale = {scale}.")
+        specs = (rebuild(network["spec"]), actor.spec) if "spec" in network else ()
+        if len({repr([(field.mean, field.deviation) for field in spec.fields]) for spec in specs}) > 1:
+            raise InputError(
+                "The initial weights were learnt on observations that were standardised otherwise, so they would act "
+                "otherwise here. To carry weights between data sets or into an online run, train offline with "
+                "Dataset.standardise = False."
+            )
+        return params
+
 
 def _checksum(arrays: dict[str, np.ndarray], description: str) -> int:
     checksum = zlib.crc32(description.encode())

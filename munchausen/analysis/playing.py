@@ -1,0 +1,123 @@
+"""What trained agents expect along an episode: action gaps, and distributions of the return."""
+
+import contextlib
+import functools
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from munchausen.agents import Actor
+from munchausen.agents.actor import push_frames
+from munchausen.agents.loss import action_gap
+from munchausen.analysis import plots
+from munchausen.analysis.comparison import Comparison
+from munchausen.envs import EnvBatch
+from munchausen.errors import InputError
+from munchausen.losses import Categorical
+from munchausen.runs.storage.descriptions import MissingCodeError, rebuild
+from munchausen.runs.storage.weights import FILE_NAME, Weights
+
+_STEPS, _SMOOTHING, _MOMENTS = 1_000, 25, 4
+_MOST_ACTIONS = 8
+
+
+class Moment(NamedTuple):
+    step: int
+    picture: np.ndarray
+    atoms: np.ndarray
+    probabilities: np.ndarray  # [actions, atoms]
+
+
+class Trajectory(NamedTuple):
+    gaps: np.ndarray  # The best Q-value minus the second best, at each step.
+    moments: list[Moment]  # Of a categorical agent's first episode.
+
+
+def trajectory(run: str | Path, *, pictures: bool = False) -> Trajectory | None:
+    """1,000 steps of evaluation, over as many episodes as that takes. None unless it is a value-based agent that needs
+    none of the user's code.
+    """
+    weights = Weights.read(Path(run))
+    try:
+        actor, environment = weights.actor(), rebuild(weights.description["environment"])
+    except MissingCodeError:
+        return None
+    if not (isinstance(actor, Actor) and environment and environment.is_plain):
+        return None
+    params, rng, head = jax.device_put(weights.params(actor)), np.random.default_rng(0), actor.head
+    values, masks, moments = [], [], []
+    with contextlib.closing(
+        EnvBatch(environment, 1, weights.description["max_steps_per_episode"], render=pictures)
+    ) as envs:
+        stacks, is_drawn = push_frames(actor.blank_memory(1), envs.reset(rng), np.ones(1, bool)), pictures
+        logits = jax.jit(functools.partial(actor.network.apply, {"params": params}))
+        for time in range(_STEPS):
+            values.append(actor.q_values(params, stacks, time))
+            masks.append(actor.spec.legal_actions(stacks))
+            if is_drawn and isinstance(head, Categorical):
+                chances = np.asarray(jax.nn.softmax(logits(stacks)[0]))
+                moments.append(Moment(time, envs.backend.render(), np.asarray(head.atoms), chances))
+            step = envs.step(actor.act(params, stacks, rng))
+            stacks, is_drawn = push_frames(stacks, step.observation, step.finished), is_drawn and not step.finished[0]
+    gaps = action_gap(
+        jnp.asarray(np.concatenate(values)), jnp.asarray(np.concatenate(masks)) if actor.spec.masked else None
+    )
+    chosen = np.unique(np.linspace(0, len(moments) - 1, _MOMENTS).astype(int)) if moments else ()
+    return Trajectory(np.asarray(gaps), [moments[index] for index in chosen])
+
+
+@plots.styled
+def plot_action_gaps(comparison: Comparison) -> Figure:
+    """The action gap along each agent's own play: the mean over its runs, and over the last 25 steps."""
+    figure, panels = plots.panels(comparison, comparison.envs, "Steps played", "Action gap")
+    for (env, agent), runs in comparison.frame.groupby(["env", "agent"])["run"]:
+        if gaps := [found.gaps for found in map(trajectory, filter(_is_ours, runs.unique())) if found]:
+            smooth = pd.Series(np.mean(gaps, axis=0)).rolling(_SMOOTHING, min_periods=1).mean()
+            plots.lines(
+                comparison, panels[env], pd.DataFrame({"agent": agent, "x": smooth.index, "value": smooth}), "x"
+            )
+    return figure
+
+
+def categorical_runs(comparison: Comparison) -> list[str]:
+    """For each environment, a run of the categorical agent with the most atoms."""
+    runs = comparison.frame.sort_values(["agent", "seed"]).drop_duplicates(["agent", "env"])
+    runs = runs[runs["run"].map(_is_ours)]
+    heads = [Weights.read(Path(run)).description["actor"]["fields"].get("head", {}) for run in runs["run"]]
+    runs = runs.assign(
+        atoms=[head["fields"]["num_atoms"] if head.get("part") == "Categorical" else 0 for head in heads]
+    )
+    return [
+        *runs[runs["atoms"] > 0].sort_values(["env", "atoms"], ascending=[True, False]).drop_duplicates("env")["run"]
+    ]
+
+
+@plots.styled
+def plot_distributions(run: str | Path) -> Figure:
+    """Frames of an episode, above the return distribution that a categorical agent gives each action there."""
+    if not (played := trajectory(run, pictures=True)) or not played.moments:
+        raise InputError(f"{run} is not a categorical agent that plays without code of your own.")
+    figure = plots.ShownFigure((3 * len(played.moments), 5.2), layout="constrained")
+    above, below = figure.subplots(2, len(played.moments), squeeze=False, sharey="row", height_ratios=[5, 4])
+    mass = sum(moment.probabilities.max(0) for moment in played.moments)
+    likely = played.moments[0].atoms[np.convolve(mass > 0.01 * np.max(mass), [1, 1, 1], "full")[1:-1] > 0]
+    for frame, panel, (step, picture, atoms, probabilities) in zip(above, below, played.moments, strict=True):
+        frame.imshow(picture, interpolation="nearest")
+        frame.set(title=f"Step {step:,}", xticks=[], yticks=[], frame_on=False)
+        for action in sorted(np.argsort(-probabilities @ atoms)[:_MOST_ACTIONS]):
+            panel.plot(
+                atoms, probabilities[action], marker=".", linewidth=1, color=f"C{action % 10}", label=f"action {action}"
+            )
+        panel.set(xlabel="Return", xlim=(likely[0], likely[-1]))
+        panel.legend(frameon=False, fontsize=7)
+    below[0].set_ylabel("Probability")
+    return figure
+
+
+def _is_ours(run: str) -> bool:
+    return (Path(run) / FILE_NAME).is_file()
