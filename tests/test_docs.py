@@ -1,15 +1,15 @@
 """The manual's examples run, and its tables match the code."""
 
 import re
+import runpy
 from pathlib import Path
 
-import gin
 import pytest
 
-from munchausen.config.names import SHIPPED
+from munchausen.config.names import SHIPPED, parameters_of
 from tests.helpers import ROOT, train
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(language):
@@ -30,12 +30,15 @@ def test_gin_examples(text, workdir):
 
 
 def test_every_parameter_is_documented():
-    rows = (ROOT / "docs/configuration.md").read_text().splitlines()
+    rows = [row for page in PAGES for row in page.read_text().splitlines() if row.startswith("| `")]
     for name in SHIPPED:
-        configurable = gin.config._REGISTRY[f"munchausen.{name}"]
-        row = next((row for row in rows if row.startswith("| `") and f"`{name}`" in row.split("|")[1]), "")
-        parameters = set(configurable.wrapped.__annotations__) - {"parent", "name", "scope", "return", "atari"}
+        row = "".join(row for row in rows if f"`{name}`" in row.split("|")[1])
+        parameters = set(parameters_of(f"munchausen.{name}")) - {"atari"}
         assert not [parameter for parameter in parameters if f"`{parameter}`" not in row], name
+
+
+def test_the_api_reference_is_current():
+    assert runpy.run_path(str(ROOT / "docs/build_api.py"))["page"]() == (ROOT / "docs/api.md").read_text("utf-8")
 
 
 def test_links_lead_somewhere():

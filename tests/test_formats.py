@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -51,4 +52,13 @@ def test_the_command_that_started_a_run_continues_it_under_the_defaults_of_its_t
             == 0
         )
     assert "Agent.random_action_length = 1.0\n" in (run / "config.gin").read_text()
-    assert len(munchausen.analysis.load_runs(ROOT / "tests/formats")) == 4
+    assert len(munchausen.analysis.load_runs(ROOT / "tests/formats")) == 6
+
+
+def test_offline_runs_exports_language_models_and_data_sets_keep_opening(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/formats/2/offline", tmp_path / "offline"))
+    for name, action in json.loads(Path("actions.json").read_text()).items():
+        np.testing.assert_allclose(munchausen.load(name).act([0.6, 0.8, 2.0]), action, 1e-4, 1e-5)
+    before = [json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines()]
+    rows = munchausen.train_offline(base_dir="run", gin_bindings="OfflineRunner.num_iterations = 3").metrics
+    assert (rows[:2], rows[2]["updates"]) == (before, 6)

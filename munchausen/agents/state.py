@@ -10,6 +10,8 @@ from munchausen.spec import Tree
 
 
 class LearnerState(NamedTuple):
+    """All that an update changes."""
+
     params: Tree
     target_params: Tree
     optimizer_state: Tree

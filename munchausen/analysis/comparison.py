@@ -180,7 +180,7 @@ class Comparison:
 
     @functools.cached_property
     def convergence(self) -> pd.DataFrame:
-        """Each offline run's last and best normalised score, and the steps and seconds that it took to near the best."""
+        """Each offline run's last and best normalised score, and the steps and seconds it took to near the best."""
         frame, scale = self.frame[self.frame["env"].isin(self._references)], self._references
         frame = frame.reindex(columns=[*IDENTITY, "steps", "eval_average_return", "train_average_steps_per_second"])
         low, span = (frame["env"].map({env: ends[end] for env, ends in scale.items()}).astype(float) for end in (0, 1))

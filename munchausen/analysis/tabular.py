@@ -79,6 +79,7 @@ def mirror_descent_vi(mdp: Mdp, kl: float, entropy: float) -> Iterator[tuple[np.
 
 
 def after(iterates: Iterator[np.ndarray], iterations: int = 1_500) -> np.ndarray:
+    """The iterate of that number. The default has converged at γ = 0.9 and α ≤ 0.9."""
     return next(itertools.islice(iterates, iterations, None))
 
 

@@ -1,4 +1,4 @@
-"""One batched interface over ALE, MinAtar and any Gymnasium environment with discrete actions."""
+"""One batched interface over ALE, MinAtar and any Gymnasium environment."""
 
 from munchausen.envs.atari import Atari
 from munchausen.envs.batch import EnvBatch, Step

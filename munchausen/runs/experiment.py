@@ -44,6 +44,8 @@ class Runner(Schedule):
 
 @dataclasses.dataclass(frozen=True)
 class Experiment(Checked):
+    """All the parts of an online run."""
+
     agent: Agent
     environment: Environment
     runner: Runner = field(default_factory=Runner)

@@ -2,6 +2,7 @@
 
 import json
 
+from munchausen.runs.storage.configuration import DATA, DATA_NAME, REFERENCE_SCORES
 from munchausen.runs.storage.directory import FORMAT
 
 
@@ -24,3 +25,26 @@ def write_run(base, agent, env, seed, returns, *, evaluation=None, length=None, 
     ]
     (directory / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     return directory
+
+
+def write_offline_run(base, agent, returns, *, seed=0, data="walks", digest="0a", references=(0, 200), more=None):
+    """An iteration is 100 updates, and takes 2 seconds."""
+    directory = write_run(base, agent, "Walk-v0", seed, returns)
+    manifest = json.loads((directory / "run.json").read_text())
+    settings = {
+        name.replace("Agent.", "Runner.").replace("Runner.", "OfflineRunner."): text
+        for name, text in manifest["settings"].items()
+    }
+    settings |= {
+        DATA: f"9 steps #{digest}",
+        DATA_NAME: repr(data),
+        REFERENCE_SCORES: repr(references and ("ours", references)),
+    }
+    (directory / "run.json").write_text(json.dumps(manifest | {"settings": settings}))
+    rows = [
+        {"steps": 100 * count, "train_average_return": None, "train_average_steps_per_second": 50}
+        | ({} if value is None else {"eval_average_return": value})
+        | (more or {})
+        for count, value in enumerate(returns, 1)
+    ]
+    (directory / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))

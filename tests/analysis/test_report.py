@@ -32,7 +32,7 @@ def test_the_page_is_self_contained_the_numbers_agree_and_names_stay_text(workdi
     table = pd.read_csv("out/page.csv")
     assert {*table["agent"].dropna()} == {"dqn", f"'{HOSTILE}"}
     for name, records in numbers.items():
-        if isinstance(records, list) and name != "notes":
+        if isinstance(records, list) and records and name != "notes":
             expected = pd.DataFrame(records).select_dtypes("number")
             found = table.loc[table["table"] == name, expected.columns].reset_index(drop=True)
             pd.testing.assert_frame_equal(found, expected, check_dtype=False)

@@ -4,8 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
+import scipy.stats
 
 import munchausen
+from munchausen.offline import Dataset
 from tests.offline import tasks
 
 pytestmark = pytest.mark.slow
@@ -117,7 +119,7 @@ def test_dt_learns_from_atari_frames(tmp_path):
         return 0 if not all(map(len, rows)) else 2 if rows[0].mean() < rows[1].mean() else 3
 
     data = munchausen.collect(follow_the_ball, "ALE/Pong-v5", steps=10_000, out=tmp_path / "data")
-    settings = {"OfflineRunner.num_iterations": 3, "OfflineRunner.training_steps": 200, "OfflineRunner.batch_size": 16}
+    settings = {"OfflineRunner.num_iterations": 3, "OfflineRunner.training_steps": 500, "OfflineRunner.batch_size": 16}
     settings |= {
         "DecisionTransformer.context": 5,
         "OfflineRunner.held_out_share": 0.2,
@@ -128,4 +130,8 @@ def test_dt_learns_from_atari_frames(tmp_path):
         "FIGURE",
         *(f"{name} {[round(row[name], 3) for row in rows]}" for name in ("held_out_loss", "eval_average_return")),
     )
-    assert rows[-1]["held_out_loss"] < 0.9 * rows[0]["held_out_loss"] < np.log(3)
+    actions = (episodes := Dataset(data).open()).columns["actions"][episodes.step_rows()]
+    repeats = scipy.stats.contingency.crosstab(actions[:-1], actions[1:]).count
+    blind = scipy.stats.entropy(repeats.ravel()) - scipy.stats.entropy(repeats.sum(1))
+    print(f"FIGURE knowing only the last action gives {blind:.3f}")
+    assert rows[-1]["held_out_loss"] < min(rows[0]["held_out_loss"], blind)

@@ -17,6 +17,8 @@ from munchausen.spec import Tree
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Td3Bc(ActorCritic):
+    """TD3, with an actor that also clones the data. A higher `alpha` trusts the critic more."""
+
     alpha: NonNegative = 2.5
     target_noise: NonNegative = 0.2  # Like its clip, a share of the actions' radius.
     target_noise_clip: NonNegative = 0.5
