@@ -8,7 +8,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from munchausen.analysis import plots
+from munchausen.analysis import drawing
 from munchausen.analysis.comparison import Comparison
 from munchausen.errors import DamagedFileError, InputError
 from munchausen.runs.storage.archive import read_archive
@@ -16,7 +16,7 @@ from munchausen.runs.storage.directory import ATTENTION
 
 TOKENS = ("return-to-go", "state", "action")
 
-_COLOURS = plots.COLOURS[:3]
+_COLOURS = drawing.COLOURS[:3]
 _MOST_COLUMNS = 6
 
 
@@ -37,7 +37,7 @@ def state_shares(maps: np.ndarray) -> np.ndarray:
     return maps[:, 1::3].mean(1).reshape(len(maps), -1, len(TOKENS)).sum(1)
 
 
-@plots.styled
+@drawing.styled
 def plot_attention(comparison: Comparison, env: str | None = None) -> Figure:
     """Each layer's attention on the data set `env`, by default the first. Each row is scaled to its largest weight."""
     if not (agents := attention_maps(comparison, env := env or comparison.envs[0])):
@@ -45,7 +45,7 @@ def plot_attention(comparison: Comparison, env: str | None = None) -> Figure:
     columns = min(max(map(len, agents.values())), _MOST_COLUMNS)
     heights = [math.ceil(len(maps) / columns) for maps in agents.values()]
     size = (max(2.1 * columns, 6), 2.25 * sum(heights) + 0.25 * len(agents) + 0.7)
-    figure = plots.ShownFigure(size, layout="constrained")
+    figure = drawing.ShownFigure(size, layout="constrained")
     groups = figure.subfigures(len(agents), height_ratios=[height + 0.12 for height in heights], squeeze=False)[:, 0]
     for group, height, (agent, maps) in zip(groups, heights, agents.items(), strict=True):
         group.suptitle(agent, fontsize=10, x=0.01, ha="left", weight="bold")

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from munchausen.analysis import statistics
+from munchausen.analysis import offline, statistics
 from munchausen.analysis.history import listing
 from munchausen.analysis.loading import IDENTITY, REFERENCE_COLUMNS
 from munchausen.analysis.notes import cautions
@@ -19,14 +19,12 @@ from munchausen.settings import PositiveCount, checked
 from munchausen.suites import atari_scores
 
 HUMAN, EXPERT, BASELINE = "human", "expert", "baseline"
-CONVERGED_WITHIN = 2  # Normalised points of the best (Reid et al. 2022).
 HUMAN_SHARES = (0.2, 0.5, 1.0, 2.0, 5.0)
 TABLES = (
     "aggregates", "aggregate_curves", "profiles", "probabilities", "improvements", "wins", "thresholds", "per_env",
     "scores", "curves", "metrics", "convergence", "targets",
 )  # fmt: skip
 
-_AT_TARGET = "eval_average_return_at_"
 _ESTIMATE = ["value", "low", "high"]
 _CURVE_POINTS, _CURVE_REPLICATES, _PROFILE_POINTS, _METRIC_POINTS = 20, 500, 41, 200
 _NO_METRICS = (*IDENTITY, "iteration", "steps", "updates")
@@ -181,25 +179,12 @@ class Comparison:
     @functools.cached_property
     def convergence(self) -> pd.DataFrame:
         """Each offline run's last and best normalised score, and the steps and seconds it took to near the best."""
-        frame, scale = self.frame[self.frame["env"].isin(self._references)], self._references
-        frame = frame.reindex(columns=[*IDENTITY, "steps", "eval_average_return", "train_average_steps_per_second"])
-        low, span = (frame["env"].map({env: ends[end] for env, ends in scale.items()}).astype(float) for end in (0, 1))
-        points, runs = 100 * (frame["eval_average_return"] - low) / span, frame["run"]
-        seconds = frame["steps"].groupby(runs).diff().fillna(frame["steps"]) / frame["train_average_steps_per_second"]
-        scores = {"value": points.groupby(runs).transform("last"), "score": points.groupby(runs).transform("max")}
-        frame = frame.assign(seconds=seconds.groupby(runs).cumsum(), **scores)
-        near = frame[points >= frame["score"] - CONVERGED_WITHIN].drop_duplicates("run")
-        return near[["agent", "env", "run", "steps", "seconds", "value", "score"]].reset_index(drop=True)
+        return offline.convergence(self.frame, self._references)
 
     @functools.cached_property
     def targets(self) -> pd.DataFrame:
         """The last return at each target, of Decision Transformers that were evaluated at several."""
-        names = [name for name in self.frame if name.startswith(_AT_TARGET)]
-        last = (
-            self.frame.drop_duplicates("run", keep="last").melt(["agent", "env"], names, "target", "at_target").dropna()
-        )
-        targets = [float(name.removeprefix(_AT_TARGET)) for name in last["target"]]
-        return _means(last.assign(target=targets).astype({"at_target": float}), ["agent", "env", "target"], "at_target")
+        return _means(offline.returns_by_target(self.frame), ["agent", "env", "target"], "last_return")
 
     def hundred(self, scale: str) -> str:
         """Who scores 100% on a scale."""

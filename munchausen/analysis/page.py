@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from matplotlib.figure import Figure
 
 from munchausen.analysis import attention, playing, plots
-from munchausen.analysis.comparison import BASELINE, CONVERGED_WITHIN, HUMAN, Comparison
+from munchausen.analysis.comparison import BASELINE, HUMAN, Comparison
+from munchausen.analysis.offline import CONVERGED_WITHIN
 from munchausen.errors import InputError
 
 GENERATOR = '<meta name="generator" content="munchausen">'

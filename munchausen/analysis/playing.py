@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from munchausen.agents import Actor
 from munchausen.agents.actor import push_frames
 from munchausen.agents.loss import action_gap
-from munchausen.analysis import plots
+from munchausen.analysis import drawing
 from munchausen.analysis.comparison import Comparison
 from munchausen.envs import EnvBatch
 from munchausen.errors import InputError
@@ -71,14 +71,14 @@ def trajectory(run: str | Path, *, pictures: bool = False) -> Trajectory | None:
     return Trajectory(np.asarray(gaps), [moments[index] for index in chosen])
 
 
-@plots.styled
+@drawing.styled
 def plot_action_gaps(comparison: Comparison) -> Figure:
     """The action gap along each agent's own play: the mean over its runs, and over the last 25 steps."""
-    figure, panels = plots.panels(comparison, comparison.envs, "Steps played", "Action gap")
+    figure, panels = drawing.panels(comparison, comparison.envs, "Steps played", "Action gap")
     for (env, agent), runs in comparison.frame.groupby(["env", "agent"])["run"]:
         if gaps := [found.gaps for found in map(trajectory, filter(_is_ours, runs.unique())) if found]:
             smooth = pd.Series(np.mean(gaps, axis=0)).rolling(_SMOOTHING, min_periods=1).mean()
-            plots.lines(
+            drawing.lines(
                 comparison, panels[env], pd.DataFrame({"agent": agent, "x": smooth.index, "value": smooth}), "x"
             )
     return figure
@@ -97,12 +97,12 @@ def categorical_runs(comparison: Comparison) -> list[str]:
     ]
 
 
-@plots.styled
+@drawing.styled
 def plot_distributions(run: str | Path) -> Figure:
     """Frames of an episode, above the return distribution that a categorical agent gives each action there."""
     if not (played := trajectory(run, pictures=True)) or not played.moments:
         raise InputError(f"{run} is not a categorical agent that plays without code of your own.")
-    figure = plots.ShownFigure((3 * len(played.moments), 5.2), layout="constrained")
+    figure = drawing.ShownFigure((3 * len(played.moments), 5.2), layout="constrained")
     above, below = figure.subplots(2, len(played.moments), squeeze=False, sharey="row", height_ratios=[5, 4])
     mass = sum(moment.probabilities.max(0) for moment in played.moments)
     likely = played.moments[0].atoms[np.convolve(mass > 0.01 * np.max(mass), [1, 1, 1], "full")[1:-1] > 0]

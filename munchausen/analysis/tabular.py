@@ -8,7 +8,7 @@ import numpy as np
 import scipy.special
 from matplotlib.figure import Figure
 
-from munchausen.analysis import plots
+from munchausen.analysis import drawing
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,13 +92,13 @@ def regrets(mdp: Mdp, alpha: float, tau: float, iterations: int, seed: int = 0) 
     return np.array([(best - mdp.value_of(policy_of(q, 0))).mean() for q in itertools.islice(iterates, iterations)])
 
 
-@plots.styled
+@drawing.styled
 def plot_error_averaging(mdps: int = 20, iterations: int = 1_000, tau: float = 0.03) -> Figure:
     """Under sampling errors, value iteration's policy stays poor, and Munchausen's improves as α nears 1."""
-    figure = plots.ShownFigure((6.5, 3.8), layout="constrained")
+    figure = drawing.ShownFigure((6.5, 3.8), layout="constrained")
     panel, problems = figure.subplots(), [Mdp.random(seed) for seed in range(mdps)]
     schemes = {"Value iteration": (0, 0), "Munchausen, α = 0.9": (0.9, tau), "Munchausen, α = 1": (1, tau)}
-    for colour, (label, (alpha, temperature)) in zip(plots.COLOURS, schemes.items(), strict=False):
+    for colour, (label, (alpha, temperature)) in zip(drawing.COLOURS, schemes.items(), strict=False):
         curves = [regrets(mdp, alpha, temperature, iterations, seed) for seed, mdp in enumerate(problems)]
         panel.loglog(np.arange(1, iterations), np.mean(curves, axis=0)[1:], label=label, color=colour, linewidth=1.2)
     for axis in (panel.xaxis, panel.yaxis):

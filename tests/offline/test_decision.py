@@ -15,7 +15,7 @@ from munchausen.agents.actor import Seen
 from munchausen.errors import InputError
 from munchausen.networks.transformer import Dropout
 from munchausen.offline.decision import DecisionPolicy
-from munchausen.offline.decision.start import cluster
+from munchausen.offline.decision.objective import cluster
 from munchausen.offline.decision.windows import Windows
 from tests.helpers import result
 from tests.offline import tasks
@@ -170,7 +170,7 @@ def test_the_objective_is_the_weighted_sum_and_costs_nothing_afterwards(language
     loop = tasks.loop("dt_chibit", reach, from_language(language_model, text=str(text), decay_updates=5_000))
     learner, state = loop.learner, loop.updater.init(loop.learner.pretrained())
     batch = learner.batch(learner.data, jnp.arange(4), jax.random.key(0))
-    objective = jax.jit(lambda state: learner._loss(state, batch, Dropout(), with_language=True))
+    objective = jax.jit(lambda state: learner.loss(state, batch, Dropout(), with_extra=True))
     for updates, share in {0: 0.9933, 2_500: 0.5, 4_999: 0.0067}.items():
         total, terms = objective(state | {"updates": updates})
         extra = 0.1 * terms["similarity_loss"] + 0.2 * terms["language_loss"]

@@ -13,6 +13,7 @@ from munchausen.errors import InputError
 from munchausen.suites import ATARI_SCORES, SUITES
 from munchausen.sweeps import plan
 from munchausen.sweeps.slots import slots
+from munchausen.sweeps.trials import Task
 
 GB = 1 << 30
 
@@ -63,7 +64,7 @@ def test_dopamines_files_and_epsilon_go_to_the_agents_that_use_them(workdir):
 def test_a_run_whose_files_were_edited_after_planning_is_refused(workdir):
     Path("idea.gin").write_text("include 'dqn.gin'\nRunner.keep_replay = True")
     shared = {"gin_files": [], "gin_bindings": [], "force": False}
-    (cell,) = plan(Path("sweep"), ["idea.gin"], ["CartPole-v1"], [0], {}, shared).cells
+    (cell,) = plan(Path("sweep"), ["idea.gin"], [Task("CartPole-v1")], [0], {}, shared).cells
     assert cell.runner.keep_replay
     Path("idea.gin").write_text("include 'double_dqn.gin'")
     with pytest.raises(InputError, match="edited since the sweep began"):

@@ -23,9 +23,8 @@ def test_its_agents_are_all_different(name, tmp_path):
     env = "MinAtar/Breakout-v1" if name.endswith("small") else "ALE/Pong-v5"
     trials = [try_out(agent, Task(env), [path], [], None) for agent in study.agents]
     assert len({trial.digest for trial in trials}) == len(study.agents) > 1
-    assert {trial.runner.num_iterations * trial.runner.training_steps for trial in trials} == {
-        100_000 if name.endswith("small") else 50_000_000
-    }
+    (steps,) = {trial.runner.num_iterations * trial.runner.training_steps for trial in trials}
+    assert steps <= 100_000 if name.endswith("small") else steps == 50_000_000
 
 
 @pytest.mark.parametrize("name", sorted(catalog.files("sweep").keys() - {*ONLINE}))

@@ -3,17 +3,10 @@
 import dataclasses
 import functools
 
-import jax
-import jax.numpy as jnp
-from jax import Array
-
 from munchausen.errors import InputError
-from munchausen.losses.offline import unit
 from munchausen.offline.language.corpora import Corpus, Text
 from munchausen.offline.language.sources import Source
 from munchausen.settings import Checked, NonNegative, PositiveCount
-
-_KMEANS_ROUNDS = 15
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,10 +43,6 @@ class Pretrained(Checked):
             raise InputError(f"Cannot learn from Pretrained.text: {cause}.")
         return corpus
 
-    def fade(self, updates: Array) -> Array:
-        """The share of both weights that is left. It is the authors' sigmoid(5 − t / 500), stretched to fit."""
-        return jax.nn.sigmoid(5 - 10 * updates / self.decay_updates)
-
     def facts(self) -> dict[str, str]:
         size, weights = self.opened.model.network.transformer, "random" if self.random_weights else self.opened.digest()
         facts = {"the language model": f"{size.num_layers} × {size.width} {weights}"}
@@ -71,14 +60,3 @@ class Pretrained(Checked):
             f"{' and frozen blocks' * self.frozen}. Loss: {' + '.join(['actions', *terms])}"
             f"{f', until update {self.decay_updates:,}' * bool(terms)}.{off * bool(self.language_weight)}"
         )
-
-
-def cluster(words: Array, count: int, key: Array) -> Array:
-    """Unit centres [count, width] of the word embeddings, by k-means under the cosine."""
-    words = unit(words)
-
-    def improve(_: Array, centres: Array) -> Array:
-        sums = jax.ops.segment_sum(words, (words @ centres.T).argmax(-1), count)
-        return jnp.where(sums.any(-1, keepdims=True), unit(sums), centres)
-
-    return jax.lax.fori_loop(0, _KMEANS_ROUNDS, improve, jax.random.choice(key, words, (count,), replace=False))
