@@ -45,8 +45,12 @@ def test_installs_and_runs_the_readmes_commands(tmp_path):
     lines = re.findall(r"^munchausen (.*)", (ROOT / "README.md").read_text(), re.MULTILINE)
     assert any("ALE/" in line for line in lines)
     short = [part for text in bindings({"Runner.training_steps": 30}) for part in ("--gin_bindings", text)]
-    for arguments in (shlex.split(line, comments=True) for line in lines if not line.startswith(("sweep", "report"))):
+    for arguments in (
+        shlex.split(line, comments=True) for line in lines if line.startswith(("train", "evaluate", "list"))
+    ):
         run(command, *arguments, *(short if arguments[0] == "train" else []))
     run(command, "sweep", "--agents", "dqn", "--envs", "CartPole-v1", "--base_dir", "sweep", *short)
     refusal = subprocess.run([command, "report", "sweep"], cwd=empty, capture_output=True, text=True)
     assert "munchausen[analysis]" in refusal.stderr
+    collect = [command, "collect", "random", "CartPole-v1", "--steps", "9", "--out", "data"]
+    assert "munchausen[offline]" in subprocess.run(collect, cwd=empty, capture_output=True, text=True).stderr
