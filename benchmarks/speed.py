@@ -41,6 +41,8 @@ def contestants(agent: str, env: str, bindings: list[str]) -> dict[str, tuple[st
         return found | {"defaults": ("munchausen", agent, env)}
     if env.startswith("ALE/"):
         found["limit"] = ("limit", agent, env)
+    if agent == "btr":
+        return found
     if agent.startswith("m_"):
         return found | {agent[2:]: ("munchausen", agent[2:], env)}
     found["dopamine"] = ("dopamine", agent, env)

@@ -44,7 +44,8 @@ def plot_attention(comparison: Comparison, env: str | None = None) -> Figure:
         raise InputError(f"No run on {env} has attention maps: only a Decision Transformer's does.")
     columns = min(max(map(len, agents.values())), _MOST_COLUMNS)
     heights = [math.ceil(len(maps) / columns) for maps in agents.values()]
-    size = (max(2.1 * columns, 6), 2.25 * sum(heights) + 0.25 * len(agents) + 0.7)
+    side = 3.0 if columns <= 4 else 2.1
+    size = (max(side * columns, 6), (side + 0.15) * sum(heights) + 0.25 * len(agents) + 0.7)
     figure = drawing.ShownFigure(size, layout="constrained")
     groups = figure.subfigures(len(agents), height_ratios=[height + 0.12 for height in heights], squeeze=False)[:, 0]
     for group, height, (agent, maps) in zip(groups, heights, agents.items(), strict=True):
@@ -52,7 +53,9 @@ def plot_attention(comparison: Comparison, env: str | None = None) -> Figure:
         for layer, weights in enumerate(maps):
             panel, count = group.add_subplot(height, columns, layer + 1), len(weights)
             kinds, strip = np.arange(count) % len(TOKENS), count / 20
-            panel.imshow(weights / weights.max(1, keepdims=True), "Greys", extent=(0, count, count, 0), vmin=0)
+            panel.imshow(
+                weights / weights.max(1, keepdims=True), "Greys", extent=(0, count, count, 0), interpolation="nearest"
+            )
             panel.imshow(kinds[:, None], ListedColormap(_COLOURS), extent=(-1.3 * strip, -0.3 * strip, count, 0))
             panel.imshow(
                 kinds[None], ListedColormap(_COLOURS), extent=(0, count, count + 1.3 * strip, count + 0.3 * strip)

@@ -127,7 +127,8 @@ def _on_its_data(history: History, settings: dict[str, str]) -> History:
     """An offline run is compared with those on the same episodes, so its data set takes the environment's place."""
     references = meaning(settings[REFERENCE_SCORES])
     scores = dict(zip(REFERENCE_COLUMNS, references[1], strict=True)) if references else {}
-    changes = "" if history.protocol == STANDARD else f", {history.protocol}"
+    protocol = protocol_of(history.env, settings | {"Environment.action_mask": "True"})  # That follows the data.
+    changes = "" if protocol == STANDARD else f", {protocol}"
     name = f"{meaning(settings[DATA_NAME])} #{settings[DATA].rpartition('#')[2]}"
     is_evaluated = any("eval_average_return" in row for row in history.rows)
     return dataclasses.replace(

@@ -13,7 +13,6 @@ from matplotlib.figure import Figure
 from munchausen.analysis import attention, playing, plots
 from munchausen.analysis.comparison import BASELINE, HUMAN, Comparison
 from munchausen.analysis.offline import CONVERGED_WITHIN
-from munchausen.errors import InputError
 
 GENERATOR = '<meta name="generator" content="munchausen">'
 
@@ -92,13 +91,14 @@ def sections(comparison: Comparison, *, play: bool = False) -> Iterator[Section]
         yield Section(f"attention_{number}", f"Attention {number}".removesuffix(" 1"), text, figure, (shares,))
     if play:
         text = "The best Q-value minus the second best, along 1,000 steps of each value-based agent's own play."
-        yield Section("action_gaps", "Action gaps", text, playing.plot_action_gaps(c))
-    for number, run in enumerate(playing.categorical_runs(c)[:_MOST_OF_A_KIND] if play else (), 1):
-        try:
-            text, figure = f"What {run} expects of each action, along an episode.", playing.plot_distributions(run)
-        except InputError as error:
-            c.notes.append(f"No return distributions are drawn: {error.message}")
-            continue
+        figure = playing.plot_action_gaps(c)
+        if any(panel.lines for panel in figure.axes):
+            yield Section("action_gaps", "Action gaps", text, figure)
+    runs = playing.categorical_runs(c)[:_MOST_OF_A_KIND] if play else ()
+    for number, (run, figure) in enumerate(
+        playing.attempts(c, lambda run: (run, playing.plot_distributions(run)), runs), 1
+    ):
+        text = f"What {run} expects of each action, along an episode."
         yield Section(f"distributions_{number}", f"Return distributions {number}".removesuffix(" 1"), text, figure)
     if len(c.metrics):
         yield Section("metrics", "Other metrics", "Means over each iteration's updates.", plots.plot_metrics(c))

@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,13 +18,15 @@ from munchausen.agents.loss import action_gap
 from munchausen.analysis import drawing
 from munchausen.analysis.comparison import Comparison
 from munchausen.envs import EnvBatch
-from munchausen.errors import InputError
+from munchausen.errors import InputError, MunchausenError
 from munchausen.losses import Categorical
-from munchausen.runs.storage.descriptions import MissingCodeError, rebuild
-from munchausen.runs.storage.weights import FILE_NAME, Weights
+from munchausen.runs.storage.descriptions import rebuild
+from munchausen.runs.storage.directory import MANIFEST
+from munchausen.runs.storage.weights import Weights
 
 _STEPS, _SMOOTHING, _MOMENTS = 1_000, 25, 4
 _MOST_ACTIONS = 8
+_Result = TypeVar("_Result")
 
 
 class Moment(NamedTuple):
@@ -38,17 +41,12 @@ class Trajectory(NamedTuple):
     moments: list[Moment]  # Of a categorical agent's first episode.
 
 
-def trajectory(run: str | Path, *, pictures: bool = False) -> Trajectory | None:
-    """1,000 steps of evaluation, over as many episodes as that takes. None unless it is a value-based agent that needs
-    none of the user's code.
-    """
+def trajectory(run: str | Path, *, pictures: bool = False) -> Trajectory:
+    """1,000 steps of a value-based agent's evaluation, over as many episodes as that takes."""
     weights = Weights.read(Path(run))
-    try:
-        actor, environment = weights.actor(), rebuild(weights.description["environment"])
-    except MissingCodeError:
-        return None
+    actor, environment = weights.actor(), rebuild(weights.description["environment"])
     if not (isinstance(actor, Actor) and environment and environment.is_plain):
-        return None
+        raise InputError("It is not a value-based agent in an environment that opens without code of your own.")
     params, rng, head = jax.device_put(weights.params(actor)), np.random.default_rng(0), actor.head
     values, masks, moments = [], [], []
     with contextlib.closing(
@@ -76,7 +74,7 @@ def plot_action_gaps(comparison: Comparison) -> Figure:
     """The action gap along each agent's own play: the mean over its runs, and over the last 25 steps."""
     figure, panels = drawing.panels(comparison, comparison.envs, "Steps played", "Action gap")
     for (env, agent), runs in comparison.frame.groupby(["env", "agent"])["run"]:
-        if gaps := [found.gaps for found in map(trajectory, filter(_is_ours, runs.unique())) if found]:
+        if gaps := [played.gaps for played in attempts(comparison, trajectory, runs.unique())]:
             smooth = pd.Series(np.mean(gaps, axis=0)).rolling(_SMOOTHING, min_periods=1).mean()
             drawing.lines(
                 comparison, panels[env], pd.DataFrame({"agent": agent, "x": smooth.index, "value": smooth}), "x"
@@ -84,24 +82,32 @@ def plot_action_gaps(comparison: Comparison) -> Figure:
     return figure
 
 
+def attempts(comparison: Comparison, use: Callable[[str], _Result], runs: Iterable[str]) -> Iterator[_Result]:
+    """`use` of each of our own runs. One that cannot be used is named in the notes."""
+    for run in (run for run in runs if (Path(run) / MANIFEST).is_file()):
+        try:
+            yield use(run)
+        except MunchausenError as error:
+            comparison.notes += {f"{run} is not played. {error.message}"} - {*comparison.notes}
+
+
 def categorical_runs(comparison: Comparison) -> list[str]:
     """For each environment, a run of the categorical agent with the most atoms."""
-    runs = comparison.frame.sort_values(["agent", "seed"]).drop_duplicates(["agent", "env"])
-    runs = runs[runs["run"].map(_is_ours)]
-    heads = [Weights.read(Path(run)).description["actor"]["fields"].get("head", {}) for run in runs["run"]]
-    runs = runs.assign(
-        atoms=[head["fields"]["num_atoms"] if head.get("part") == "Categorical" else 0 for head in heads]
-    )
-    return [
-        *runs[runs["atoms"] > 0].sort_values(["env", "atoms"], ascending=[True, False]).drop_duplicates("env")["run"]
-    ]
+
+    def atoms(run: str) -> tuple[int, str]:
+        head = Weights.read(Path(run)).description["actor"]["fields"].get("head", {})
+        return head["fields"]["num_atoms"] if head.get("part") == "Categorical" else 0, run
+
+    firsts = comparison.frame.sort_values("seed").drop_duplicates(["agent", "env"]).groupby("env")["run"]
+    finest = (max(attempts(comparison, atoms, runs), default=(0, "")) for _, runs in firsts)
+    return [run for count, run in finest if count]
 
 
 @drawing.styled
 def plot_distributions(run: str | Path) -> Figure:
     """Frames of an episode, above the return distribution that a categorical agent gives each action there."""
-    if not (played := trajectory(run, pictures=True)) or not played.moments:
-        raise InputError(f"{run} is not a categorical agent that plays without code of your own.")
+    if not (played := trajectory(run, pictures=True)).moments:
+        raise InputError(f"{run} is not a categorical agent.")
     figure = drawing.ShownFigure((3 * len(played.moments), 5.2), layout="constrained")
     above, below = figure.subplots(2, len(played.moments), squeeze=False, sharey="row", height_ratios=[5, 4])
     mass = sum(moment.probabilities.max(0) for moment in played.moments)
@@ -111,13 +117,15 @@ def plot_distributions(run: str | Path) -> Figure:
         frame.set(title=f"Step {step:,}", xticks=[], yticks=[], frame_on=False)
         for action in sorted(np.argsort(-probabilities @ atoms)[:_MOST_ACTIONS]):
             panel.plot(
-                atoms, probabilities[action], marker=".", linewidth=1, color=f"C{action % 10}", label=f"action {action}"
+                atoms,
+                probabilities[action],
+                marker=".",
+                linewidth=1,
+                color=f"C{action % 10}",
+                linestyle="--" if action >= 10 else "-",
+                label=f"action {action}",
             )
         panel.set(xlabel="Return", xlim=(likely[0], likely[-1]))
         panel.legend(frameon=False, fontsize=7)
     below[0].set_ylabel("Probability")
     return figure
-
-
-def _is_ours(run: str) -> bool:
-    return (Path(run) / FILE_NAME).is_file()

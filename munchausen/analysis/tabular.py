@@ -22,7 +22,7 @@ class Mdp:
     @classmethod
     def random(cls, seed: int, states: int = 30, actions: int = 4, branching: int = 4, gamma: float = 0.9) -> "Mdp":
         """A Garnet: each action leads to `branching` random states, and pays a reward in [0, 1)."""
-        rng = np.random.default_rng(seed)
+        rng, branching = np.random.default_rng(seed), min(branching, states)
         chances = np.zeros((states, actions, states))
         chances[..., :branching] = rng.dirichlet(np.ones(branching), (states, actions))
         return cls(rng.permuted(chances, axis=-1), rng.random((states, actions)), gamma)
@@ -38,6 +38,15 @@ class Mdp:
         """The value [states] of a policy [states, actions]."""
         moves = np.einsum("sa,sat->st", policy, self.transitions)
         return np.linalg.solve(np.eye(len(moves)) - self.gamma * moves, (policy * self.rewards).sum(1))
+
+    def best_values(self) -> np.ndarray:
+        """v* [states], by policy iteration."""
+        values = self.value_of(policy_of(self.rewards, 0))
+        while (
+            better := self.value_of(policy_of(self.rewards + self.gamma * self.expect(values), 0))
+        ).sum() > values.sum():
+            values = better
+        return values
 
 
 def soft_value(q: np.ndarray, tau: float) -> np.ndarray:
@@ -86,7 +95,7 @@ def after(iterates: Iterator[np.ndarray], iterations: int = 1_500) -> np.ndarray
 def regrets(mdp: Mdp, alpha: float, tau: float, iterations: int, seed: int = 0) -> np.ndarray:
     """The mean of v* − vᵖ for each greedy policy p, when each backup sees one sampled next state."""
     best, iterates = (
-        after(munchausen_vi(mdp, 0, 0)).max(1),
+        mdp.best_values(),
         munchausen_vi(mdp, alpha, tau, rng=np.random.default_rng(seed)),
     )
     return np.array([(best - mdp.value_of(policy_of(q, 0))).mean() for q in itertools.islice(iterates, iterations)])

@@ -24,7 +24,7 @@ def report(
 ) -> "Comparison":
     """Compares the runs in or below `sources`, in the page `out` and a JSON and a CSV file beside it.
 
-    The figures also go to the folder `pdf`. `play` adds those that take an episode with each agent.
+    The figures also go to the folder `pdf`. `play` adds those that take 1,000 steps of play by each run.
     See `analysis.load_runs` and `analysis.Comparison` for the rest.
     """
     from munchausen.analysis import Comparison, load_runs  # It needs an extra.

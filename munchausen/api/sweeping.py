@@ -78,10 +78,15 @@ def sweep(
         "wandb": wandb,
     }
     tasks = _tasks(_names(envs or stated.envs), _names(datasets or stated.datasets))
-    axes = read_axes([stated.grid]) | read_axes(as_list(grid))
+    typed = re.findall(r"([\w./]+)\s*=", "\n".join(_as_texts(gin_bindings)))
+    axes = {name: axis for name, axis in read_axes([stated.grid]).items() if name not in typed} | read_axes(
+        as_list(grid)
+    )
+    by_name = {Path(agent).stem: agent for agent in stated.agents}
+    chosen = [by_name.get(agent, agent) for agent in _names(agents)] or [*stated.agents]
     plan = sweeps.plan(
         directory,
-        _names(agents or stated.agents),
+        chosen,
         tasks,
         _seeds(stated.seeds if seeds is None else seeds),
         axes,

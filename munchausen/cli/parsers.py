@@ -111,7 +111,7 @@ def _report(parser: Parser) -> None:
     add("--reference", metavar="AGENT", help="the baseline to normalise by (default: dqn, or else the first)")
     add("--steps", type=int, metavar="N", help="compare at this step (default: the last that all agents have reached)")
     add("--last", type=int, metavar="N", help="average a run's score over N iterations (default: 1)")
-    add("--play", action="store_true", help="play an episode with each agent: action gaps and return distributions")
+    add("--play", action="store_true", help="play 1,000 steps with each run: action gaps and return distributions")
     add("--pdf", metavar="DIR", help="also save each figure there")
     add("--json", action="store_true", dest="as_json", help="print the numbers as one JSON object")
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from munchausen.config.catalog import STUDIES
 from munchausen.config.isolation import isolated
 from munchausen.config.layers import Layers
 from munchausen.config.offline import OfflineLayers
@@ -101,10 +102,12 @@ def _trial(layers: Stack, name: str, classes: list[type], facts: dict[str, str],
 
 
 def refuse_unused(trials: Sequence[Trial]) -> None:
-    """Refuses a statement that has no effect in any of the trials."""
+    """Refuses a statement that has no effect in any of the trials, unless it is a shipped study's."""
     causes = {statement: cause for trial in trials for statement, cause in trial.statements.items()}
     used = {statement for trial in trials for statement, cause in trial.statements.items() if cause is None}
-    for name, place in (statement for statement in causes if statement not in used):
+    for name, place in (
+        statement for statement in causes if statement not in used and not statement[1].startswith(str(STUDIES))
+    ):
         unchecked = [f"Unchecked: {trial.failure}" for trial in trials if trial.failure][:1]
         raise InputError(
             " ".join([f"No run of this sweep uses {name} ({place}).", f"{causes[name, place]}.", *unchecked])

@@ -62,6 +62,7 @@ def test_alpha_zero_is_soft_value_iteration_and_cools_to_value_iteration(mdp, ta
     soft, hard = limit(mdp, 0, tau), limit(mdp, 0, 0)
     np.testing.assert_allclose(soft, mdp.rewards + mdp.gamma * mdp.expect(tau * np.log(np.exp(soft / tau).sum(1))))
     np.testing.assert_allclose(limit(mdp, 0, 1e-9), hard, atol=1e-7)
+    np.testing.assert_allclose(hard.max(1), mdp.best_values())
     policies = (np.eye(3)[[*choice]] for choice in itertools.product(range(3), repeat=5))
     np.testing.assert_allclose(hard.max(1), np.max([*map(mdp.value_of, policies)], axis=0))
 

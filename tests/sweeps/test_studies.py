@@ -28,12 +28,24 @@ def test_its_agents_are_all_different(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", sorted(catalog.files("sweep").keys() - {*ONLINE}))
-def test_an_offline_study_names_shipped_agents_and_plans_on_any_data(name, workdir):
+def test_an_offline_study_plans_on_any_data(name, workdir):
     _, study = read_study(name)
     assert all(agent in catalog.files("offline") or Path(agent).is_file() for agent in study.agents)
     np.savez("own.npz", **tasks.flat(tasks.episodes([4, 4])))
-    with pytest.raises(InputError, match=r"No run of this sweep uses Pretrained|no model folder at runs/chibit"):
-        munchausen.sweep("dt,dt_chibit", study=name, datasets="own.npz", base_dir="runs", dry_run=True)
+    agents = [stem for agent in study.agents if (stem := Path(agent).stem) not in ("dt_gpt2", "dt_clip", "dt_igpt")]
+    start = {"Pretrained.source": helpers.ROOT / "tests/formats/2/offline/language.safetensors"}
+    planned = munchausen.sweep(
+        agents, study=name, datasets="own.npz", base_dir="runs", gin_bindings=start, dry_run=True
+    )
+    assert {state.partition("/")[0] for state in planned.states} == {*agents}
+
+
+def test_a_shipped_study_can_be_narrowed_and_takes_no_file_of_the_working_directory(workdir):
+    Path("rainbow.gin").write_text("not gin")
+    options = {"envs": "CartPole-v1", "seeds": 1, "base_dir": "runs", "dry_run": True}
+    planned = munchausen.sweep("no_priority", study="rainbow_removed_small", **options)
+    assert [*planned.states] == ["no_priority/CartPole-v1/seed_0"]
+    assert len(munchausen.sweep(study="c51_atoms", gin_bindings="Categorical.num_atoms = 3", **options).states) == 2
 
 
 def test_a_users_study_finds_its_agents_beside_it_and_arguments_beat_it(workdir, capsys):

@@ -51,8 +51,10 @@ class Text(Checked):
                 f"{name} is a folder. Name the files in it." if is_folder else f"There is no text file at {name}."
             )
         tokenizer = Tokenizer(self.tokenizer)
-        pieces = (piece for name in files for piece in (_wikitext if name in _WIKITEXT else _pieces)(name))
-        return Corpus(tokenizer.encode(pieces), tokenizer.num_words, self.tokenizer)
+        parts = [
+            _wikitext(name, self.tokenizer) if name in _WIKITEXT else tokenizer.encode(_pieces(name)) for name in files
+        ]
+        return Corpus(np.concatenate(parts), tokenizer.num_words, self.tokenizer)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,12 +92,14 @@ def _pieces(name: str) -> Iterator[str]:
         raise InputError(f"Cannot read {name}: {error.strerror}.") from None
 
 
-def _wikitext(name: str) -> Iterator[str]:
+@functools.lru_cache(maxsize=2)  # Planning a sweep asks for it once for each agent and data set.
+def _wikitext(name: str, tokenizer: str) -> np.ndarray:
     require_extra("WikiText", "language", "pyarrow")
     import pyarrow.parquet
 
-    for file in _WIKITEXT[name]:
-        for batch in pyarrow.parquet.ParquetFile(fetch("Salesforce/wikitext", file, kind="dataset")).iter_batches(
-            1_000
-        ):
-            yield "".join(batch["text"].to_pylist())
+    files = (
+        pyarrow.parquet.ParquetFile(fetch("Salesforce/wikitext", file, kind="dataset")) for file in _WIKITEXT[name]
+    )
+    return Tokenizer(tokenizer).encode(
+        "".join(rows["text"].to_pylist()) for file in files for rows in file.iter_batches(1_000)
+    )
