@@ -114,24 +114,16 @@ def test_dt_gpt2_lowers_its_loss_from_the_real_weights(tmp_path):
 
 
 def test_dt_learns_from_atari_frames(tmp_path):
-    def follow_the_ball(frame):
-        rows = [np.flatnonzero(part.max(1) > 120) for part in (frame[15:76, 12:72], frame[15:76, 73:76])]
-        return 0 if not all(map(len, rows)) else 2 if rows[0].mean() < rows[1].mean() else 3
+    """The action follows from where the paddle is. With this noise, no loss can be below 0.78."""
 
-    data = munchausen.collect(follow_the_ball, "ALE/Pong-v5", steps=10_000, out=tmp_path / "data")
-    settings = {"OfflineRunner.num_iterations": 3, "OfflineRunner.training_steps": 500, "OfflineRunner.batch_size": 16}
-    settings |= {
-        "DecisionTransformer.context": 5,
-        "OfflineRunner.held_out_share": 0.2,
-        "OfflineRunner.evaluation_episodes": 2,
-    }
-    rows = munchausen.train_offline("dt", data, base_dir=tmp_path / "run", gin_bindings=settings).metrics
-    print(
-        "FIGURE",
-        *(f"{name} {[round(row[name], 3) for row in rows]}" for name in ("held_out_loss", "eval_average_return")),
-    )
+    def towards_the_middle(frame):
+        return 2 if frame[76, 4:42].sum() > frame[76, 42:80].sum() else 3
+
+    data = munchausen.collect(towards_the_middle, "ALE/Breakout-v5", steps=10_000, out=tmp_path / "data", noise=0.3)
+    settings = {"DecisionTransformer.context": 2, "OfflineRunner.batch_size": 16, "OfflineRunner.held_out_share": 0.2}
+    loss = final("dt", data, tmp_path / "run", 600, settings, {"OfflineRunner.evaluation_episodes": 2})["held_out_loss"]
     actions = (episodes := Dataset(data).open()).columns["actions"][episodes.step_rows()]
     repeats = scipy.stats.contingency.crosstab(actions[:-1], actions[1:]).count
     blind = scipy.stats.entropy(repeats.ravel()) - scipy.stats.entropy(repeats.sum(1))
-    print(f"FIGURE knowing only the last action gives {blind:.3f}")
-    assert rows[-1]["held_out_loss"] < min(rows[0]["held_out_loss"], blind)
+    print(f"FIGURE held-out loss {loss:.3f}; knowing only the last action gives {blind:.3f}")
+    assert loss < 0.8 * blind
