@@ -18,7 +18,7 @@ from munchausen.envs import Atari, Environment
 from munchausen.envs.screens import as_frame
 from munchausen.envs.spaces import as_spaces, read_spaces
 from munchausen.errors import InputError, require_extra
-from munchausen.offline.data.arrays import gather_episodes
+from munchausen.offline.data.arrays import gather_episodes, read_episodes
 from munchausen.offline.data.episodes import Episodes, Origin, spread
 from munchausen.offline.data.stored import known_environment
 from munchausen.runs.storage.descriptions import describe
@@ -65,8 +65,11 @@ def read_minari(folder: Path, share: float) -> Episodes:
 def read_opened(dataset: Any, share: float) -> Episodes:
     origin, storage = _origin(dataset), dataset.storage
     indices = np.asarray(dataset.episode_indices)[spread(dataset.total_episodes, share)] if len(dataset) else []
-    lengths = [int(metadata["total_steps"]) for metadata in storage.get_episode_metadata(indices)]
     given = storage.get_episodes(indices)
+    if origin.spec and not any(field.is_image for field in origin.spec.fields):
+        # Minari's time goes by the episode, so one pass is quicker. Images could not be held twice.
+        return read_episodes([*given], origin, 1)
+    lengths = [int(metadata["total_steps"]) for metadata in storage.get_episode_metadata(indices)]
     is_atari = origin.environment and origin.environment.is_atari
     if is_atari and (dataset.observation_space.shape or ())[1:2] == (_RAW_SCREEN_WIDTH,):
         origin, given = dataclasses.replace(origin, spec=None), map(_with_small_frames, given)
