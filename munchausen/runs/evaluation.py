@@ -106,7 +106,7 @@ def evaluate(
             # All rows step together, so one long episode would keep the others busy for nothing. Once that has
             # cost as much as copying the unfinished rows would, they go on alone.
             rows = np.flatnonzero(counted)
-            if len(rows) and idled > _COPYING_STEPS + len(rows) * player.envs.logged_steps:
+            if 0 < len(rows) < len(counted) and idled > _COPYING_STEPS + len(rows) * player.envs.logged_steps:
                 if fewer := player.envs.copy_of(rows):
                     player.move_to(copies.enter_context(contextlib.closing(fewer)), rows)
                 counted, idled = (counted[rows], 0) if fewer else (counted, -math.inf)

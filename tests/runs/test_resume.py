@@ -140,6 +140,7 @@ def test_sigterm_saves_while_a_second_process_is_refused_and_a_resume_reapplies_
 
 def test_a_few_kills(tmp_path):
     agent, env, settings = CASES["classic"]
+    settings = settings | {"Runner.num_iterations": 25}
     finish(command("train", agent, env, "--base_dir", tmp_path / "unbroken", layers=[settings]))
     arguments = command("train", agent, env, "--base_dir", tmp_path / "killed", layers=[settings])
     kills = kill_until_done(arguments, tmp_path / "killed", random.Random(0), most=3)
