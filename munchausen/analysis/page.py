@@ -106,10 +106,10 @@ def sections(comparison: Comparison, *, play: bool = False) -> Iterator[Section]
 
 def render(comparison: Comparison, parts: Iterable[Section]) -> str:
     c, parts = comparison, [*parts]
-    phase = {"train": "training", "eval": "evaluation"}[c.returns]
+    phase = {"train": "a training", "eval": "an evaluation"}[c.returns]
     last = "its last iteration" if c.last == 1 else f"the mean of its last {c.last} iterations"
     summary = f"{c.frame['run'].nunique():,} run(s) of {len(c.agents)} agent(s) on {len(c.envs)} environment(s). "
-    summary += f"Every return here is a {phase} return. A run's score is {last} at the compared step. "
+    summary += f"Every return here is {phase} return. A run's score is {last} at the compared step. "
     body = [
         "<h1>Comparison</h1>",
         _element("p", f"{summary}The baseline is {c.reference}."),
