@@ -13,13 +13,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from munchausen.agents import Actor
-from munchausen.agents.actor import push_frames
 from munchausen.agents.loss import action_gap
 from munchausen.analysis import drawing
 from munchausen.analysis.comparison import Comparison
 from munchausen.envs import EnvBatch
 from munchausen.errors import InputError, MunchausenError
 from munchausen.losses import Categorical
+from munchausen.runs.evaluation import Player
 from munchausen.runs.storage.descriptions import rebuild
 from munchausen.runs.storage.directory import MANIFEST
 from munchausen.runs.storage.weights import Weights
@@ -52,16 +52,18 @@ def trajectory(run: str | Path, *, pictures: bool = False) -> Trajectory:
     with contextlib.closing(
         EnvBatch(environment, 1, weights.description["max_steps_per_episode"], render=pictures)
     ) as envs:
-        stacks, is_drawn = push_frames(actor.blank_memory(1), envs.reset(rng), np.ones(1, bool)), pictures
+        player, is_drawn = Player(actor, params, envs, rng), pictures
         logits = jax.jit(functools.partial(actor.network.apply, {"params": params}))
         for time in range(_STEPS):
+            picture = envs.backend.render() if is_drawn and isinstance(head, Categorical) else None
+            step, stacks = player.step(), player.memory  # Those that it has just acted on.
             values.append(actor.q_values(params, stacks, time))
             masks.append(actor.spec.legal_actions(stacks))
-            if is_drawn and isinstance(head, Categorical):
-                chances = np.asarray(jax.nn.softmax(logits(stacks)[0]))
-                moments.append(Moment(time, envs.backend.render(), np.asarray(head.atoms), chances))
-            step = envs.step(actor.act(params, stacks, rng))
-            stacks, is_drawn = push_frames(stacks, step.observation, step.finished), is_drawn and not step.finished[0]
+            if picture is not None and isinstance(head, Categorical):
+                moments.append(
+                    Moment(time, picture, np.asarray(head.atoms), np.asarray(jax.nn.softmax(logits(stacks)[0])))
+                )
+            is_drawn = is_drawn and not step.finished[0]
     gaps = action_gap(
         jnp.asarray(np.concatenate(values)), jnp.asarray(np.concatenate(masks)) if actor.spec.masked else None
     )

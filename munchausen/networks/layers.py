@@ -1,4 +1,4 @@
-"""Initialisers, spectral normalisation and the noisy dense layer."""
+"""What networks are made of: a checked base, initialisers, spectral normalisation and the noisy dense layer."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -8,11 +8,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from munchausen.settings import check_fields
+
 Initializer = Literal["xavier", "fan_in"]
 INITIALIZERS = {
     "xavier": nn.initializers.xavier_uniform(),
     "fan_in": nn.initializers.variance_scaling(3**-0.5, "fan_in", "uniform"),
 }
+
+
+class CheckedModule(nn.Module):
+    """Checks each field on construction, as `settings.Checked` does for other parts."""
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        super().__post_init__()
 
 
 def symmetric_uniform(bound: float) -> Callable[..., Array]:

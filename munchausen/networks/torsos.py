@@ -10,8 +10,8 @@ from jax import Array
 
 from munchausen.errors import InputError
 from munchausen.networks.convolution import Conv
-from munchausen.networks.layers import INITIALIZERS, Initializer, symmetric_uniform
-from munchausen.settings import PositiveCount, check_fields
+from munchausen.networks.layers import INITIALIZERS, CheckedModule, Initializer, symmetric_uniform
+from munchausen.settings import PositiveCount
 from munchausen.spec import Tree
 
 
@@ -19,13 +19,7 @@ def _join(arrays: list[Array]) -> Array:
     return jnp.concatenate([array.reshape(len(array), -1) for array in arrays], axis=-1)
 
 
-class _CheckedModule(nn.Module):
-    def __post_init__(self) -> None:
-        check_fields(self)
-        super().__post_init__()
-
-
-class Mlp(_CheckedModule):
+class Mlp(CheckedModule):
     """Dense ReLU layers over all of the observation's arrays, flattened and joined."""
 
     hidden_sizes: tuple[PositiveCount, ...] = (128, 128)
@@ -42,7 +36,7 @@ class Mlp(_CheckedModule):
         return x
 
 
-class ImageTorso(_CheckedModule):
+class ImageTorso(CheckedModule):
     """The features of each image, joined with any vectors."""
 
     @nn.compact
@@ -74,7 +68,7 @@ class ConvNet(ImageTorso):
         return x
 
 
-class Hidden(_CheckedModule):
+class Hidden(CheckedModule):
     """ReLU layers between the torso and the outputs. `dense(size)` is noisy when the agent is."""
 
     sizes: tuple[PositiveCount, ...] = (512,)

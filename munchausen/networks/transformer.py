@@ -12,7 +12,8 @@ import numpy as np
 from jax import Array
 
 from munchausen.errors import InputError
-from munchausen.settings import Positive, PositiveCount, check_fields
+from munchausen.networks.layers import CheckedModule
+from munchausen.settings import Positive, PositiveCount
 
 GPT_INIT = nn.initializers.normal(0.02)
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -48,7 +49,7 @@ def _random_words(key: Array, shape: tuple[int, ...]) -> Array:
     return (x ^ x >> 16) * np.uint32(0x9E3779B1)
 
 
-class Transformer(nn.Module):
+class Transformer(CheckedModule):
     """GPT-2's blocks and last norm (Radford et al. 2019). The defaults are the Decision Transformer's size."""
 
     num_layers: PositiveCount = 3
@@ -60,10 +61,9 @@ class Transformer(nn.Module):
     epsilon: Positive = 1e-5
 
     def __post_init__(self) -> None:
-        check_fields(self)
+        super().__post_init__()
         if self.width % self.num_heads:
             raise InputError(f"Transformer.width ({self.width}) must be a multiple of num_heads ({self.num_heads}).")
-        super().__post_init__()
 
     @nn.compact
     def __call__(self, tokens: Array, dropout: Dropout, read: slice = slice(None)) -> Array:

@@ -18,8 +18,7 @@ def masked(logits: Array, legal: Array | None) -> Array:
 def choose(spec: Spec, prediction: np.ndarray, stacks: Tree, epsilon: float, rng: np.random.Generator) -> np.ndarray:
     """Continuous actions in the environment's units, or the ε-greedy ones of logits."""
     if spec.continuous:
-        centre, radius = spec.action_range()
-        return spec.clip_actions(centre + radius * prediction)
+        return spec.clip_actions(spec.from_unit(prediction))
     return epsilon_greedy(
         prediction.argmax(-1).astype(np.int32), epsilon, rng, spec.num_actions, spec.legal_actions(stacks)
     )[0]

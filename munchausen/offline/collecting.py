@@ -41,8 +41,7 @@ class Function(AnyActor):
     def respond(self, params: Tree, memory: Tree, seen: Seen, rng: np.random.Generator) -> tuple[np.ndarray, Tree]:
         spec, count = self.spec, len(seen.first)
         if self.function is None and spec.continuous:
-            centre, radius = spec.action_range()
-            return centre + radius * rng.uniform(-1, 1, (count, spec.num_actions)).astype(np.float32), ()
+            return spec.from_unit(rng.uniform(-1, 1, (count, spec.num_actions)).astype(np.float32)), ()
         if self.function is None:
             return random_actions(rng.random(count), spec.num_actions, _legal(spec, seen)), ()
         observation = jax.tree.map(lambda array: array[0].copy(), spec.seen(seen.observation))

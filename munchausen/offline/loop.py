@@ -81,7 +81,7 @@ class OfflineLoop(AnyLoop):
         row |= {f"held_out_{name}": value if math.isfinite(value) else None for name, value in held_out.items()}
         results = {
             suffix: result
-            for suffix, actor in (self.learner.actors() if self.experiment.environment else {}).items()
+            for suffix, actor in self.learner.actors().items()
             if (result := self._evaluator.play(actor, self.state["params"], iteration, safe_point))
         }
         return row | self.learner.conclude(row) | self.scores.add(results)

@@ -60,11 +60,11 @@ class Player:
 
     def __init__(self, actor: AnyActor, params: Tree, envs: EnvBatch, rng: np.random.Generator) -> None:
         self.envs, self._respond = envs, lambda memory, seen: actor.respond(params, memory, seen, rng)
-        self._memory = actor.blank_memory(envs.count)
+        self.memory = actor.blank_memory(envs.count)
         self._seen = Seen(envs.reset(rng), np.zeros(envs.count), np.ones(envs.count, bool))
 
     def step(self) -> Step:
-        actions, self._memory = self._respond(self._memory, self._seen)
+        actions, self.memory = self._respond(self.memory, self._seen)
         step = self.envs.step(actions)
         self._seen = Seen(step.observation, step.reward, step.terminated | step.truncated)
         return step
@@ -72,7 +72,7 @@ class Player:
     def move_to(self, envs: EnvBatch, rows: np.ndarray) -> None:
         """Goes on in `envs`, which are copies of these `rows`."""
         self.envs = envs
-        self._memory, self._seen = jax.tree.map(lambda array: array[rows], (self._memory, self._seen))
+        self.memory, self._seen = jax.tree.map(lambda array: array[rows], (self.memory, self._seen))
 
 
 def evaluate(

@@ -92,8 +92,7 @@ def _fit_observations(field: Field, array: np.ndarray, rows: np.ndarray, owner: 
 
 
 def _fit_continuous(spec: Spec, actions: np.ndarray, episodes: Episodes, owner: str, clip: bool) -> np.ndarray:
-    (centre, radius), rows = spec.action_range(), episodes.step_rows()
-    scaled = ((actions - centre) / np.where(radius > 0, radius, 1)).astype(np.float32)
+    scaled, rows = spec.to_unit(actions).astype(np.float32), episodes.step_rows()
     outside = rows[(abs(scaled[rows]) > 1 + _ROUNDING).any(1)]
     if len(outside) and not clip:
         assert spec.continuous

@@ -72,10 +72,7 @@ class DecisionActor(AnyActor):
         return actions, self.told(context._replace(states=states), actions)
 
     def told(self, memory: Context, actions: np.ndarray) -> Context:
-        if self.spec.continuous:
-            centre, radius = self.spec.action_range()
-            actions = (actions - centre) / np.where(radius > 0, radius, 1)
-        memory.actions[:, -1] = actions
+        memory.actions[:, -1] = self.spec.to_unit(actions) if self.spec.continuous else actions
         return memory
 
 

@@ -8,23 +8,20 @@ import jax.numpy as jnp
 from jax import Array
 
 from munchausen.losses import bc_loss
+from munchausen.networks.layers import CheckedModule
 from munchausen.networks.transformer import GPT_INIT, Dropout, Transformer
 from munchausen.runs.storage.descriptions import shipped
-from munchausen.settings import PositiveCount, check_fields
+from munchausen.settings import PositiveCount
 from munchausen.spec import Tree
 
 _MOST_LOGITS = 2**27  # At once. A paper-sized batch has 13 GB of them.
 
 
 @shipped
-class LanguageNetwork(nn.Module):
+class LanguageNetwork(CheckedModule):
     transformer: Transformer
     num_words: PositiveCount
     num_positions: PositiveCount
-
-    def __post_init__(self) -> None:
-        check_fields(self)
-        super().__post_init__()
 
     @nn.compact
     def __call__(self, tokens: Array, dropout: Dropout) -> Array:
