@@ -70,10 +70,17 @@ class Spec:
     first_action: int = 0
     masked: bool = False  # Then an observation is a dict of `SEEN` and `MASK`.
     continuous: Field | None = None  # The bounds of continuous actions, which have `num_actions` numbers.
+    # What each discrete action is called in a log that has no environment, if not `first_action` and onwards.
+    action_codes: tuple[Any, ...] | None = None
 
     @property
     def fields(self) -> list[Field]:
         return jax.tree.leaves(self.observation)
+
+    @property
+    def codes(self) -> Sequence[Any]:
+        """What the environment or the log calls each discrete action."""
+        return self.action_codes or range(self.first_action, self.first_action + self.num_actions)
 
     def seen(self, observation: Tree) -> Tree:
         """The part of an observation that the network sees."""
@@ -125,6 +132,8 @@ class Spec:
         """A batch of an agent's actions, as the environment takes each."""
         if self.continuous:
             return [*np.array(actions, self.continuous.dtype).reshape(-1, *self.continuous.shape)]
+        if self.action_codes:
+            return [self.action_codes[action] for action in actions.tolist()]
         return (actions + self.first_action).tolist()
 
     def zeros(self, *leading: int) -> Tree:

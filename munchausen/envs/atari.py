@@ -26,6 +26,9 @@ class Atari(Checked):
     full_action_space: bool = False
     frame_skip: PositiveCount = 4
     screen_size: PositiveCount = 84
+    # The console's game-select and difficulty switches. None leaves the game's own default.
+    mode: Count | None = None
+    difficulty: Count | None = None
 
 
 class AtariBackend:

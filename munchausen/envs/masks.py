@@ -1,5 +1,6 @@
 """Action masks, which travel inside the observation, so that replay and checkpoints keep them unasked."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -8,6 +9,24 @@ from gymnasium import spaces
 
 from munchausen.errors import InputError
 from munchausen.spec import MASK, SEEN
+
+# What sb3-contrib, RLlib, PettingZoo and Gymnasium call a mask, in an `info` or in a Dict observation.
+MASK_KEYS = (MASK, "action_masks")
+
+
+def mask_key(parts: Any) -> str | None:
+    """The key of the mask in an `info`, a Dict observation or its space, if it has one."""
+    if not isinstance(parts, Mapping):
+        return None
+    is_tianshous = "obs" in parts.keys() and "mask" in parts.keys()  # noqa: SIM118
+    return next((key for key in MASK_KEYS if key in parts.keys()), "mask" if is_tianshous else None)  # noqa: SIM118
+
+
+def split_mask(observation: Mapping[str, Any]) -> tuple[Any, Any]:
+    """What the network sees of a Dict observation, or of its space, and the mask in it. A lone part is unwrapped."""
+    key = mask_key(observation)
+    others = {name: part for name, part in observation.items() if name != key}
+    return (next(iter(others.values())) if len(others) == 1 else others), observation[str(key)]
 
 
 class MaskInObservation(gymnasium.Wrapper):

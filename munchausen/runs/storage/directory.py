@@ -33,7 +33,8 @@ def read_manifest(directory: Path) -> dict[str, Any] | None:
             manifest = json.loads(path.read_bytes())
             if "munchausen_run_format" in manifest:
                 check_version(path, manifest["munchausen_run_format"], FORMAT)
-                return {key: manifest[key] for key in ("munchausen_run_format", "cpu_threads", "settings", "versions")}
+                required = ("munchausen_run_format", "cpu_threads", "settings", "versions")
+                return {key: manifest[key] for key in required} | {"history": manifest.get("history", [])}
     if directory.exists() and not directory.is_dir():
         raise InputError(f"{directory} is a file, not a directory.")
     others = sorted(entry.name for entry in directory.glob("[!.]*") if entry.name != MANIFEST + PARTIAL)

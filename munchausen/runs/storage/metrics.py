@@ -24,7 +24,7 @@ _TAGS = {
 
 
 def parse_rows(text: bytes | bytearray) -> list[Row]:
-    return [json.loads(line) for line in text.splitlines()]
+    return [json.loads(line) for line in text.splitlines() if line.strip()]
 
 
 class MetricsLog:
