@@ -68,6 +68,12 @@ def checked(binding: str, value: Any, hint: Any) -> Any:
     try:
         return _convert(value, hint)
     except TypeError:
+        kind = value if isinstance(value, type) else type(value)
+        if any(base.__module__.startswith("flax.nnx") for base in kind.__mro__):
+            raise InputError(
+                f"{binding} must be a Linen module, and {kind.__name__} is of Flax NNX. "
+                f"Wrap its class: flax.nnx.bridge.to_linen({kind.__name__}, *arguments_without_rngs)."
+            ) from None
         raise InputError(f"{binding} must be {_wanted(hint)}, not {value!r}.") from None
 
 

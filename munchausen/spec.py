@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import reprlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from munchausen.errors import InputError
 Tree = Any
 
 _SMALLEST_GREY_IMAGE = 32
+_MOST_LISTED = 6
 # Environments write bounds this large to mean that there are none.
 _UNBOUNDED = 1e6
 
@@ -57,8 +59,31 @@ class Field:
         return np.maximum(abs(low), abs(high)) < _UNBOUNDED
 
     @property
+    def meaning(self) -> Any:
+        """What two fields must share for one network to read both: the shape, and what the values stand for."""
+        if self.categorical:
+            return self.shape, self.low, self.high
+        # Pixels from 0 to 255 and pixels from 0 to 1 are not the same numbers.
+        return self.shape, self.is_image and self.dtype == "uint8" and np.max(self.high) > 1
+
+    @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    def summary(self) -> str:
+        if self.categorical:
+            return f"{self.shape} from {_brief(self.low)} to {_brief(self.high)}"
+        return f"{self.shape} {self.dtype}"
+
+    def scaled_as(self, learnt: "Field") -> "Field":
+        """This array, to be scaled as the `learnt` one was."""
+        low, high = learnt.low, learnt.high
+        if not self.is_image and (self.dtype == "bool") != (learnt.dtype == "bool"):
+            # Flags are passed as they are, and so are numbers between −1 and 1.
+            if learnt.dtype != "bool":
+                raise InputError(f"The initial weights were learnt on {learnt.dtype} where this run has flags.")
+            low, high = -1, 1
+        return dataclasses.replace(self, low=low, high=high, mean=learnt.mean, deviation=learnt.deviation)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -95,17 +120,40 @@ class Spec:
 
     def matches(self, other: "Spec") -> bool:
         """Whether a network made for the `other` can act here."""
-        shapes = [jax.tree.map(lambda field: str(field.shape), spec.observation) for spec in (self, other)]
+        shapes = [jax.tree.map(lambda field: str(field.meaning), spec.observation) for spec in (self, other)]
         same_kind = (self.continuous is None) == (other.continuous is None)
         if not (shapes[0] == shapes[1] and self.num_actions == other.num_actions and same_kind):
             return False
         return not self.continuous or all(np.allclose(self.clip_actions(end), end) for end in other._action_bounds)
 
     def summary(self) -> str:
-        kind = (
-            f"actions from {self.continuous.low} to {self.continuous.high}" if self.continuous else "discrete actions"
-        )
-        return f"observations {', '.join(str(field.shape) for field in self.fields)} and {self.num_actions} {kind}"
+        """The spaces in words."""
+        fields = jax.tree.leaves(self.seen(self.observation))
+        observations = ", ".join(field.summary() for field in fields[:_MOST_LISTED])
+        if len(fields) > _MOST_LISTED:
+            observations += f" and {len(fields) - _MOST_LISTED} more parts"
+        if self.continuous:
+            actions = f"actions from {_brief(self.continuous.low)} to {_brief(self.continuous.high)}"
+        else:
+            actions = "discrete actions under masks" if self.masked else "discrete actions"
+        return f"observations {observations} and {self.num_actions} {actions}"
+
+    def scaled_as(self, learnt: "Spec") -> "Spec":
+        """These spaces, with the scaling of the spaces that some initial weights were `learnt` on."""
+        ours, theirs = self.seen(self.observation), learnt.seen(learnt.observation)
+        unmasked = [dataclasses.replace(spec, observation=seen) for spec, seen in ((self, ours), (learnt, theirs))]
+        if self.continuous:
+            same_actions = unmasked[1].matches(unmasked[0])
+        else:
+            same_actions = not (self.action_codes or learnt.action_codes) or [*self.codes] == [*learnt.codes]
+        if not (unmasked[0].matches(unmasked[1]) and same_actions):
+            codes = f" Their actions are called {_brief([*learnt.codes])}." if learnt.action_codes else ""
+            raise InputError(
+                f"The initial weights do not fit: they were learnt on {learnt.summary()}, and this run has "
+                f"{self.summary()}.{codes}"
+            )
+        seen = jax.tree.map(lambda field, learnt_field: field.scaled_as(learnt_field), ours, theirs)
+        return dataclasses.replace(self, observation=self.observation | {SEEN: seen} if self.masked else seen)
 
     def action_range(self) -> tuple[np.ndarray, np.ndarray]:
         """The centre and the radius [numbers] that map [−1, 1] to continuous actions."""
@@ -157,13 +205,20 @@ def expect_shape(part: Any, what: str, value: Any, shape: Sequence[int | None]) 
     return value
 
 
+def _brief(values: Any) -> str:
+    return reprlib.repr(values)
+
+
 def _pack(spec: Tree, observations: Sequence[Any]) -> Tree:
     if isinstance(spec, dict):
         return {key: _pack(part, [each[key] for each in observations]) for key, part in spec.items()}
     if isinstance(spec, tuple):
         return tuple(_pack(part, [each[i] for each in observations]) for i, part in enumerate(spec))
     try:
-        batch = np.array(observations, spec.dtype)
+        given = np.array(observations)
+        batch = given if given.dtype == spec.dtype else _cast(given, spec.dtype)
+    except InputError:
+        raise
     except (TypeError, ValueError):
         raise InputError(f"An observation is not an array of shape {spec.shape}: {observations[0]!r:.200}") from None
     if batch.shape[1:] != spec.shape:
@@ -171,3 +226,17 @@ def _pack(spec: Tree, observations: Sequence[Any]) -> Tree:
     if spec.categorical and (outside := (batch < spec.low) | (batch > spec.high)).any():
         raise InputError(f"An observation is {batch[outside][0]}, but its space says {spec.low} to {spec.high}.")
     return batch
+
+
+def _cast(given: np.ndarray, dtype: str) -> np.ndarray:
+    """Floats may be rounded to fewer digits, but no other cast may change a value."""
+    if given.dtype.kind not in "biuf":
+        raise TypeError
+    with np.errstate(invalid="ignore"):
+        cast = given.astype(dtype)
+    if cast.dtype.kind != "f" and (changed := cast != given).any():
+        raise InputError(
+            f"An observation holds {given[changed][0]:g}, which would become {cast[changed][0]} in the {dtype} that "
+            "its space declares. Give values of that type, or train with a Box of float32 as the observation space."
+        )
+    return cast

@@ -16,6 +16,7 @@ def pytest_configure(config):
 def own_compilation_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         patch.setenv("SDL_VIDEODRIVER", "dummy")
         yield
 

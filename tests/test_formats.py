@@ -19,6 +19,7 @@ each_version = pytest.mark.parametrize("folder", sorted((ROOT / "tests/formats")
 def test_exports_and_runs_give_the_recorded_q_values(folder):
     for name, recorded in json.loads((folder / "q_values.json").read_text()).items():
         observation = np.random.default_rng(0).random(recorded["shape"]) * recorded["scale"]
+        observation = np.floor(observation) if recorded["scale"] > 1 else observation  # Pixels, or a state's number.
         np.testing.assert_allclose(munchausen.load(folder / name).q_values(observation), recorded["q"], 1e-4, 1e-5)
         assert len(munchausen.evaluate(folder / name, episodes=1).returns) == 1
 

@@ -7,7 +7,7 @@ from tests.helpers import ROOT
 # A package may import only from the levels before its own.
 LEVELS = [
     {"errors", "machine", "suites"},
-    {"settings", "spec"},
+    {"redaction", "settings", "spec"},
     {"losses", "networks", "replay", "envs"},
     {"agents"},
     {"runs"},

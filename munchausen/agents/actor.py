@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from munchausen.agents.epsilon import epsilon_greedy
-from munchausen.agents.exploration import Exploration
+from munchausen.agents.exploration import EpsilonGreedy, Exploration
 from munchausen.agents.forward import Forward, param_shapes
 from munchausen.losses import Head, select
 from munchausen.losses.operators import ILLEGAL_Q
@@ -48,6 +48,10 @@ class AnyActor(Protocol):
         """The memory, once it is known that these `actions` were taken in place of its own."""
         return memory
 
+    def deterministic(self) -> "AnyActor":
+        """The actor that gives one history one action, until its `epsilon_eval` is raised."""
+        return self
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Actor(AnyActor):
@@ -77,6 +81,9 @@ class Actor(AnyActor):
 
     def param_shapes(self) -> Tree:
         return param_shapes(self.network)
+
+    def deterministic(self) -> "Actor":
+        return _GreedyActor(self.network, self.head, EpsilonGreedy(), epsilon_eval=0.0)
 
     def check(self, params: Tree, count: int) -> None:
         """Refuses parts that cannot act in `count` environments. The trace is reused by the first real call."""
@@ -110,6 +117,14 @@ class Actor(AnyActor):
             jax.jit(lambda params, stacks, seed: self._q_values(params, stacks, jax.random.key(seed), False)),
             jax.jit(self._choose, static_argnums=3),
         )
+
+
+class _GreedyActor(Actor):
+    """An implicit head's Q-values depend on the fractions that it draws, so this one always draws the same."""
+
+    def choose(self, params: Tree, stacks: Tree, rng: np.random.Generator, *, training: bool) -> Array:
+        q, legal = np.asarray(self.q_values(params, stacks, seed=0)), self.spec.legal_actions(stacks)
+        return (q if legal is None else np.where(legal, q, -np.inf)).argmax(-1).astype(np.int32)
 
 
 def push_frames(stacks: Tree, observation: Tree, first: np.ndarray) -> Tree:

@@ -6,14 +6,14 @@ from dataclasses import field
 from typing import Any
 
 from munchausen.envs import Atari
-from munchausen.envs.batch import DEFAULT_EPISODE_LIMIT
+from munchausen.envs.atari import ATARI_TIME_LIMIT
 from munchausen.runs.storage.configuration import meaning
 
 STANDARD = "standard"
 
 # The settings that change what a return means, at their standard values. On Atari those are Dopamine's.
 _ATARI_PROTOCOL = {f"Atari.{name}": value for name, value in dataclasses.asdict(Atari()).items()}
-_ATARI_PROTOCOL["Runner.max_steps_per_episode"] = DEFAULT_EPISODE_LIMIT
+_ATARI_PROTOCOL["Runner.max_steps_per_episode"] = ATARI_TIME_LIMIT
 _OTHER_PROTOCOL: dict[str, Any] = {"Runner.max_steps_per_episode": None, "Environment.kwargs": {}}
 _OTHER_PROTOCOL |= {"Environment.wrappers": [], "Environment.action_mask": True}
 

@@ -50,6 +50,7 @@ def collect(
     gin_files: PathLike | Sequence[PathLike] = (),
     gin_bindings: Bindings = (),
     network: Any = (),
+    trust: bool = False,
 ) -> Collection:
     """Plays `policy` in `env` for `steps`, and writes a Minari data set to `out`: a new folder, or an id.
 
@@ -61,7 +62,7 @@ def collect(
     folder, dataset_id = minari_sets.destination(os.fspath(out))
     with isolated(), xla.cached_compilation():
         if isinstance(policy, PathLike) and policy != _RANDOM and not _names_a_function(policy):
-            setup = set_up(policy, read_agent(policy), env, gin_files, network, gin_bindings)
+            setup = set_up(policy, read_agent(policy), env, gin_files, network, gin_bindings, trust=trust)
         else:
             setup = _set_up_in_python(policy, env, gin_files, gin_bindings)
         actor, returns = aimed(setup.actor, target_return), list[float]()

@@ -13,6 +13,7 @@ from typing import Any
 
 from munchausen import runs
 from munchausen.api.arguments import Bindings, PathLike, as_list
+from munchausen.config import trust
 from munchausen.config.isolation import isolated
 from munchausen.config.stack import Stack
 from munchausen.config.statements import OBJECT_NOTE
@@ -40,6 +41,7 @@ class Request:
     gin_files: PathLike | Sequence[PathLike]
     gin_bindings: Bindings
     force: bool
+    trust: bool
     callbacks: Callbacks
     wandb: str | None
     planned: str | None = None  # For a sweep's run, the digest of its settings when the sweep began.
@@ -55,15 +57,17 @@ class Request:
                 "The environment must be an id or a function that makes one, as a run needs several copies."
             )
         self._callbacks = [checked("A callback", each, Callable) for each in as_list(self.callbacks)]
-        self._directory = None if self.base_dir is None else Path(self.base_dir).expanduser()
-        self.manifest = read_manifest(self._directory) if self._directory else None
+        self.directory = None if self.base_dir is None else Path(self.base_dir).expanduser()
+        self.manifest = read_manifest(self.directory) if self.directory else None
         self.files, self.bindings = [*map(Path, as_list(self.gin_files))], as_list(self.gin_bindings)
         if not all(isinstance(each, str | Mapping) for each in self.bindings):
             raise InputError("A binding must be text, or a dict of values by name.")
-        if self._directory and self.manifest:
+        if self.directory and self.manifest:
             if (command := _command_of(self.manifest["settings"])) != self.command:
-                raise InputError(f"{self._directory} holds a run of `munchausen {command}`.")
-            self.files = self.files or [self._directory / CONFIG] * (self.agent is None)
+                raise InputError(f"{self.directory} holds a run of `munchausen {command}`.")
+            if self.agent is None and not self.files:
+                trust.check(self.directory, trust=self.trust)
+                self.files = [self.directory / CONFIG]
         if self.seed is not None:
             runner = "Runner" if self.command == "train" else "OfflineRunner"
             self.bindings.append(f"{runner}.seed = {checked('The seed', self.seed, Count)}")
@@ -72,7 +76,7 @@ class Request:
         xla.request_cpu_threads(self.manifest["cpu_threads"] if self.manifest else None)
         with isolated(), xla.cached_compilation(), contextlib.ExitStack() as stack:
             layers, loop = build()
-            directory, configuration = self._directory or _fresh_directory(layers.title), layers.configuration()
+            directory, configuration = self.directory or _fresh_directory(layers.title), layers.configuration()
             if self.planned is None:
                 layers.check()
             elif self.planned not in ("", configuration.digest()):
@@ -82,10 +86,10 @@ class Request:
             again += f" --wandb {shlex.quote(self.wandb)}" if self.wandb else ""
             if callable(self.env) or self.has_arrays or OBJECT_NOTE in str(configuration.gin_text):
                 again = f"the same call with base_dir={str(directory)!r}"
-            idle = ["\n  ".join(["These bindings have no effect:", *layers.without_effect])] * bool(
-                layers.without_effect
-            )
-            greeting = "\n".join([*idle, f"Training {layers.title}. To continue it: {again}", *loop.notes])
+            greeting = f"Training {layers.title}. To continue it: {again}"
+            if layers.without_effect:
+                greeting = "\n  ".join(["These bindings have no effect:", *layers.without_effect]) + f"\n{greeting}"
+            trust.remember(configuration)
             callbacks = [*self._callbacks, *trackers]
             return runs.train(loop, directory, configuration, force=self.force, greeting=greeting, callbacks=callbacks)
 

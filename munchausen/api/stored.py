@@ -9,14 +9,17 @@ from typing import Any, NamedTuple
 import jax
 
 from munchausen.api.arguments import Bindings, PathLike, as_list
+from munchausen.config import trust as trusting
+from munchausen.config.isolation import isolated
 from munchausen.config.layers import Layers
+from munchausen.config.statements import environment_macro
 from munchausen.envs import EnvBatch, Environment
 from munchausen.errors import InputError
 from munchausen.offline.decision import DecisionActor
 from munchausen.offline.language.sources import is_language_model
-from munchausen.runs.storage import sources
+from munchausen.runs.evaluation import open_batch
 from munchausen.runs.storage.descriptions import MissingCodeError, rebuild
-from munchausen.runs.storage.directory import CONFIG
+from munchausen.runs.storage.directory import CONFIG, read_manifest
 from munchausen.runs.storage.weights import Weights
 from munchausen.spec import Tree
 
@@ -28,7 +31,7 @@ class Setup(NamedTuple):
     max_steps: int | None
 
     def open(self, count: int, *, render: bool = False) -> contextlib.closing[EnvBatch]:
-        envs = EnvBatch(self.environment, count, self.max_steps, render=render)
+        envs = open_batch(self.environment, count, self.max_steps, render=render)
         if not envs.spec.matches(self.actor.spec):
             envs.close()
             raise InputError(
@@ -57,22 +60,22 @@ def set_up(
     gin_files: PathLike | Sequence[PathLike],
     own: Any,
     gin_bindings: Bindings = (),
+    *,
+    trust: bool = False,
 ) -> Setup:
-    """Use it inside `isolated()`. A run's config.gin names its code; an export never does."""
+    """Use it inside `isolated()`. A run's config.gin names its code; an export names at most its environment's."""
     source, description = Path(source).expanduser(), weights.description
-    files = [source / CONFIG] * (source / CONFIG).exists() + [*map(Path, as_list(gin_files))]
-    if edited := sources.edited_since(source):
-        print(f"Using the run's own copy of {', '.join(edited)}, which has been edited since.", file=sys.stderr)
-        sys.path.insert(0, str((source / sources.FOLDER).resolve()))
+    files = [*_config_of(source, trust=trust), *map(Path, as_list(gin_files))]
     if description["environment"] is None and env is None:
         raise InputError("This agent was trained without an environment, so name one, as --env or env=.")
 
     fields = (description["environment"] or {}).get("fields")
-    stored = {"Agent.name": description["agent"]} | (_stored_environment(fields, env, files) if fields else {})
+    stored = {"Agent.name": description["agent"]}
+    if fields:
+        stored |= _stored_environment(fields, is_named=env is not None, has_files=bool(files), trust=trust)
     if fields or description["max_steps_per_episode"]:
         stored["Runner.max_steps_per_episode"] = description["max_steps_per_episode"]
-    spec = description["actor"]["fields"]["network"]["fields"]["spec"]["fields"]
-    bindings = [{"Environment.action_mask": spec.get("masked", False)}, *as_list(gin_bindings)]
+    bindings = [{"Environment.action_mask": bool(weights.spec and weights.spec.masked)}, *as_list(gin_bindings)]
     layers = Layers(None, env, files, bindings, stored=stored)
     layers.check_only_environment()
     environment = layers.experiment.environment
@@ -82,19 +85,51 @@ def set_up(
                 f"This agent's Environment.{name} are code. "
                 "Give their gin file with --gin_files, or as env= a function that applies them."
             )
+    _say_if_edited(source, layers)
     actor = weights.actor([*as_list(own), *layers.own_parts()])
     return Setup(
         actor, jax.device_put(weights.params(actor)), environment, layers.experiment.runner.max_steps_per_episode
     )
 
 
-def _stored_environment(fields: dict[str, Any], env: str | Callable | None, files: list[Path]) -> dict[str, Any]:
+def own_parts(source: PathLike, weights: Weights) -> list[Any]:
+    """The user's parts that a trusted run's config.gin names. Its environment is not opened."""
+    if not (config := _config_of(Path(source).expanduser(), trust=True)):
+        return []
+    # Any environment would do, as only the parts' classes are used; this one's domain is known from its name.
+    with isolated():
+        plain: dict[str, Any] = {"Environment.kwargs": {}, "Environment.wrappers": ()}
+        return Layers(
+            None, "ALE/Pong-v5", config, [plain], stored={"Agent.name": weights.description["agent"]}
+        ).own_parts()
+
+
+def _config_of(source: Path, *, trust: bool) -> list[Path]:
+    """A run's config.gin, if it has one and may be opened."""
+    if not (config := source / CONFIG).exists():
+        return []
+    trusting.check(source, trust=trust)
+    return [config]
+
+
+def _say_if_edited(source: Path, layers: Layers) -> None:
+    if not (source / CONFIG).exists() or not (manifest := read_manifest(source)):
+        return
+    trained, now = manifest["settings"], layers.configuration().settings
+    edited = [name for name in now if name.startswith("the code in") and trained.get(name, now[name]) != now[name]]
+    if edited:
+        print(f"Playing with {', '.join(edited)} as it is now: it has been edited since the run.", file=sys.stderr)
+
+
+def _stored_environment(fields: dict[str, Any], *, is_named: bool, has_files: bool, trust: bool) -> dict[str, Any]:
     stored = {f"Atari.{name}": value for name, value in fields["atari"]["fields"].items()}
-    if isinstance(fields["id"], str) and Environment(fields["id"]).is_plain:
+    has_id = isinstance(fields["id"], str)
+    if has_id and (trust or Environment(fields["id"]).is_plain):
         stored["Environment.id"] = fields["id"]
-    elif env is None and not (files and isinstance(fields["id"], str)):
-        name = fields["id"] if isinstance(fields["id"], str) else "a Python function"
+    elif not is_named and not (has_files and has_id):
+        name = fields["id"] if has_id else "a Python function"
         raise InputError(f"This agent's environment ({name}) is your own code, so name it yourself, as --env or env=.")
     with contextlib.suppress(MissingCodeError):
-        stored["Environment.kwargs"] = rebuild(fields["kwargs"])
+        # A withheld value is looked for only if nothing else binds the arguments.
+        stored["Environment.kwargs"] = rebuild(fields["kwargs"], withheld=environment_macro)
     return stored

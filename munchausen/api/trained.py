@@ -10,28 +10,35 @@ import numpy as np
 
 from munchausen import runs
 from munchausen.agents import Policy
-from munchausen.api.arguments import PathLike, as_list
-from munchausen.api.stored import aimed, read_agent, set_up
+from munchausen.api.arguments import Bindings, PathLike, as_list
+from munchausen.api.stored import aimed, own_parts, read_agent, set_up
 from munchausen.config.isolation import isolated
 from munchausen.envs import Environment
 from munchausen.envs.screens import as_frame
 from munchausen.errors import InputError
 from munchausen.offline.decision import DecisionActor, DecisionPolicy
 from munchausen.runs import evaluation, xla
+from munchausen.runs.storage import weights as weights_file
+from munchausen.runs.storage.directory import is_run
+from munchausen.runs.storage.files import foreign_file
 from munchausen.runs.storage.weights import Weights
 from munchausen.runs.video import check_video_path, film
 from munchausen.settings import Count, PositiveCount, Share, checked
 from munchausen.suites import reference_scores
 
 
-def load(source: PathLike, *, network: Any = (), seed: int = 0) -> Policy:
-    """The policy in a run directory or an export. It imports nothing that the file names.
+def load(source: PathLike, *, network: Any = (), epsilon: float = 0.0, seed: int = 0, trust: bool = False) -> Policy:
+    """The policy in a run directory or an export. It gives one observation one action: the best, or the likeliest.
 
-    If the agent has parts of your own, pass them as `network`: one, or a list.
+    If the agent has parts of your own, pass them as `network`: one, or a list. Nothing that the file names is
+    imported, unless `trust` lets a run's config.gin supply those parts. `epsilon` asks for that share of random
+    actions, drawn from `seed`.
     """
     weights = read_agent(source)
-    actor, environment = weights.actor(as_list(network)), weights.description["environment"]
+    actor = weights.actor([*as_list(network), *(own_parts(source, weights) if trust else ())])
+    actor = _with_epsilon(actor.deterministic(), checked("epsilon", epsilon, Share) or None)
     kind = DecisionPolicy if isinstance(actor, DecisionActor) else Policy
+    environment = weights.description["environment"]
     if environment and Environment(str(environment["fields"]["id"])).is_atari:
         return kind(
             actor, weights.params(actor), seed, functools.partial(as_frame, size=actor.spec.observation.shape[0])
@@ -40,10 +47,14 @@ def load(source: PathLike, *, network: Any = (), seed: int = 0) -> Policy:
 
 
 def export(run: PathLike, file: PathLike) -> Path:
-    """Writes a run's latest weights to one safetensors file."""
+    """Writes a run's latest weights to one safetensors file. It replaces only an earlier export."""
     path = Path(file).expanduser()
     if path.suffix != ".safetensors":
         raise InputError(f"The export's name must end in .safetensors: {path}")
+    if path.name == weights_file.FILE_NAME and is_run(path.parent):
+        raise InputError(f"{path} holds a run's own weights. Give the export another name.")
+    if path.exists() and not weights_file.is_export(path):
+        raise foreign_file(path)
     Weights.read(Path(run).expanduser()).write(path)
     return path
 
@@ -58,12 +69,15 @@ def evaluate(
     video: PathLike | None = None,
     env: str | Callable | None = None,
     gin_files: PathLike | Sequence[PathLike] = (),
+    gin_bindings: Bindings = (),
     network: Any = (),
+    trust: bool = False,
 ) -> runs.Evaluation:
     """Plays `episodes` with a run's or an export's latest weights, and films one more to `video`.
 
-    Your own parts and environment come from a run's config.gin. An export never imports code, so
-    there they come from `gin_files` or `env`. Parts that were passed as objects are passed again, as `network`.
+    Your own parts and environment come from a run's config.gin, which needs `trust` if somebody else trained it.
+    For an export they come from `gin_files` or `env`. `gin_bindings` may change the environment and its time limit.
+    Parts that were passed as objects are passed again, as `network`.
     A Decision Transformer aims at `target_return`, or else at its run's first.
     """
     episodes, seed = checked("episodes", episodes, PositiveCount), checked("The seed", seed, Count)
@@ -72,19 +86,24 @@ def evaluate(
         check_video_path(Path(video))
     weights, rng = read_agent(source), np.random.default_rng(seed)
     with isolated(), xla.cached_compilation():
-        setup = set_up(source, weights, env, gin_files, network)
-        actor = aimed(setup.actor, target_return)
-        if epsilon is not None:
-            if actor.spec.continuous:
-                raise InputError("epsilon is for discrete actions, and this agent's are continuous.")
-            actor = dataclasses.replace(actor, epsilon_eval=epsilon)
+        setup = set_up(source, weights, env, gin_files, network, gin_bindings, trust=trust)
+        actor = _with_epsilon(aimed(setup.actor, target_return), epsilon)
         with setup.open(min(episodes, evaluation.MOST_ENVS)) as envs:
-            result = evaluation.evaluate(actor, setup.params, envs, rng, episodes=episodes)
+            cut_at = evaluation.patience(weights.description.get("longest_episode", 0))
+            result = evaluation.evaluate(actor, setup.params, envs, rng, episodes=episodes, cut_at=cut_at)
         if video is not None:
             with setup.open(1, render=True) as envs:
                 film(actor, setup.params, envs, rng, Path(video))
     references, target = _references(weights, setup.environment), getattr(actor, "target_return", None)
     return dataclasses.replace(result, references=references, target_return=target)
+
+
+def _with_epsilon(actor: Any, epsilon: float | None) -> Any:
+    if epsilon is None:
+        return actor
+    if actor.spec.continuous:
+        raise InputError("epsilon is for discrete actions, and this agent's are continuous.")
+    return dataclasses.replace(actor, epsilon_eval=epsilon)
 
 
 def _references(weights: Weights, environment: Environment) -> evaluation.References | None:

@@ -7,6 +7,7 @@ from munchausen import runs
 from munchausen.api.arguments import Bindings, PathLike, as_list
 from munchausen.api.running import Callbacks, Request
 from munchausen.config.layers import Layers
+from munchausen.config.migrations import with_masks_as_trained
 from munchausen.config.offline import OfflineLayers, PretrainingLayers
 from munchausen.offline import OfflineLoop
 
@@ -20,6 +21,7 @@ def train(
     gin_files: PathLike | Sequence[PathLike] = (),
     gin_bindings: Bindings = (),
     force: bool = False,
+    trust: bool = False,
     callbacks: Callbacks = (),
     wandb: str | None = None,
     _planned: str | None = None,
@@ -28,17 +30,19 @@ def train(
 
     `agent` is a shipped name or a gin file, and `env` a Gymnasium id or a function that makes an
     environment; gin files may name either instead. A binding is text, or a dict such as
-    {"Agent.torso": MyTorso()}. `force` accepts settings that differ from the run's.
-    Each callback gets each new row of metrics, and so does the
-    Weights & Biases project `wandb`.
+    {"Agent.torso": MyTorso()}. `force` accepts settings that differ from the run's. `trust` lets
+    the config.gin of somebody else's run import and call code. Each callback gets each new row of metrics,
+    and so does the Weights & Biases project `wandb`.
     """
-    request = Request("train", agent, env, base_dir, seed, gin_files, gin_bindings, force, callbacks, wandb, _planned)
+    request = Request(
+        "train", agent, env, base_dir, seed, gin_files, gin_bindings, force, trust, callbacks, wandb, _planned
+    )
 
     def build() -> tuple[Layers, runs.Loop]:
         layers = Layers(
             agent, env, request.files, request.bindings, manifest=request.manifest, in_sweep=_planned is not None
         )
-        return layers, runs.Loop(layers.experiment)
+        return layers, runs.Loop(with_masks_as_trained(layers.experiment, request.directory, request.manifest))
 
     return request.run(build)
 
@@ -53,6 +57,7 @@ def train_offline(
     gin_files: PathLike | Sequence[PathLike] = (),
     gin_bindings: Bindings = (),
     force: bool = False,
+    trust: bool = False,
     callbacks: Callbacks = (),
     wandb: str | None = None,
     _planned: str | None = None,
@@ -62,7 +67,9 @@ def train_offline(
     `dataset` is a path, an id, a dict of arrays, or a list with one for each episode. The run is evaluated in `env`:
     by default the one that the data set names, and with "none" nowhere. The rest is as for `train`.
     """
-    request = Request("offline", agent, env, base_dir, seed, gin_files, gin_bindings, force, callbacks, wandb, _planned)
+    request = Request(
+        "offline", agent, env, base_dir, seed, gin_files, gin_bindings, force, trust, callbacks, wandb, _planned
+    )
     request.has_arrays = not isinstance(dataset, PathLike | None)
 
     def build() -> tuple[OfflineLayers, OfflineLoop]:
@@ -81,6 +88,7 @@ def pretrain(
     gin_files: PathLike | Sequence[PathLike] = (),
     gin_bindings: Bindings = (),
     force: bool = False,
+    trust: bool = False,
     callbacks: Callbacks = (),
     wandb: str | None = None,
 ) -> runs.Run:
@@ -88,7 +96,7 @@ def pretrain(
 
     `recipe` is "chibit", "small", "markov" or a gin file. The rest is as for `train`.
     """
-    request = Request("pretrain", recipe, None, base_dir, seed, gin_files, gin_bindings, force, callbacks, wandb)
+    request = Request("pretrain", recipe, None, base_dir, seed, gin_files, gin_bindings, force, trust, callbacks, wandb)
 
     def build() -> tuple[PretrainingLayers, OfflineLoop]:
         layers = PretrainingLayers(recipe, as_list(texts), request.files, request.bindings)

@@ -72,6 +72,11 @@ def _evaluate(as_json: bool = False, **arguments: Any) -> None:
     interval = " (95% interval {:,.2f} to {:,.2f})".format(*result.interval) if result.interval else ""
     target = "" if result.target_return is None else f", aiming at {result.target_return:,g}"
     print(f"Mean return {result.mean_return:,.2f}{interval} over {len(result.returns)} episode(s){target}")
+    if result.cut:
+        print(
+            f"{result.cut} of them had not ended after {max(result.lengths):,} steps, and count with their return so "
+            "far. Bind Runner.max_steps_per_episode for another limit."
+        )
     if result.references:
         print(f"Normalised score {result.normalised_score:,.1f} ({result.references[0]})")
 

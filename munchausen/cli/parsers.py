@@ -67,7 +67,7 @@ def _collect(parser: Parser) -> None:
     add("--seed", type=int, metavar="N", help="the episodes' seed (default: 0)")
     add("--target_return", type=float, metavar="R", help="for a Decision Transformer")
     add("--gin_files", action="append", metavar="FILE", help="for the environment, or an export's own parts")
-    add("--gin_bindings", action="append", metavar="TEXT", help="such as 'Runner.max_steps_per_episode = 200'")
+    _playing_options(parser)
 
 
 def _sweep(parser: Parser) -> None:
@@ -92,6 +92,7 @@ def _single_run_options(parser: Parser) -> None:
     add("--base_dir", metavar="DIR", help="the run's directory (default: a new one under runs/)")
     add("--seed", "--run_number", type=int, metavar="N", help="the seed of everything (default: 0)")
     _run_options(parser)
+    _trust_option(parser)
 
 
 def _run_options(parser: Parser) -> None:
@@ -127,6 +128,18 @@ def _evaluate(parser: Parser) -> None:
     add("--json", action="store_true", dest="as_json", help="print one JSON object")
     add("--env", help="in place of the environment that it was trained on")
     add("--gin_files", action="append", metavar="FILE", help="names an export's own parts")
+    _playing_options(parser)
+
+
+def _playing_options(parser: Parser) -> None:
+    parser.add_argument(
+        "--gin_bindings", action="append", metavar="TEXT", help="such as 'Runner.max_steps_per_episode = 200'"
+    )
+    _trust_option(parser)
+
+
+def _trust_option(parser: Parser) -> None:
+    parser.add_argument("--trust", action="store_true", help="let somebody else's run import and call its code")
 
 
 def _export(parser: Parser) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 import gin
 
 from munchausen.errors import InputError
+from munchausen.runs.storage.directory import is_run
 
 
 @contextlib.contextmanager
@@ -21,7 +22,9 @@ def isolated() -> Iterator[None]:
     in a notebook sees an edit, or another folder's module of the same name.
     """
     path, bytecode, imported = sys.path[:], sys.dont_write_bytecode, set(sys.modules)
-    sys.path.insert(0, str(Path.cwd()))
+    # Inside a run's directory, the files may be a stranger's.
+    if not any(is_run(folder) for folder in (Path.cwd(), *Path.cwd().parents)):
+        sys.path.insert(0, str(Path.cwd()))
     sys.dont_write_bytecode = True  # Importing a run's own copy of the user's code must not change the run.
     importlib.invalidate_caches()
     gin.clear_config()

@@ -1,6 +1,13 @@
 """Lets a run go on under the defaults that it started with, after a release has changed them."""
 
+import contextlib
+import dataclasses
+from pathlib import Path
 from typing import Any
+
+from munchausen.errors import MunchausenError
+from munchausen.runs import Experiment
+from munchausen.runs.storage import weights
 
 # Format 1 knew neither held random actions nor action masks.
 _ABSENT_IN_1 = {"Agent.random_action_length": "1.0", "Environment.action_mask": "False"}
@@ -20,3 +27,16 @@ def earlier_defaults(manifest: dict[str, Any] | None) -> str:
         return ""
     settings = _ABSENT_IN_1 | manifest["settings"]
     return "\n".join(f"{name} = {settings[name]}" for name in (*_ABSENT_IN_1, *_RETUNED_SINCE_1) if name in settings)
+
+
+def with_masks_as_trained(
+    experiment: Experiment, directory: Path | None, manifest: dict[str, Any] | None
+) -> Experiment:
+    """Until format 3 only masks in `info` were used. A run that began without its environment's goes on without."""
+    if not (directory and manifest and manifest["munchausen_run_format"] < 3):
+        return experiment
+    with contextlib.suppress(MunchausenError):  # It may have saved no weights yet.
+        if (spec := weights.Weights.read(directory).spec) and not spec.masked:
+            environment = dataclasses.replace(experiment.environment, action_mask=False)
+            return dataclasses.replace(experiment, environment=environment)
+    return experiment

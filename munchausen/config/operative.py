@@ -7,6 +7,7 @@ import gin
 
 from munchausen.config.names import Names
 from munchausen.config.statements import (
+    FOLDER_NOTE,
     OBJECT_NOTE,
     Binding,
     Key,
@@ -44,7 +45,7 @@ def operative_configuration(environment: Environment | None, names: Names, bound
             line = f"# {name}{OBJECT_NOTE}{settings[name]}."
         else:
             settings[name] = literal(value, names.shortest)
-            line = f"{name} = {settings[name]}"
+            line = f"{name} = {literal(value, names.shortest, name_variables=True)}"
         sections.setdefault(name.rpartition(".")[0], []).append(line)
     if environment and callable(function := environment.id) and "Environment.id" not in settings:
         settings["Environment.id"] = fingerprint(function)
@@ -52,9 +53,12 @@ def operative_configuration(environment: Environment | None, names: Names, bound
 
     own = sources.own_sources([*modules, environment.name.rpartition(":")[0] if environment else ""])
     settings |= {f"the code in {path}": sources.digest(source) for path, source in own.items()}
+    sections[""][:0] = [FOLDER_NOTE + folder for folder in sources.folders_of(own) if folder.isprintable()]
     text = "\n\n".join("\n".join(lines) for lines in sections.values() if lines) + "\n"
     called = [gin.config._REGISTRY[selector].wrapped for _, selector in gin.config._OPERATIVE_CONFIG]
-    return Configuration(settings, frozenset(defaults), text, own).with_code(called)
+    objects = [value.value for value in values.values() if isinstance(value, PythonObject)]
+    objects.append(environment.id if environment else None)
+    return Configuration(settings, frozenset(defaults), text, own, tuple(objects)).with_code(called)
 
 
 def is_built(part: str) -> bool:

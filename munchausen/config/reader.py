@@ -10,11 +10,22 @@ from typing import Any
 import gin
 from gin import config_parser
 
-from munchausen.config import catalog, dopamine
+from munchausen.config import catalog, dopamine, trust
 from munchausen.config.names import Names, unknown_binding
-from munchausen.config.statements import OBJECT_NOTE, Binding, Key, Reference, Statement, from_python, is_shipped, parse
+from munchausen.config.statements import (
+    FOLDER_NOTE,
+    OBJECT_NOTE,
+    Binding,
+    Key,
+    Reference,
+    Statement,
+    from_python,
+    is_shipped,
+    parse,
+)
 from munchausen.errors import InputError, unknown
 from munchausen.runs.storage import sources
+from munchausen.runs.storage.directory import CONFIG, is_run
 
 
 class Reader:
@@ -41,8 +52,7 @@ class Reader:
         except UnicodeDecodeError:
             raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
         if not is_shipped(resolved):
-            # Modules are looked for beside the file, and last among those that a run has kept.
-            sys.path[:] = [str(resolved.parent), *sys.path, str(resolved.parent / sources.FOLDER)]
+            sys.path[:0] = _module_folders(resolved, text)
         self._open.append(resolved)
         bindings = self.text(text, path)
         self._open.pop()
@@ -121,6 +131,15 @@ class Reader:
         return self._is_dopamines(statement, in_dopamine_file=False) and statement.selector != "create_optimizer"
 
 
+def _module_folders(path: Path, text: str) -> list[str]:
+    """Where a gin file's modules are looked for first: beside it, or for a run in its copy and where they were."""
+    recorded = re.findall(f"^{FOLDER_NOTE}(.+)$", text, re.MULTILINE)
+    if path.name != CONFIG or not is_run(path.parent):
+        return [str(path.parent), *recorded]
+    # A run that names no code needs no trust, so nothing in it may be imported, even in a library's place.
+    return [str(path.parent / sources.FOLDER), *recorded] if trust.code_in(text, path) else []
+
+
 def _shipped(name: str) -> str:
     return f"munchausen.{name}"
 
@@ -154,6 +173,8 @@ def _find_include(name: str, includer: Path | None, place: str) -> Path:
         # A user's dqn.gin that includes 'dqn.gin' means the shipped one.
         if path.is_file() and not (includer and path.samefile(includer)):
             return path
+    if any(path.is_file() for path in candidates):
+        raise InputError(f"{includer} includes itself ({place}).")
     files = (path for command in catalog.FOLDERS for path in catalog.files(command).values())
     known = [f"munchausen/gin_configs/{path.relative_to(catalog.GIN_CONFIGS).as_posix()}" for path in files]
     known += [path.name for path in (includer.parent if includer else Path()).glob("*.gin")]

@@ -1,6 +1,8 @@
 """What every kind of run's configuration shares: reading what is given, binding it, and saying what took effect."""
 
+import collections
 import dataclasses
+import graphlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +14,7 @@ from munchausen.config import catalog, dopamine
 from munchausen.config.names import SHIPPED
 from munchausen.config.operative import is_built, operative_configuration, own_statements
 from munchausen.config.reader import Reader
+from munchausen.config.secrets import with_secrets
 from munchausen.config.statements import Binding, Key, Statement, statement_of
 from munchausen.envs import Environment
 from munchausen.errors import InputError, unknown
@@ -143,14 +146,41 @@ class Stack:
 
 
 def bind(bindings: list[Binding]) -> None:
+    """Makes these gin's whole configuration. Of several with one key, the last counts."""
     gin.clear_config()
+    bindings = with_secrets([*{binding.key: binding for binding in bindings}.values()])
     for binding in bindings:
         gin.bind_parameter(binding.key, binding.value)
-    macros = {binding.key[0] for binding in bindings if binding.key[1] == "gin.macro"}
+    macros = {binding.key[0]: binding for binding in bindings if binding.key[1] == "gin.macro"}
     for binding in bindings:
-        for reference in gin.config.iterate_references([binding.value], to=gin.get_configurable("gin.macro")):
-            if (name := "/".join(reference.scopes)) not in macros:
-                raise unknown(f"macro ({binding.place}):", name, macros)
+        _check_macros(binding, macros)
+    _check_references(bindings)
+
+
+def _check_macros(binding: Binding, macros: dict[str, Binding], within: tuple[str, ...] = ()) -> None:
+    for reference in gin.config.iterate_references([binding.value], to=gin.get_configurable("gin.macro")):
+        name = "/".join(reference.scopes)
+        if name not in macros:
+            raise unknown(f"macro ({binding.place}):", name, macros)
+        if name in within:
+            raise InputError(
+                f"The macro {name} is defined by itself ({binding.place}). A later line replaces an earlier."
+            )
+        _check_macros(macros[name], macros, (*within, name))
+
+
+def _check_references(bindings: list[Binding]) -> None:
+    """Refuses parts that could never be built, such as `Agent.torso = @Agent()`."""
+    needs = collections.defaultdict(set)
+    for binding in bindings:
+        for reference in gin.config.iterate_references([binding.value]):
+            if reference.evaluate and not reference.scopes and not binding.key[0]:
+                needs[binding.key[1]].add(reference.configurable.selector)
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        names = " needs ".join(selector.rpartition(".")[2] for selector in reversed(error.args[1]))
+        raise InputError(f"The bindings make a part out of itself: {names}.") from None
 
 
 def build(name: str, **arguments: Any) -> Any:

@@ -1,6 +1,7 @@
 """Gin's syntax, parsed without looking up any name."""
 
 import dataclasses
+import functools
 import io
 import os
 import tokenize
@@ -14,6 +15,7 @@ from gin import config_parser
 
 from munchausen.config import catalog
 from munchausen.errors import InputError
+from munchausen.redaction import Secret
 
 # Scope, configurable and parameter. A macro is the parameter "value" of gin.macro, scoped by its name.
 Key = tuple[str, str, str]
@@ -22,6 +24,10 @@ Statement = tuple[str, str]
 
 # Follows a name in the comment that stands for a Python object in config.gin.
 OBJECT_NOTE = " is the Python object "
+# Starts a comment in config.gin that says where the user's modules were.
+FOLDER_NOTE = "# Modules were imported from "
+# Starts the name of a macro that reads an environment variable, as in %env.API_TOKEN.
+ENVIRONMENT_MACRO = "env."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,19 +110,33 @@ def assignments(text: str, place: str) -> list[tuple[str, Any]]:
     ]
 
 
-def literal(value: Any, shorten: Callable[[str], str] = str) -> str:
-    """The value in gin's syntax."""
+def macro_name(value: Any) -> str | None:
+    """NAME, if the value is `%NAME`."""
+    is_macro = isinstance(value, gin.config.ConfigurableReference) and value.configurable.selector == "gin.macro"
+    return "/".join(value.scopes) if is_macro else None
+
+
+def environment_macro(variable: str) -> Any:
+    """`%env.VARIABLE`, as a value to bind."""
+    return _Unresolved().macro(ENVIRONMENT_MACRO + variable)
+
+
+def literal(value: Any, shorten: Callable[[str], str] = str, *, name_variables: bool = False) -> str:
+    """The value in gin's syntax. A secret is withheld or, with `name_variables`, read from the environment."""
+    inner = functools.partial(literal, shorten=shorten, name_variables=name_variables)
     match value:
+        case Secret() if name_variables:
+            return f"%{ENVIRONMENT_MACRO}{value.variable}"
         case Reference():
             return f"@{value.name}" + "()" * value.evaluate
         case gin.config.ConfigurableReference() if value.configurable.selector not in ("gin.macro", "gin.constant"):
             return "@" + "/".join([*value.scopes, shorten(value.configurable.selector)]) + "()" * value.evaluate
         case dict():
-            return "{" + ", ".join(f"{key!r}: {literal(item, shorten)}" for key, item in value.items()) + "}"
+            return "{" + ", ".join(f"{key!r}: {inner(item)}" for key, item in value.items()) + "}"
         case list():
-            return f"[{', '.join(literal(item, shorten) for item in value)}]"
+            return f"[{', '.join(inner(item) for item in value)}]"
         case tuple():
-            return f"({', '.join(literal(item, shorten) for item in value)}{',' * (len(value) == 1)})"
+            return f"({', '.join(inner(item) for item in value)}{',' * (len(value) == 1)})"
         case float():
             return repr(value).replace("inf", "1e999")
     return repr(value)

@@ -1,6 +1,7 @@
 """Atari games through ale-py's native vector environment, under Dopamine's protocol."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import ale_py
@@ -8,9 +9,12 @@ import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
 from munchausen.envs.backend import Outcome
+from munchausen.envs.consoles import SwitchedConsoles
 from munchausen.machine import cpu_threads
 from munchausen.settings import Checked, Count, PositiveCount, Share
 from munchausen.spec import Field, Spec
+
+ATARI_TIME_LIMIT = 27_000  # Agent steps: 30 minutes of play.
 
 _NATIVE_SCREEN: dict[str, Any] = {"img_height": 210, "img_width": 160, "grayscale": False, "maxpool": False}
 _OPENINGS = 8
@@ -54,16 +58,20 @@ class AtariBackend:
             # ALE's own cap never shows the last frame, so the caller counts steps instead.
             "max_num_frames_per_episode": 2**30,
         }
-        self._games = AtariVectorEnv(game, count, **options)
+        make: Any = AtariVectorEnv
+        if protocol.mode is not None or protocol.difficulty is not None:
+            make = functools.partial(SwitchedConsoles, mode=protocol.mode, difficulty=protocol.difficulty)
+        self._games = make(game, count, **options)
         # The vector environment cannot render, so a twin in colour is played alongside.
-        self._twin = AtariVectorEnv(game, count, **options | _NATIVE_SCREEN) if render else None
+        self._twin = make(game, count, **options | _NATIVE_SCREEN) if render else None
         self.classes: list[type] = [AtariVectorEnv]
+        self.notes: list[str] = []
         self.frame_rate = 60 / protocol.frame_skip
         self._terminal_on_life_loss = protocol.terminal_on_life_loss
         self._restarted = np.zeros(count, bool)  # Rows that ALE has just reset by itself.
         self._lives, self._is_stepping = np.zeros(count, np.int32), False
         screen = Field((protocol.screen_size,) * 2, "uint8", 0, 255)
-        self.spec = Spec(screen, int(self._games.single_action_space.n))  # type: ignore[attr-defined]
+        self.spec = Spec(screen, int(self._games.single_action_space.n))
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray | None) -> np.ndarray:
         if seeds is None:
@@ -94,6 +102,9 @@ class AtariBackend:
             screens = np.where(self._restarted[:, None, None], info["final_obs"][:, 0], screens)
         lost_life = self._terminal_on_life_loss and self._lives < lives
         return Outcome(screens, reward.astype(np.float64), terminated, truncated, lost_life)
+
+    def attributes(self) -> dict[str, int]:
+        return {}
 
     def render(self) -> np.ndarray:
         return self._colour_screens[0, 0]

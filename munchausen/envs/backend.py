@@ -16,6 +16,8 @@ class Outcome(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     lost_life: np.ndarray | bool = False  # Terminal for learning, while the episode goes on.
+    score: np.ndarray | None = None  # The reward before any wrapper changed it, if one may have.
+    stated_returns: dict[int, float] | None = None  # By row: the return that an ending episode reports itself.
 
 
 class Backend(Protocol):
@@ -24,6 +26,7 @@ class Backend(Protocol):
     spec: Spec
     time_limit: int | None  # The limit that it applies itself.
     classes: list[type]  # The environment's and its wrappers'.
+    notes: list[str]  # What it has assumed, for the start of a run.
     frame_rate: float  # Steps a second, when filmed.
     reseed_period: int  # Steps between reseedings of a row: fewer restore sooner, but cost more.
 
@@ -35,6 +38,9 @@ class Backend(Protocol):
         """Starts new episodes in `rows`, and returns their observations. A seed fixes a row's future."""
 
     def step(self, actions: np.ndarray) -> Outcome: ...
+
+    def attributes(self) -> dict[str, int]:
+        """A checksum of each attribute of the user's environment and wrappers, by `Class.name`."""
 
     def render(self) -> np.ndarray:
         """A colour picture [h, w, 3] of the first row."""

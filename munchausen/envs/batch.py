@@ -6,12 +6,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from munchausen.envs.atari import ATARI_TIME_LIMIT
 from munchausen.envs.environment import Environment
 from munchausen.errors import RunError
 from munchausen.spec import MASK, Tree
-
-# 30 minutes of Atari. It also caps environments that have no limit of their own.
-DEFAULT_EPISODE_LIMIT = 27_000
 
 
 class Step(NamedTuple):
@@ -23,11 +21,11 @@ class Step(NamedTuple):
     successor: Tree  # What the action led to.
     observation: Tree  # What the next action sees: where an episode finished, the next one's start.
     finished: np.ndarray  # The episode is over and was reset; a lost life terminates without that.
-    returns: np.ndarray  # The episode's raw return so far.
+    returns: np.ndarray  # The episode's score so far: the environment's own rewards, before any wrapper or clip.
     lengths: np.ndarray
 
     def check_finite(self, when: str) -> None:
-        check_finite(when, reward=self.reward, observation=(self.successor, self.observation))
+        check_finite(when, reward=(self.reward, self.returns), observation=(self.successor, self.observation))
 
 
 class EnvBatch:
@@ -43,12 +41,14 @@ class EnvBatch:
         self.backend = environment.open(count, own_time_limit=max_steps is None, render=render)
         self.spec, self.count = self.backend.spec, count
         self._open = functools.partial(EnvBatch, environment, max_steps=max_steps)
-        own_limit = self.backend.time_limit
-        self.episode_limit = max_steps or own_limit or DEFAULT_EPISODE_LIMIT
-        self._limit = np.inf if max_steps is None and own_limit else self.episode_limit
+        self.time_limit = min(filter(None, [max_steps, self.backend.time_limit]), default=None)
+        self._limit = max_steps or np.inf
+        if environment.is_atari and not max_steps:
+            self.time_limit = self._limit = ATARI_TIME_LIMIT
         self._rows = np.arange(count)
         self._seeds, self._lengths, self._logged = np.zeros((3, count), np.int64)
         self._returns = np.zeros(count)
+        self._rewards = np.zeros(count)  # Summed since the seed, to check a replay by.
         self._log = np.zeros((count, 64), np.min_scalar_type(self.spec.num_actions))
         if self.spec.continuous:
             self._log = np.zeros((count, 64, self.spec.num_actions), np.float32)
@@ -66,7 +66,11 @@ class EnvBatch:
         self._logged += 1
 
         outcome = self.backend.step(actions)
-        returns, lengths = self._returns + outcome.reward, self._lengths + 1
+        self._rewards += outcome.reward
+        returns = self._returns + (outcome.reward if outcome.score is None else outcome.score)
+        for row, stated in (outcome.stated_returns or {}).items():
+            returns[row] = stated
+        lengths = self._lengths + 1
         truncated = outcome.truncated | (lengths >= self._limit)
         finished = outcome.terminated | truncated
         self._returns, self._lengths = np.where(finished, 0, returns), lengths * ~finished
@@ -93,16 +97,18 @@ class EnvBatch:
     def state(self) -> Tree:
         """What `restore` needs, as live arrays."""
         progress = {"observation": self.observation, "returns": self._returns, "lengths": self._lengths}
+        progress["rewards"] = self._rewards
         log = self._log[:, : self.logged_steps]
         return {"seeds": self._seeds, "log": log, "logged": self._logged, "progress": progress}
 
     def restore(self, state: Tree) -> bool:
-        """Replays the logs, and says whether that led to the saved observations and returns."""
+        """Replays the logs, and says whether that led to the saved observations and rewards."""
         try:
             self._replay(state)
         except Exception:  # An environment that has strayed from its log may refuse the logged actions.
             return False
-        return jax.tree.all(jax.tree.map(np.array_equal, self.state()["progress"], state["progress"]))
+        reached = {name: value for name, value in self.state()["progress"].items() if name in state["progress"]}
+        return jax.tree.all(jax.tree.map(np.array_equal, reached, state["progress"]))
 
     @property
     def logged_steps(self) -> int:
@@ -111,7 +117,10 @@ class EnvBatch:
 
     def copy_of(self, rows: np.ndarray) -> "EnvBatch | None":
         """A new batch in the state of these rows, if the environment can be restored."""
-        copy = self._open(len(rows))
+        try:
+            copy = self._open(len(rows))
+        except Exception:  # A simulator may allow no more copies than are open.
+            return None
         if copy.restore(jax.tree.map(lambda array: array[rows], self.state())):
             return copy
         copy.close()
@@ -135,7 +144,7 @@ class EnvBatch:
 
     def _seed(self, rows: np.ndarray, seeds: np.ndarray) -> Tree:
         self._seeds[rows], self._log[rows] = seeds, 0
-        self._logged[rows] = self._lengths[rows] = self._returns[rows] = 0
+        self._logged[rows] = self._lengths[rows] = self._returns[rows] = self._rewards[rows] = 0
         return self.backend.reset(rows, seeds)
 
     def _replace(self, rows: np.ndarray, observations: Tree) -> None:

@@ -26,7 +26,7 @@ class Environment(Checked):
     id: str | Callable
     kwargs: dict = field(default_factory=dict)
     wrappers: tuple[Callable, ...] = ()
-    action_mask: bool = True  # Whether to keep to `info["action_mask"]`, where there is one.
+    action_mask: bool = True  # Whether to keep to the environment's action masks, if it has any.
     # The lowest and the highest value of each number in a Box, by which it is scaled, in place of the space's.
     observation_bounds: tuple[float | tuple[float, ...], ...] | None = None
     atari: Atari = field(default_factory=Atari)
@@ -71,7 +71,7 @@ class Environment(Checked):
             if self.kwargs or self.wrappers or self.observation_bounds:
                 raise InputError(
                     "Atari games run natively and take no Environment.kwargs, wrappers or observation_bounds. "
-                    "Their options are bound on Atari, as in Atari.noop_max = 30."
+                    f"Their options are bound on Atari: {', '.join(f'Atari.{name}' for name in vars(self.atari))}."
                 )
             return AtariBackend(registered.kwargs["game"], count, self.atari, render)
 

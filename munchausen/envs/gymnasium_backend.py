@@ -2,16 +2,29 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
+import numbers
+from collections.abc import Callable, Mapping
 
 import gymnasium
 import numpy as np
 
+from munchausen.envs import attributes, scores
 from munchausen.envs.backend import Outcome
-from munchausen.envs.masks import MaskInObservation, read_mask
+from munchausen.envs.masks import MaskInObservation, Source, mask_key, mask_source
 from munchausen.envs.spaces import read_spaces
-from munchausen.errors import InputError, missing_extra
+from munchausen.errors import InputError, MunchausenError, missing_extra
 from munchausen.spec import MASK, Tree
+
+# Each copy would keep statistics of its own, and none would reach a checkpoint, evaluation or an export.
+_RUNNING_STATISTICS = {
+    gymnasium.wrappers.NormalizeObservation: "Environment.observation_bounds = (low, high) scales by fixed numbers",
+    gymnasium.wrappers.NormalizeReward: "gymnasium.wrappers.TransformReward can scale by a fixed number",
+}
+_MASK_PLACES = {"info": "its info", "observation": "its observation", "method": "its action_masks()"}
+
+
+class CannotCopyError(InputError):
+    """The environment opened once, and failed while another copy was open."""
 
 
 class GymnasiumBackend:
@@ -22,19 +35,29 @@ class GymnasiumBackend:
 
     def __init__(self, make: Callable[[], gymnasium.Env], count: int, *, use_masks: bool) -> None:
         with contextlib.closing(make()) as trial:
-            masked = _try_out(trial, use_masks)
-        self._envs = [MaskInObservation(make()) if masked else make() for _ in range(count)]
-        if len({id(env.unwrapped) for env in (trial, *self._envs)}) <= count:
+            masks = _try_out(trial, use_masks)
+        envs = _open_copies(make, count)
+        if len({id(env.unwrapped) for env in (trial, *envs)}) <= count:
             raise InputError("The function that makes the environment must return a new one on each call.")
-        first = self._envs[0]
-        self.spec = dataclasses.replace(read_spaces(first.observation_space, first.action_space), masked=masked)
-        layers = [first]
-        while isinstance(layers[-1], gymnasium.Wrapper):
-            layers.append(layers[-1].env)
+        self._layers = [_layers_of(env) for env in envs]
+        self._envs = [MaskInObservation(env, masks) for env in envs] if masks else envs
+        first, layers = self._envs[0], self._layers[0]
+        self.spec = dataclasses.replace(read_spaces(first.observation_space, first.action_space), masked=bool(masks))
         self.classes: list[type] = [type(layer) for layer in layers]
         limits = (layer._max_episode_steps for layer in layers if isinstance(layer, gymnasium.wrappers.TimeLimit))
         self.time_limit = min(limits, default=None)
         self.frame_rate = first.metadata.get("render_fps") or 15
+
+        *outer, scored = scores.scored_layers(layers)
+        changing = [type(wrapper).__name__ for wrapper in outer if scores.may_change_rewards(wrapper)]
+        self._meters = [scores.Meter(scores.scored_layers(each)) for each in self._layers] if changing else []
+        self._has_monitor = scores.is_monitor(scored)
+        self.notes = [f"Action masks come from {_MASK_PLACES[masks]}."] if masks else []
+        if changing:
+            self.notes.append(
+                f"Scores are the rewards of {type(scored).__name__}, before any reshaping by {', '.join(changing)}. "
+                "To score the reshaped ones, add gymnasium.wrappers.RecordEpisodeStatistics as the last wrapper."
+            )
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray | None) -> Tree:
         each_seed = [None] * len(rows) if seeds is None else seeds.tolist()
@@ -44,13 +67,22 @@ class GymnasiumBackend:
     def step(self, actions: np.ndarray) -> Outcome:
         chosen = self.spec.to_environment(actions)
         steps = [env.step(action) for env, action in zip(self._envs, chosen, strict=True)]
-        observation, reward, terminated, truncated, _ = zip(*steps, strict=True)
-        return Outcome(
+        observation, reward, terminated, truncated, infos = zip(*steps, strict=True)
+        outcome = Outcome(
             self.spec.pack(observation),
-            np.array(reward, np.float64).reshape(len(steps)),
-            np.array(terminated, bool).reshape(len(steps)),
-            np.array(truncated, bool).reshape(len(steps)),
+            _one_each("reward", reward, np.float64),
+            _one_each("terminated", terminated, bool),
+            _one_each("truncated", truncated, bool),
+            score=np.array([meter.take()[-1][1] for meter in self._meters]) if self._meters else None,
         )
+        if self._has_monitor or not (any(terminated) or any(truncated)):
+            return outcome
+        ended = np.flatnonzero(outcome.terminated | outcome.truncated).tolist()
+        stated = {row: _stated_return(infos[row]) for row in ended}
+        return outcome._replace(stated_returns={row: value for row, value in stated.items() if value is not None})
+
+    def attributes(self) -> dict[str, int]:
+        return attributes.checksums(layer for layers in self._layers for layer in layers)
 
     def render(self) -> np.ndarray:
         env = self._envs[0]
@@ -67,18 +99,81 @@ class GymnasiumBackend:
             env.close()
 
 
-def _try_out(env: gymnasium.Env, use_masks: bool) -> bool:
-    """Takes one step, to refuse a faulty environment before a run starts. Says whether it has action masks."""
+def _layers_of(env: gymnasium.Env) -> list[gymnasium.Env]:
+    """The wrappers from the outside in, and then the environment itself."""
+    layers = [env]
+    while isinstance(layers[-1], gymnasium.Wrapper):
+        layers.append(layers[-1].env)
+    return layers
+
+
+def _open_copies(make: Callable[[], gymnasium.Env], count: int) -> list[gymnasium.Env]:
+    envs = [make()]
+    try:
+        while len(envs) < count:
+            envs.append(make())
+    except Exception as error:
+        for env in envs:
+            env.close()
+        if isinstance(error, MunchausenError):
+            raise
+        raise cannot_copy(len(envs), error) from error
+    return envs
+
+
+def cannot_copy(open_copies: int, error: Exception) -> CannotCopyError:
+    return CannotCopyError(
+        f"The environment fails to open while {open_copies} other copy(s) of it are open "
+        f"({type(error).__name__}: {error}). Training uses Runner.num_envs copies, and evaluation as many again. Bind "
+        f"Runner.num_envs = {open_copies}, Runner.evaluation_steps = 0 and Runner.evaluation_episodes = 0, "
+        "and score the run afterwards with `munchausen evaluate`."
+    )
+
+
+def _one_each(name: str, values: tuple, dtype: type) -> np.ndarray:
+    try:
+        return np.array(values, dtype).reshape(len(values))
+    except (TypeError, ValueError):
+        odd = next((value for value in values if not isinstance(value, numbers.Real | np.bool_)), values[0])
+        advice = " A wrapper in Environment.wrappers can combine several into one." if name == "reward" else ""
+        raise InputError(f"The environment's {name} must be a single value, not {odd!r:.200}.{advice}") from None
+
+
+def _stated_return(info: dict) -> float | None:
+    """The return in `info["episode"]`, as environments that keep their own score give it."""
+    episode = info.get("episode")
+    stated = episode.get("r") if isinstance(episode, Mapping) else None
+    return None if stated is None or np.size(stated) != 1 else float(np.asarray(stated).item())
+
+
+def _try_out(env: gymnasium.Env, use_masks: bool) -> Source | None:
+    """Takes one step, to refuse a faulty environment before a run starts. Says where its action masks are, if any."""
+    for layer in _layers_of(env):
+        for kind, instead in _RUNNING_STATISTICS.items():
+            if isinstance(layer, kind) and layer.update_running_mean:  # type: ignore[attr-defined]
+                raise InputError(
+                    f"{kind.__name__} keeps running statistics that no checkpoint or export would hold, so the agent "
+                    f"would later see other numbers than it learnt on. Remove that wrapper: {instead}."
+                )
     spec = read_spaces(env.observation_space, env.action_space)
     start: tuple = env.reset(seed=0)
     if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict)):
         raise InputError("The environment's reset must return (observation, info).")
-    use_masks &= not spec.continuous
-    masked = use_masks and MASK in start[1]
-    action = int(read_mask(start[1][MASK], spec.num_actions).argmax()) if masked else 0
-    step: tuple = env.step(spec.to_environment(spec.action_range()[0] if spec.continuous else np.array([action]))[0])
-    if len(step) != 5 or not isinstance(step[4], dict):
+    spec.pack([start[0]])
+
+    use_masks = use_masks and not spec.continuous
+    masks = mask_source(env, start[1]) if use_masks else None
+    action = spec.action_range()[0] if spec.continuous else np.zeros(1, int)
+    if masks:
+        action[0] = MaskInObservation(env, masks).joined(start[0], start[1])[MASK].argmax()
+    step: tuple = env.step(spec.to_environment(action)[0])
+    if not isinstance(step, tuple | list) or len(step) != 5 or not isinstance(step[4], dict):
         raise InputError("The environment's step must return (observation, reward, terminated, truncated, info).")
-    if use_masks and MASK in step[4] and not masked:
+    spec.pack([step[0]])
+    for name, value, dtype in zip(
+        ("reward", "terminated", "truncated"), step[1:4], (np.float64, bool, bool), strict=True
+    ):
+        _one_each(name, (value,), dtype)
+    if use_masks and mask_key(step[4]) and not masks:
         raise InputError("The environment's step gives an action_mask, so its reset must give one too.")
-    return masked
+    return masks

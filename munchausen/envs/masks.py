@@ -1,7 +1,7 @@
 """Action masks, which travel inside the observation, so that replay and checkpoints keep them unasked."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium
 import numpy as np
@@ -12,6 +12,9 @@ from munchausen.spec import MASK, SEEN
 
 # What sb3-contrib, RLlib, PettingZoo and Gymnasium call a mask, in an `info` or in a Dict observation.
 MASK_KEYS = (MASK, "action_masks")
+_METHOD = "action_masks"
+
+Source = Literal["info", "observation", "method"]
 
 
 def mask_key(parts: Any) -> str | None:
@@ -29,24 +32,44 @@ def split_mask(observation: Mapping[str, Any]) -> tuple[Any, Any]:
     return (next(iter(others.values())) if len(others) == 1 else others), observation[str(key)]
 
 
-class MaskInObservation(gymnasium.Wrapper):
-    """Joins `info["action_mask"]` to each observation."""
+def mask_source(env: gymnasium.Env, first_info: dict) -> Source | None:
+    """Where an environment that has just been reset keeps its mask, if it has one."""
+    if mask_key(first_info):
+        return "info"
+    if mask_key(env.observation_space) and len(env.observation_space) > 1:  # type: ignore[arg-type]
+        return "observation"
+    return "method" if env.has_wrapper_attr(_METHOD) and callable(env.get_wrapper_attr(_METHOD)) else None
 
-    def __init__(self, env: gymnasium.Env) -> None:
+
+class MaskInObservation(gymnasium.Wrapper):
+    """Shows each observation as a dict of what the network sees and the mask, wherever the environment keeps that."""
+
+    def __init__(self, env: gymnasium.Env, source: Source) -> None:
         super().__init__(env)
+        self._source = source
         self._count = int(env.action_space.n)  # type: ignore[attr-defined]
-        self.observation_space = spaces.Dict({SEEN: env.observation_space, MASK: spaces.MultiBinary(self._count)})
+        seen = split_mask(env.observation_space)[0] if source == "observation" else env.observation_space  # type: ignore[arg-type]
+        seen = spaces.Dict(seen) if isinstance(seen, dict) else seen
+        self.observation_space = spaces.Dict({SEEN: seen, MASK: spaces.MultiBinary(self._count)})
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         observation, info = self.env.reset(seed=seed, options=options)
-        return {SEEN: observation, MASK: read_mask(info.get(MASK), self._count)}, info
+        return self.joined(observation, info), info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        mask = info.get(MASK)
+        return self.joined(observation, info, terminated, truncated), reward, terminated, truncated, info
+
+    def joined(self, observation: Any, info: dict, terminated: bool = False, truncated: bool = False) -> dict[str, Any]:
+        if self._source == "observation":
+            observation, mask = split_mask(observation)
+        elif self._source == "info":
+            mask = info.get(mask_key(info))
+        else:
+            mask = None if terminated else self.env.get_wrapper_attr(_METHOD)()
         if (terminated or truncated) and (mask is None or not np.any(mask)):  # No action follows, so none is needed.
             mask = np.ones(self._count)
-        return {SEEN: observation, MASK: read_mask(mask, self._count)}, reward, terminated, truncated, info
+        return {SEEN: observation, MASK: read_mask(mask, self._count)}
 
 
 def read_mask(given: Any, num_actions: int) -> np.ndarray:

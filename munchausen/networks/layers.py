@@ -1,14 +1,17 @@
 """What networks are made of: a checked base, initialisers, spectral normalisation and the noisy dense layer."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
+import flax.errors
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from munchausen.errors import InputError
 from munchausen.settings import check_fields
+from munchausen.spec import expect_shape
 
 Initializer = Literal["xavier", "fan_in"]
 INITIALIZERS = {
@@ -23,6 +26,17 @@ class CheckedModule(nn.Module):
     def __post_init__(self) -> None:
         check_fields(self)
         super().__post_init__()
+
+
+def features_of(module: nn.Module, what: str, batch: int, *inputs: Any) -> Array:
+    """The output [batch, d] of a module that may be the user's. `what` names that output in a refusal."""
+    try:
+        return expect_shape(module, what, module(*inputs), (batch, None))
+    except flax.errors.InvalidRngError:
+        raise InputError(
+            f"{type(module).__name__} draws random numbers, as dropout does, and a network here is a function of its "
+            "inputs alone. Remove the dropout, or give it deterministic=True."
+        ) from None
 
 
 def symmetric_uniform(bound: float) -> Callable[..., Array]:

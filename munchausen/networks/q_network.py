@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from munchausen.networks.encoding import encode
-from munchausen.networks.layers import INITIALIZERS, Initializer, NoisyDense
-from munchausen.spec import Spec, Tree, expect_shape
+from munchausen.networks.layers import INITIALIZERS, Initializer, NoisyDense, features_of
+from munchausen.spec import Spec, Tree
 
 
 class QNetwork(nn.Module):
@@ -38,7 +38,7 @@ class QNetwork(nn.Module):
     def features(self, inputs: Tree) -> Array:
         """The torso's output [batch, d]."""
         batch = len(jax.tree.leaves(inputs)[0])
-        return expect_shape(self.torso, "[batch, features]", self.torso(self._lowered(inputs)), (batch, None))
+        return features_of(self.torso, "[batch, features]", batch, self._lowered(inputs))
 
     @nn.compact
     def outputs(self, x: Array, fractions: Array | None = None) -> Array:
@@ -50,11 +50,13 @@ class QNetwork(nn.Module):
             embed = nn.Dense(x.shape[-1], kernel_init=INITIALIZERS[self.initializer], name="embedding")
             embedding = nn.relu(embed(self._lowered(cosines))).reshape(*fractions.shape, -1)
             x = (x[:, None] * embedding).reshape(fractions.size, -1)
-        x = expect_shape(self.hidden, "[batch, units]", self.hidden(x, self._dense), (len(x), None)).astype(jnp.float32)
-        outputs = self._dense(actions * self.num_outputs, "actions")(x).reshape(len(x), actions, -1)
-        if self.dueling:
-            value = self._dense(self.num_outputs, "value")(x)
-            outputs = value[:, None] + outputs - outputs.mean(1, keepdims=True)
+        x = features_of(self.hidden, "[batch, units]", len(x), x, self._dense).astype(jnp.float32)
+        # By default a GPU multiplies float32 with 10 bits and a TPU with 7, which would round action gaps away.
+        with jax.default_matmul_precision("highest"):
+            outputs = self._dense(actions * self.num_outputs, "actions")(x).reshape(len(x), actions, -1)
+            if self.dueling:
+                value = self._dense(self.num_outputs, "value")(x)
+                outputs = value[:, None] + outputs - outputs.mean(1, keepdims=True)
         return outputs if fractions is None else outputs.reshape(batch, -1, actions).swapaxes(1, 2)
 
     @nn.nowrap

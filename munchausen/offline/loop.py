@@ -13,21 +13,27 @@ from munchausen.agents import Agent
 from munchausen.agents.forward import has_own_convolutions
 from munchausen.offline.baselines.value_based import ValueLearner
 from munchausen.offline.data import Episodes
+from munchausen.offline.data.table import Split
 from munchausen.offline.experiment import OfflineExperiment, OfflineRunner
 from munchausen.offline.language.pretraining import LanguageModel
 from munchausen.offline.learning import OfflineLearner
 from munchausen.offline.scores import Scores
 from munchausen.offline.updates import Updates
-from munchausen.runs.evaluation import Evaluator
+from munchausen.runs.assumptions import spaces_line, support_lines
+from munchausen.runs.evaluation import PATIENCE_STEPS, Evaluator
 from munchausen.runs.experiment import TRAINING
 from munchausen.runs.storage.configuration import Configuration
+from munchausen.runs.storage.descriptions import describe, rebuild
+from munchausen.runs.storage.directory import Departure
 from munchausen.runs.storage.metrics import Row
 from munchausen.runs.storage.trees import finite_copy, from_named
 from munchausen.runs.storage.weights import Weights
 from munchausen.runs.tally import Tally
 from munchausen.runs.training import AnyLoop
 from munchausen.runs.updates import Call
-from munchausen.spec import Tree
+from munchausen.spec import Spec, Tree
+
+_LEAST_PATIENCE = 1_000
 
 
 class OfflineLoop(AnyLoop):
@@ -39,25 +45,36 @@ class OfflineLoop(AnyLoop):
         self.experiment, self.runner = experiment, (runner := experiment.runner)
         self._facts: dict[str, str] = {}
         self._classes: list[type] = []
-        self.scores, self.notes = Scores(None), tuple[str, ...]()
-        self.learner = self._prepare(episodes)
-        self.notes += self.learner.notes
+        self.scores = Scores(None)
+        self._split: Split | None = None
+        self._notes: list[str] = []
+        self._use(self._prepare(episodes))
 
-        seed = int(np.random.default_rng([runner.seed, TRAINING]).integers(2**32))
-        self.updater = Updates(self.learner, runner.batch_size, seed)
-        # XLA is slow on the gradients of a user's convolutions inside a loop.
-        is_slow = jax.default_backend() == "cpu" and has_own_convolutions(self.learner.actor)
-        self.per_call = self.updater.per_call(runner.training_steps, in_a_loop=not is_slow)
-        self._evaluator = Evaluator(experiment.environment, runner)
+        # The data's episodes tell how long one may take in an environment that has no time limit.
+        self._longest_episode, least_patience = 0, _LEAST_PATIENCE
+        if self._split:
+            lengths = self._split.episodes.lengths
+            self._longest_episode = int(lengths[self._split.episodes.terminated].max(initial=0))
+            least_patience = int(lengths.max().clip(_LEAST_PATIENCE, PATIENCE_STEPS))
+        self._evaluator = Evaluator(experiment.environment, runner, least_patience=least_patience)
         self.steps = self.updates = 0
         self.tally = Tally()
         self._calls: list[Call] = []
         self._watched: dict[str, Any] = {}
 
     def start(self, initial: Weights | None = None) -> None:
+        self._adopt_scaling(initial.spec if initial else None)
         self.updater.check(self.per_call)
         given = self.learner.pretrained() | ({"params": initial.starting_params(self.learner.actor)} if initial else {})
         self.state = self.updater.init(given)
+
+    def assumptions(self) -> list[str]:
+        lines = [*self._notes]
+        if self._split:
+            lines.append(spaces_line(self._split.spec, is_inherited=self.runner.initial_weights is not None))
+        if isinstance(self.runner.agent, Agent):
+            lines += support_lines(self.runner.agent.head, self.learner.actor.head)
+        return [*lines, *self.learner.notes]
 
     def round(self) -> None:
         # Only a run whose iterations were changed by force is ever out of step.
@@ -79,24 +96,28 @@ class OfflineLoop(AnyLoop):
         row = self.tally.averages(sorted(self.tally.counts))
         held_out = self.updater.held_out(self.state, self.updates)
         row |= {f"held_out_{name}": value if math.isfinite(value) else None for name, value in held_out.items()}
-        results = {
-            suffix: result
-            for suffix, actor in self.learner.actors().items()
-            if (result := self._evaluator.play(actor, self.state["params"], iteration, safe_point))
-        }
-        return row | self.learner.conclude(row) | self.scores.add(results)
+        results = {}
+        for suffix, actor in self.learner.actors().items():
+            if result := self._evaluator.play(
+                actor, self.state["params"], iteration, safe_point, self._longest_episode
+            ):
+                results[suffix] = result
+        coverage = self._evaluator.coverage(next(iter(results.values()))) if results else {}
+        return row | self.learner.conclude(row) | self.scores.add(results) | coverage
 
     def snapshot(self) -> Tree:
         self.settle()
         return {
             "learner": finite_copy(self.state, self.steps),
             "steps": self.steps,
+            "scaling": describe(self._split.spec) if self._split and self.runner.initial_weights else None,
             "tally": dataclasses.asdict(self.tally),
             "best_return": self.scores.best,
             "watched": copy.deepcopy(self._watched),
         }
 
-    def restore(self, snapshot: Tree) -> list[str]:
+    def restore(self, snapshot: Tree) -> list[Departure]:
+        self._adopt_scaling(rebuild(snapshot.get("scaling")))
         self.state = jax.tree.map(jax.numpy.array, from_named(snapshot["learner"], self.updater.state_shapes))
         self.steps = self.updates = snapshot["steps"]
         self.tally, self.scores.best = Tally.restored(snapshot["tally"]), snapshot["best_return"]
@@ -132,9 +153,27 @@ class OfflineLoop(AnyLoop):
         episodes = episodes or experiment.dataset.open(self.runner.max_steps_per_episode or time_limit)
         split, self.scores = experiment.split(episodes, spec), Scores(experiment.references(episodes))
         self._facts = experiment.facts(episodes)
-        self.notes += (*self.scores.describe(split, experiment.environment),)
-        return (
-            ValueLearner(agent, split, self.runner.initial_weights)
-            if isinstance(agent, Agent)
-            else agent.learner(split)
-        )
+        self._notes += self.scores.describe(split, experiment.environment)
+        return self._learner_on(split)
+
+    def _learner_on(self, split: Split) -> OfflineLearner:
+        self._split, agent = split, self.runner.agent
+        if isinstance(agent, Agent):
+            return ValueLearner(agent, split, self.runner.initial_weights)
+        assert not isinstance(agent, LanguageModel)
+        return agent.learner(split)
+
+    def _use(self, learner: OfflineLearner) -> None:
+        self.learner = learner
+        seed = int(np.random.default_rng([self.runner.seed, TRAINING]).integers(2**32))
+        self.updater = Updates(learner, self.runner.batch_size, seed)
+        # XLA is slow on the gradients of a user's convolutions inside a loop.
+        is_slow = jax.default_backend() == "cpu" and has_own_convolutions(learner.actor)
+        self.per_call = self.updater.per_call(self.runner.training_steps, in_a_loop=not is_slow)
+
+    def _adopt_scaling(self, learnt: Spec | None) -> None:
+        """Reads observations as the initial weights learnt to, and not by this data's own statistics."""
+        if learnt and self._split:
+            split = dataclasses.replace(self._split, spec=self._split.spec.scaled_as(learnt))
+            del self.learner, self.updater  # The device may have no room for the data twice.
+            self._use(self._learner_on(split))

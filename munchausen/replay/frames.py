@@ -12,7 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from munchausen.spec import Spec, Tree
+from munchausen.spec import Field, Spec, Tree
+
+_TPU_LANES = 128
 
 
 def gather(frames: Tree, rows: Tree) -> Tree:
@@ -50,7 +52,7 @@ class DeviceFrames:
         self._spec = spec
         # Flat frames keep a device from padding their small last axes.
         self.resident = jax.tree.map(
-            lambda field: jnp.zeros((num_rows, math.prod(field.shape)), field.dtype), spec.observation
+            lambda field: jnp.zeros((num_rows, _width(math.prod(field.shape))), field.dtype), spec.observation
         )
         self._read = jax.jit(functools.partial(read_flat, spec))
 
@@ -76,13 +78,26 @@ class DeviceFrames:
 @functools.partial(jax.jit, donate_argnums=0)
 def write_in_place(storage: Tree, rows: jax.Array, frames: Tree) -> Tree:
     """Writes in a call of its own: one that also gathered could compile in a copy of the ring."""
-    return jax.tree.map(lambda array, new: array.at[rows].set(new.reshape(len(rows), -1)), storage, frames)
+
+    def write(array: jax.Array, new: jax.Array) -> jax.Array:
+        flat = new.reshape(len(rows), -1)
+        return array.at[rows].set(jnp.pad(flat, ((0, 0), (0, array.shape[1] - flat.shape[1]))))
+
+    return jax.tree.map(write, storage, frames)
 
 
 def read_flat(spec: Spec, storage: Tree, rows: jax.Array) -> Tree:
     """Frames from storage [rows, size], in their own shapes."""
-    flat = gather(storage, rows)
-    return jax.tree.map(lambda field, x: x.reshape(*rows.shape, *field.shape), spec.observation, flat)
+
+    def shaped(field: Field, flat: jax.Array) -> jax.Array:
+        return flat[..., : math.prod(field.shape)].reshape(*rows.shape, *field.shape)
+
+    return jax.tree.map(shaped, spec.observation, gather(storage, rows))
+
+
+def _width(size: int) -> int:
+    """A TPU tiles the last axis by 128. It may lay out a ring of another width transposed, and copy it to gather."""
+    return -(-size // _TPU_LANES) * _TPU_LANES if size > _TPU_LANES and jax.default_backend() == "tpu" else size
 
 
 Frames = HostFrames | DeviceFrames

@@ -30,6 +30,7 @@ class Schedule(Checked):
     checkpoint_frequency: PositiveCount = 1  # In iterations.
     checkpoint_minutes: Positive = 15.0
     tensorboard: bool = True
+    copy_code: bool = False  # Whether the run keeps a copy of the user's modules, with any secret in them.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -22,7 +22,8 @@ class HookCaller:
     def __init__(
         self, hook: Hook, index: int, learner: Learner, ring: Ring, shapes: LearnerState, taken: Collection[str]
     ) -> None:
-        self._hook, self._index, self._learner, self._ring, self._taken = hook, index, learner, ring, taken
+        self._hook, self._index, self._ring, self._taken = hook, index, ring, taken
+        self.learner = learner  # It may be replaced until the first call.
         self._name = type(hook).__name__
         self.period = checked(f"{self._name}.period", hook.period, PositiveCount)
         self._sizes: list[int] = []
@@ -45,7 +46,7 @@ class HookCaller:
         return self._compiled(state, batches, rng.integers(2**32, dtype=np.uint32))
 
     def _call(self, state: LearnerState, sample: Callable[[int], Batch], seed: ArrayLike) -> tuple[LearnerState, dict]:
-        learner, index, states = self._learner, self._index, state.hook_states
+        learner, index, states = self.learner, self._index, state.hook_states
         tools = HookTools(jax.random.key(seed), sample, learner.fresh_params, learner.network)
         result = self._hook(state, states[index], tools)
         if type(result) is not tuple or len(result) != 3 or not isinstance(result[0], LearnerState):

@@ -21,10 +21,14 @@ from munchausen.envs.batch import check_finite
 from munchausen.errors import InputError
 from munchausen.losses import Categorical
 from munchausen.losses.categorical import OUTSIDE_SUPPORT
-from munchausen.runs.evaluation import Evaluator
+from munchausen.runs.assumptions import episodes_line, spaces_line, support_lines
+from munchausen.runs.evaluation import Evaluator, patience
 from munchausen.runs.experiment import ENVIRONMENTS, HOOKS, TRAINING, Experiment, Runner
 from munchausen.runs.hooks import HookCaller
+from munchausen.runs.progress import say
 from munchausen.runs.storage.configuration import Configuration
+from munchausen.runs.storage.descriptions import describe, rebuild
+from munchausen.runs.storage.directory import Departure
 from munchausen.runs.storage.metrics import Row
 from munchausen.runs.storage.segments import SavedReplay
 from munchausen.runs.storage.trees import finite_copy, from_named, to_named
@@ -32,7 +36,7 @@ from munchausen.runs.storage.weights import Weights
 from munchausen.runs.tally import Tally
 from munchausen.runs.training import AnyLoop
 from munchausen.runs.updates import Call, Updater
-from munchausen.spec import MASK, Tree
+from munchausen.spec import MASK, Spec, Tree
 
 
 class Loop(AnyLoop):
@@ -42,8 +46,20 @@ class Loop(AnyLoop):
     recent_returns: collections.deque[float]
 
     def __init__(self, experiment: Experiment) -> None:
-        self.experiment, runner, agent = experiment, experiment.runner, experiment.agent
+        self.experiment = experiment
+        runner = experiment.runner
         self.envs = EnvBatch(experiment.environment, runner.num_envs, runner.max_steps_per_episode)
+        self._evaluator = Evaluator(experiment.environment, runner, runner.evaluation_steps, runner.num_envs)
+        try:
+            self._evaluator.open(training_envs=runner.num_envs)
+            self._build()
+        except BaseException:  # A simulator that stayed open could not be opened by the next attempt.
+            self.close()
+            raise
+
+    def _build(self) -> None:
+        experiment = self.experiment
+        runner, agent = experiment.runner, experiment.agent
         self.ring = experiment.replay.create(
             self.envs.spec,
             streams=runner.num_envs,
@@ -54,14 +70,14 @@ class Loop(AnyLoop):
         )
         self.runner = runner
         self.saved_replay = SavedReplay(self.ring, is_saved=runner.checkpoint_replay, is_kept=runner.keep_replay)
-        self._evaluator = Evaluator(experiment.environment, runner, runner.evaluation_steps, runner.num_envs)
-        self._use(agent)
+        self._hooks: list[HookCaller] = []
+        self._use(agent, self.envs.spec)
         # Tracing finds a part with the wrong shapes now, and is reused by the first real call.
         self._init = jax.jit(lambda seed, *params: self._learner.init(jax.random.key(seed), *params))
         self.state_shapes = self._init.eval_shape(np.uint32(0))
-        report = self.updater.compiled.trace(self.state_shapes, *self.updater.example_inputs()).out_info[1]
+        report = self.updater.check(self.state_shapes)
         self.actor.check(self.state_shapes.params, runner.num_envs)
-        self.metric_names, self._hooks = list(report.metrics), []
+        self.metric_names = list(report.metrics)
         for index, hook in enumerate(agent.hooks):
             caller = HookCaller(hook, index, self._learner, self.ring, self.state_shapes, {*self.metric_names})
             self._hooks.append(caller)
@@ -71,6 +87,7 @@ class Loop(AnyLoop):
         self.tally, self.recent_returns = Tally(), collections.deque(maxlen=100)
         self._rng = np.random.default_rng([runner.seed, TRAINING])
         self._warm_up_start = 0
+        self._longest_episode = 0
         self._debt = 0  # Steps since warm-up that have had no update, in the agent's exact fraction.
         self._watch = ClippingWatch()
         self._actions = np.zeros(runner.num_envs, np.int32)
@@ -79,11 +96,23 @@ class Loop(AnyLoop):
         self._priorities: list[tuple[np.ndarray, np.ndarray]] = []
 
     def start(self, initial: Weights | None = None) -> None:
-        """Begins a new run, from `initial` weights and the support that they were learnt on, if given."""
-        params = [initial.starting_params(self.actor)] if initial else []
-        self._adopt_support(initial.support if initial else None)
+        """Begins a new run, from any `initial` weights, with the support and the scaling that they were learnt on."""
+        params = []
+        if initial:
+            self._adopt_support(initial.support)
+            self._adopt_scaling(initial.spec)
+            params.append(initial.starting_params(self.actor))
         self.learner_state = self._init(self._rng.integers(2**32, dtype=np.uint32), *params)
         self._begin_episodes()
+
+    def assumptions(self) -> list[str]:
+        runner = self.runner
+        lines = [
+            spaces_line(self.actor.spec, is_inherited=runner.initial_weights is not None),
+            episodes_line(self.envs.time_limit, clip_rewards=runner.clip_rewards),
+            *self.envs.backend.notes,
+        ]
+        return lines + support_lines(self.experiment.agent.head, self.agent.head)
 
     def round(self) -> None:
         """Takes one step in every environment, and starts the updates that this makes due."""
@@ -118,13 +147,16 @@ class Loop(AnyLoop):
     def row(self, iteration: int, safe_point: Callable[[], None]) -> Row:
         """The metrics of the iteration that has just ended, with its evaluation."""
         row = self.tally.averages(self.metric_names) | {"epsilon": self.agent.epsilon(self.steps)}
-        if result := self._evaluator.play(self.actor, self.learner_state.params, iteration, safe_point):
+        params = self.learner_state.params
+        if result := self._evaluator.play(self.actor, params, iteration, safe_point, self._longest_episode):
             row |= {"eval_average_return": result.mean_return, "eval_episodes": len(result.returns)}
+            row |= self._evaluator.coverage(result)
         return row
 
     def weights(self, snapshot: Tree) -> Weights:
         environment = self.experiment.environment
-        return Weights.of(snapshot, self.agent.name, self.actor, environment, self.runner.max_steps_per_episode)
+        max_steps, longest = self.runner.max_steps_per_episode, snapshot["longest_episode"]
+        return Weights.of(snapshot, self.agent.name, self.actor, environment, max_steps, longest_episode=longest)
 
     def configuration(self, given: Configuration | None) -> Configuration:
         return (given or Configuration.of(self.experiment)).with_code(self.envs.backend.classes)
@@ -141,6 +173,9 @@ class Loop(AnyLoop):
             "learner": finite_copy(self.learner_state, self.steps),
             "support": (head.vmin, head.vmax) if isinstance(head, Categorical) and head.has_support else None,
             "envs": jax.tree.map(np.array, self.envs.state()),
+            "env_attributes": self.envs.backend.attributes(),
+            "scaling": describe(self.actor.spec) if self.runner.initial_weights else None,
+            "longest_episode": self._longest_episode,
             "actions": self._actions.copy(),
             "was_random": self._was_random.copy(),
             "priorities": [(rows.copy(), priorities.copy()) for rows, priorities in self._priorities],
@@ -153,10 +188,12 @@ class Loop(AnyLoop):
             "warm_up_start": self._warm_up_start,
         }
 
-    def restore(self, snapshot: Tree) -> list[str]:
+    def restore(self, snapshot: Tree) -> list[Departure]:
         """Continues from a snapshot, with the ring already loaded or left empty. Returns what was not restored."""
         notes = self._restore_learner(snapshot["learner"])
         self._adopt_support(snapshot["support"])
+        self._adopt_scaling(rebuild(snapshot.get("scaling")))
+        self._longest_episode = snapshot.get("longest_episode", 0)
         self._rng.bit_generator.state = snapshot["rng"]
         self.tally, self._watch = Tally.restored(snapshot["tally"]), ClippingWatch(**snapshot["watch"])
         self.steps, self.updates = snapshot["steps"], snapshot["updates"]
@@ -167,38 +204,57 @@ class Loop(AnyLoop):
 
         if not self.ring.written.any():  # Learning from a handful of transitions would wreck the agent.
             self._warm_up_start, self._debt = self.steps, 0
-            notes.append("There is no saved replay: new episodes start, and learning waits for a fresh warm-up.")
+            change = "There is no saved replay: new episodes start, and learning waits for a fresh warm-up."
+            notes.append(Departure("replay", change))
         elif self.envs.restore(snapshot["envs"]):
             self._priorities = snapshot["priorities"]
-            return notes
+            return notes + self._unrestored_attributes(snapshot.get("env_attributes", {}))
         else:
-            notes.append("The environments could not be restored in mid-episode, so they start new episodes.")
+            change = "The environments could not be restored in mid-episode, so they start new episodes."
+            notes.append(Departure("episodes", change))
         self._begin_episodes()
         return notes
 
-    def _restore_learner(self, arrays: dict[str, np.ndarray]) -> list[str]:
+    def _unrestored_attributes(self, saved: dict[str, int]) -> list[Departure]:
+        now = self.envs.backend.attributes()
+        if not (names := [name for name in saved if now.get(name) != saved[name]]):
+            return []
+        change = (
+            f"{', '.join(names[:5])} could not be restored by replaying the last episodes. If rewards or "
+            "observations depend on that, this run now differs from an unbroken one."
+        )
+        return [Departure("episodes", change)]
+
+    def _restore_learner(self, arrays: dict[str, np.ndarray]) -> list[Departure]:
         try:
             state, notes = from_named(arrays, self.state_shapes), []
         except InputError:  # If it is the weights that do not fit, this fails again.
             fresh = to_named(self._init(np.uint32(0)))
             arrays = {name: array for name, array in arrays.items() if not name.startswith("optimizer_state/")}
             arrays |= {name: array for name, array in fresh.items() if name.startswith("optimizer_state/")}
-            state, notes = from_named(arrays, self.state_shapes), ["The optimiser has changed, so it starts afresh."]
+            state = from_named(arrays, self.state_shapes)
+            notes = [Departure("forced", "The optimiser has changed, so it starts afresh.")]
         self.learner_state = jax.tree.map(jax.numpy.array, state)
         return notes
 
-    def _use(self, agent: Agent) -> None:
-        self.agent, self.actor = agent, agent.actor(self.envs.spec)
-        self._learner = Learner(agent, self.envs.spec)
+    def _use(self, agent: Agent, spec: Spec) -> None:
+        self.agent, self.actor = agent, agent.actor(spec)
+        self._learner = Learner(agent, spec)
         self._update_ticks, self._step_ticks = agent.steps_per_update.as_integer_ratio()
         per_round = self.envs.count / agent.steps_per_update
         if jax.default_backend() == "cpu" and has_own_convolutions(self.actor):
             per_round = Fraction(1)  # XLA is slow on their gradients inside a loop, so each update is a call.
         self.updater = Updater(self._learner, self.ring, self.experiment.replay.batch_size, per_round)
+        for hook in self._hooks:
+            hook.learner = self._learner
 
     def _adopt_support(self, support: Support | None) -> None:
         if isinstance(head := self.agent.head, Categorical) and not head.has_support and support:
-            self._use(dataclasses.replace(self.agent, head=with_support(head, support)))
+            self._use(dataclasses.replace(self.agent, head=with_support(head, support)), self.actor.spec)
+
+    def _adopt_scaling(self, learnt: Spec | None) -> None:
+        if learnt:
+            self._use(self.agent, self.envs.spec.scaled_as(learnt))
 
     def _begin_episodes(self) -> None:
         observation = self.envs.reset(np.random.default_rng([self.experiment.runner.seed, ENVIRONMENTS, self.steps]))
@@ -212,7 +268,9 @@ class Loop(AnyLoop):
         reward = step.reward.clip(-1, 1) if self.experiment.runner.clip_rewards else step.reward
         self.ring.add(self._actions, reward, step.terminated, step.truncated, step.successor, step.observation)
         self.tally.add_step(step)
-        self.recent_returns.extend(step.returns[step.finished].tolist())
+        if step.finished.any():
+            self.recent_returns.extend(step.returns[step.finished].tolist())
+            self._longest_episode = max(self._longest_episode, int(step.lengths[step.finished].max()))
 
     def _choose(self) -> np.ndarray | jax.Array:
         if self.agent.epsilon(self.steps) == 1:
@@ -239,7 +297,10 @@ class Loop(AnyLoop):
         if not count or not len(self.ring):
             return []
         if isinstance(head := self.agent.head, Categorical) and not head.has_support:
-            self._adopt_support(fit_support(head, self.ring, self.envs.episode_limit))
+            self._adopt_support(
+                fit_support(head, self.ring, self.envs.time_limit or patience(self._longest_episode, 1_000))
+            )
+            say("\n".join(support_lines(head, self.agent.head)))
         self._debt -= count * self._update_ticks
         calls = []
         for draw in self.updater.draw(count, self.steps, self._rng):

@@ -59,6 +59,8 @@ class Progress:
         if row["train_average_return"] is None and row.get("loss") is not None:
             parts.append(f"loss {row['loss']:.4g}")
         parts += [form.format(row[name]) for name, form in _SHOWN.items() if row.get(name) is not None]
+        if cut := row.get("eval_cut_episodes"):
+            parts.append(f"({cut} of {row['eval_episodes']} cut short; mean length {row['eval_average_length']:,.0f})")
         if rate := row["train_average_steps_per_second"]:
             parts += [
                 _speed(rate),

@@ -56,6 +56,8 @@ class WandbTracker:
                 allow_val_change=True,
                 dir=self._directory,
                 reinit="create_new",
+                # The command line, the console and the code may all hold secrets.
+                settings=wandb.Settings(x_disable_meta=True, console="off", disable_git=True, save_code=False),
             )
         except wandb.Error as error:
             raise RunError(f"Weights & Biases could not start: {error} The run is saved.") from error

@@ -8,9 +8,8 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Protocol
 
-import numpy as np
-
 from munchausen.errors import DamagedFileError, InputError
+from munchausen.runs.assumptions import device_line
 from munchausen.runs.experiment import Schedule
 from munchausen.runs.interrupts import Stopped, deferred_signals
 from munchausen.runs.progress import Progress, say
@@ -20,6 +19,7 @@ from munchausen.runs.storage.archive import write_archive
 from munchausen.runs.storage.background import BackgroundWriter
 from munchausen.runs.storage.checkpoints import FOLDER, Checkpoints
 from munchausen.runs.storage.configuration import Configuration
+from munchausen.runs.storage.directory import Departure
 from munchausen.runs.storage.metrics import MetricsLog, Row, parse_rows
 from munchausen.runs.storage.segments import SavedReplay
 from munchausen.runs.storage.weights import Weights
@@ -36,9 +36,11 @@ class AnyLoop(Protocol):
     tally: Tally
     saved_replay: SavedReplay | None = None
     recent_returns: Collection[float] | None = None
-    notes: tuple[str, ...] = ()  # For the start of the run.
 
     def start(self, initial: Weights | None = None) -> None: ...
+
+    def assumptions(self) -> list[str]:
+        """Lines for the start of the run, once it has been started or restored."""
 
     def round(self) -> None:
         """Advances `steps`, and may leave work under way."""
@@ -50,7 +52,7 @@ class AnyLoop(Protocol):
 
     def snapshot(self) -> Tree: ...
 
-    def restore(self, snapshot: Tree) -> list[str]: ...
+    def restore(self, snapshot: Tree) -> list[Departure]: ...
 
     def weights(self, snapshot: Tree) -> Weights: ...
 
@@ -85,6 +87,7 @@ def train(
 ) -> Run:
     """Runs the loop's experiment in `directory`, continuing from what is there. Callbacks get each new row."""
     directory, configuration = Path(directory), loop.configuration(configuration)
+    variables = configuration.variables()
     with contextlib.ExitStack() as stack:
         stack.callback(loop.close)
         writer = stack.enter_context(contextlib.closing(BackgroundWriter()))
@@ -96,13 +99,23 @@ def train(
 
         stack.enter_context(run_directory.locked(directory))
         stack.callback(writer.close)  # The last write ends before the lock is released.
-        for change in run_directory.check_unchanged(directory, configuration, force=force):
+        changes = run_directory.check_unchanged(directory, configuration, force=force, variables=variables)
+        for change in changes:
             say(f"Continuing with {change}")
         if checkpoints.exist() and not trainer.resume():
             say(f"{directory} has finished. To make it longer, raise {type(loop.runner).__name__}.num_iterations.")
             return Run(directory, parse_rows(trainer.metrics_text))
-        run_directory.record(directory, configuration, loop.steps, say)
-        say(greeting or f"Training in {directory}")
+        run_directory.record(
+            directory,
+            configuration,
+            loop.steps,
+            say,
+            variables=variables,
+            departures=[*(Departure("forced", change) for change in changes), *trainer.departures],
+            copy_code=loop.runner.copy_code,
+        )
+        stack.callback(lambda: run_directory.forget_changing_variables(directory, configuration.variables()))
+        say("\n".join([greeting or f"Training in {directory}", device_line(), *loop.assumptions()]))
         with deferred_signals() as safe_point:
             trainer.run(safe_point, callbacks)
         return Run(directory, parse_rows(trainer.metrics_text))
@@ -123,7 +136,8 @@ class _Trainer:
         self._runner, self._stack = loop.runner, stack
         self._iteration = self._iteration_start = 0
         self._saved_at = time.monotonic()
-        self.metrics_text = bytearray()
+        self.metrics_text: bytes | bytearray = b""
+        self.departures: list[Departure] = []  # From an unbroken run, as the resume has found them.
 
     def start(self) -> None:
         if (self._directory / metrics.FILE_NAME).exists():
@@ -139,31 +153,37 @@ class _Trainer:
         """Loads the last checkpoint, and says whether any iteration is left."""
         state = self._checkpoints.load(lambda state: state["iteration"] < self._runner.num_iterations, say)
         self._iteration, self._iteration_start = state["iteration"], state["iteration_start"]
-        self.metrics_text = bytearray(state["metrics"])
+        text = metrics.rows_at(self._directory, state["metrics"])
+        if text is None:
+            text = metrics.readable_rows(self._directory, self._iteration)
+            lost = self._iteration - text.count(b"\n")
+            say(f"{metrics.FILE_NAME} and its copy are both damaged. {lost} of {self._iteration} row(s) are lost.")
+        self.metrics_text = text
         if self._iteration >= self._runner.num_iterations:
             self._repair(state)
             return False
         say(f"Resuming at step {state['loop']['steps']:,}, in iteration {self._iteration}.")
-        if (ahead := self._logged().count(b"\n") - self._iteration) > 0:
+        if (ahead := self._logged().count(b"}") - text.count(b"}")) > 0:
             say(f"The last {ahead} iteration(s) in {metrics.FILE_NAME} have no checkpoint, and will be repeated.")
         self._check_disk_space()
-        for note in self._loop.restore(state["loop"]):
-            say(note)
+        self.departures = self._loop.restore(state["loop"])
+        for departure in self.departures:
+            say(departure.change)
         return True
 
     def run(self, safe_point: Callable[[], None], callbacks: Sequence[Callable[[Row], object]]) -> None:
         runner, loop = self._runner, self._loop
         if not self._checkpoints.exist():
             # With a checkpoint before the first metrics, a run that has lost its checkpoints is recognisable.
-            self._checkpoints.save(self._state())
+            self._checkpoints.save(self._state(loop.snapshot(), metrics.NO_ROWS))
             self._writer.wait()
-        log = MetricsLog(self._directory, self.metrics_text, tensorboard=runner.tensorboard)
+        log = MetricsLog(self._directory, bytes(self.metrics_text), tensorboard=runner.tensorboard)
         self.metrics_text = log.text
         progress = Progress(loop.steps, self._iteration_start + self._steps_left())
         self._stack.callback(progress.close)
         try:
             while self._iteration < runner.num_iterations:
-                self._train(progress, safe_point)
+                self._train(log, progress, safe_point)
                 row = {"iteration": self._iteration, "steps": loop.steps, "updates": loop.updates}
                 row |= loop.row(self._iteration, safe_point)
                 log.append(row)
@@ -175,11 +195,14 @@ class _Trainer:
                     for callback in callbacks:
                         callback(dict(row))
                 except Exception:
-                    self._save(checkpoint=True)
+                    self._save(log)
                     raise
-                self._save(checkpoint=is_due or self._iteration == runner.num_iterations)
+                if is_due or self._iteration == runner.num_iterations:
+                    self._save(log)
+                else:
+                    self._write_weights(loop.snapshot())
         except Stopped:
-            self._save(checkpoint=True)
+            self._save(log)
             self._writer.wait()
             say(f"Saved at step {loop.steps:,}. The same command continues the run.")
             raise
@@ -188,12 +211,12 @@ class _Trainer:
     def _repair(self, state: Tree) -> None:
         """Gives a finished run back its logs or its weights, if it has lost them."""
         if self._logged() != self.metrics_text:
-            MetricsLog(self._directory, self.metrics_text, tensorboard=self._runner.tensorboard)
+            MetricsLog(self._directory, bytes(self.metrics_text), tensorboard=self._runner.tensorboard)
         try:
             Weights.read(self._directory)
         except (DamagedFileError, InputError):
             self._loop.restore(state["loop"])
-            self._save(checkpoint=False)
+            self._write_weights(self._loop.snapshot())
             self._writer.wait()
             say(f"Rewrote {weights.FILE_NAME} from the checkpoint.")
 
@@ -201,7 +224,7 @@ class _Trainer:
         log = self._directory / metrics.FILE_NAME
         return log.read_bytes() if log.exists() else b""
 
-    def _train(self, progress: Progress, safe_point: Callable[[], None]) -> None:
+    def _train(self, log: MetricsLog, progress: Progress, safe_point: Callable[[], None]) -> None:
         """Plays rounds to the end of the iteration."""
         loop, end = self._loop, self._iteration_start + self._runner.training_steps
         before = time.monotonic()
@@ -215,26 +238,30 @@ class _Trainer:
             now = time.monotonic()
             loop.tally.seconds, before = loop.tally.seconds + now - before, now
             if now - self._saved_at >= 60 * self._runner.checkpoint_minutes:
-                self._save(checkpoint=True)
+                self._save(log)
             progress.update(loop.steps, loop.recent_returns)
 
-    def _save(self, *, checkpoint: bool) -> None:
-        """Writes the weights, and then a checkpoint, so that the weights are never behind it."""
-        state = self._state()
-        latest = self._loop.weights(state["loop"])
+    def _save(self, log: MetricsLog) -> None:
+        """Writes the weights and the metrics, and then a checkpoint, so that they are never behind it."""
+        snapshot = self._loop.snapshot()
+        self._write_weights(snapshot)
+        self._writer.submit(log.sync)
+        is_last = self._iteration >= self._runner.num_iterations
+        self._checkpoints.save(self._state(snapshot, log.mark()), is_last=is_last)
+        self._saved_at = time.monotonic()
+
+    def _write_weights(self, snapshot: Tree) -> None:
+        latest = self._loop.weights(snapshot)
         self._writer.submit(functools.partial(latest.write, self._directory / weights.FILE_NAME))
         for name, content in self._loop.attachments().items():
             self._writer.submit(functools.partial(write_archive, self._directory / name, content))
-        if checkpoint:
-            self._checkpoints.save(state, is_last=self._iteration >= self._runner.num_iterations)
-            self._saved_at = time.monotonic()
 
-    def _state(self) -> Tree:
+    def _state(self, snapshot: Tree, metrics_mark: dict[str, int]) -> Tree:
         return {
-            "loop": self._loop.snapshot(),
+            "loop": snapshot,
             "iteration": self._iteration,
             "iteration_start": self._iteration_start,
-            "metrics": np.array(self.metrics_text, np.uint8),
+            "metrics": metrics_mark,
         }
 
     def _steps_left(self) -> int:

@@ -1,5 +1,6 @@
 """Hands batches to the learner, several to a compiled call, and collects the results a round later."""
 
+import math
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple, Protocol
@@ -9,13 +10,16 @@ import numpy as np
 from jax import Array
 
 from munchausen.agents.loss import Report
-from munchausen.errors import RunError
+from munchausen.errors import InputError, RunError
+from munchausen.machine import usable_memory
 from munchausen.replay import Batch, Ring
+from munchausen.replay.buffer import device_memory
 from munchausen.runs.xla import learner_compiler_options
 from munchausen.spec import Tree
 
 # Bounds the memory that a round's batches take when a round owes very many.
 _MOST_PER_CALL = 32
+_BATCH, _NETWORK = "ReplayBuffer.batch_size", "network, as with Mlp.hidden_sizes, ConvNet.filters or Hidden.sizes"
 _VITAL = ("gradient_norm", "loss", "mean_q")
 
 
@@ -77,6 +81,20 @@ class Updater:
 
         self.compiled = jax.jit(updates, donate_argnums=0, compiler_options=learner_compiler_options())
 
+    def check(self, state_shapes: Tree) -> Report:
+        """Refuses an update that cannot fit in memory, and returns the shapes of its report.
+
+        Tracing also finds a part with the wrong shapes, and is reused by the first real call.
+        """
+        stack_bytes = self._ring.stack_size * self._ring.row_bytes
+        check_memory("The batches of a round", 2 * self.per_call * self._batch_size * stack_bytes, _BATCH)
+        state_bytes = sum(map(_bytes, jax.tree.leaves(state_shapes)))
+        # The gradient and a checkpoint's copy take as much again.
+        check_memory("The networks and their optimiser", 2 * state_bytes, _NETWORK)
+        traced = self.compiled.trace(state_shapes, *self.example_inputs())
+        check_memory("The network's activations for a batch", _largest_array(traced.jaxpr), f"{_BATCH} or {_NETWORK}")
+        return traced.out_info[1]
+
     def example_inputs(self) -> tuple[Tree, Batch, np.ndarray]:
         """Blank arguments for `compiled`, after the state, of the usual shapes."""
         shape = (self.per_call, self._batch_size)
@@ -97,3 +115,28 @@ class Updater:
 
     def _inputs(self, rows: np.ndarray, weights: np.ndarray, seeds: np.ndarray) -> tuple[Tree, Batch, np.ndarray]:
         return self._ring.frames.resident, self._ring.batch(rows, weights, by_reference=True), seeds
+
+
+def check_memory(what: str, needed: int, setting: str) -> None:
+    """Refuses what cannot fit. XLA would hang, or the system end the process, without naming a cause."""
+    room = device_memory() or usable_memory()
+    if needed > room:
+        raise InputError(
+            f"{what} need {needed / 1e9:,.1f} GB of memory, and there are {room / 1e9:,.1f} GB. "
+            f"Bind a smaller {setting}."
+        )
+
+
+def _bytes(array: Any) -> int:
+    return math.prod(array.shape) * array.dtype.itemsize
+
+
+def _largest_array(program: Any) -> int:
+    """The bytes of the largest result of a matrix product or a convolution, which XLA has to hold whole."""
+    largest = 0
+    for equation in getattr(program, "jaxpr", program).eqns:
+        if equation.primitive.name in ("dot_general", "conv_general_dilated"):
+            largest = max(largest, _bytes(equation.outvars[0].aval))
+        inner = [value for value in equation.params.values() if hasattr(value, "eqns")]
+        largest = max([largest, *map(_largest_array, inner)])
+    return largest

@@ -1,10 +1,10 @@
 """Films one episode as a GIF or an MP4."""
 
 import contextlib
-import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -13,9 +13,13 @@ from munchausen.envs import EnvBatch
 from munchausen.errors import InputError, require_extra
 from munchausen.machine import nearest_existing
 from munchausen.runs.evaluation import Player
+from munchausen.runs.storage.files import atomic, foreign_file
 from munchausen.spec import Tree
 
 _LEAST_HEIGHT = 200
+_LONGEST = 27_000  # Steps, for an episode that has no time limit and may never end.
+# A comment in each video, by which a later one knows that it may replace the file.
+_MARK = "Filmed by munchausen"
 
 
 def check_video_path(path: Path) -> None:
@@ -25,6 +29,8 @@ def check_video_path(path: Path) -> None:
     folder = nearest_existing(path.parent)
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"Cannot write the video to {path}.")
+    if path.exists() and _MARK.encode() not in path.read_bytes():
+        raise foreign_file(path)
     require_extra("Video", "video", "PIL", "imageio_ffmpeg")
 
 
@@ -32,19 +38,31 @@ def film(actor: AnyActor, params: Tree, envs: EnvBatch, rng: np.random.Generator
     """Plays the first row's episode. Pictures are encoded as they come."""
     pictures = _pictures(actor, params, envs, rng)
     first = next(pictures)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.suffix.lower() == ".gif":
-        from PIL import Image
+    with atomic(path) as file:
+        if path.suffix.lower() == ".gif":
+            _write_gif(file, first, pictures, envs.backend.frame_rate)
+        else:
+            _write_mp4(Path(file.name), first, pictures, envs.backend.frame_rate)
 
-        duration = max(1000 / envs.backend.frame_rate, 20)  # Browsers slow down anything faster.
-        rest = map(Image.fromarray, pictures)
-        Image.fromarray(first).save(path, save_all=True, append_images=rest, duration=duration, loop=0)
-        return
 
+def _write_gif(file: BinaryIO, first: np.ndarray, pictures: Iterator[np.ndarray], rate: float) -> None:
+    from PIL import Image
+
+    duration = max(1000 / rate, 20)  # Browsers slow down anything faster.
+    rest = map(Image.fromarray, pictures)
+    Image.fromarray(first).save(
+        file, "GIF", save_all=True, append_images=rest, duration=duration, loop=0, comment=_MARK
+    )
+
+
+def _write_mp4(path: Path, first: np.ndarray, pictures: Iterator[np.ndarray], rate: float) -> None:
     import imageio_ffmpeg
 
-    size, rate = first.shape[1::-1], envs.backend.frame_rate
-    encoder = imageio_ffmpeg.write_frames(str(path.resolve()), size, fps=rate, macro_block_size=2)
+    size = first.shape[1::-1]
+    options = ["-f", "mp4", "-metadata", f"comment={_MARK}"]
+    encoder = imageio_ffmpeg.write_frames(
+        str(path.resolve()), size, fps=rate, macro_block_size=2, output_params=options
+    )
     with contextlib.closing(encoder):
         encoder.send(None)
         encoder.send(first)
@@ -54,7 +72,7 @@ def film(actor: AnyActor, params: Tree, envs: EnvBatch, rng: np.random.Generator
 
 def _pictures(actor: AnyActor, params: Tree, envs: EnvBatch, rng: np.random.Generator) -> Iterator[np.ndarray]:
     player = Player(actor, params, envs, rng)
-    for count in itertools.count():
+    for count in range(envs.time_limit or _LONGEST):
         step = player.step()
         if step.finished[0] and count:  # The environment already shows the next episode.
             return

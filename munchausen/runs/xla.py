@@ -2,15 +2,22 @@
 
 import contextlib
 import functools
+import glob
 import os
+import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 from jax._src.xla_bridge import backends_are_initialized
 from jax.experimental.compilation_cache import compilation_cache
 
 from munchausen.machine import cpu_threads, nearest_existing
+
+_CACHE_FAILURE = r"Error (?:reading|writing) persistent compilation cache entry for '([^']+)'"
+_CACHE_BYTES = 1 << 30
 
 
 def request_cpu_threads(count: int | None) -> None:
@@ -42,16 +49,50 @@ def cached_compilation() -> Iterator[None]:
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "munchausen"
     settings = {"jax_compilation_cache_dir": str(folder), "jax_persistent_cache_min_compile_time_secs": 0}
     previous = {name: getattr(jax.config, name) for name in settings}
-    writable = os.access(nearest_existing(folder), os.W_OK)
+    is_ours = os.access(nearest_existing(folder), os.W_OK) and previous["jax_compilation_cache_dir"] is None
 
     def apply(values: dict) -> None:
-        if writable and previous["jax_compilation_cache_dir"] is None:
+        if is_ours:
             for name, value in values.items():
                 jax.config.update(name, value)
             compilation_cache.reset_cache()
 
     apply(settings)
     try:
-        yield
+        with _mending(folder) if is_ours else contextlib.nullcontext():
+            yield
     finally:
         apply(previous)
+
+
+@contextlib.contextmanager
+def _mending(folder: Path) -> Iterator[None]:
+    """Deletes the entries that JAX fails to read or write, which it would otherwise warn of in every later run."""
+    show = warnings.showwarning
+
+    def mend(message: Warning | str, *arguments: Any, **keywords: Any) -> None:
+        if not (failed := re.match(_CACHE_FAILURE, str(message))):
+            show(message, *arguments, **keywords)
+            return
+        for entry in folder.glob(f"{glob.escape(failed[1])}-*-cache"):
+            with contextlib.suppress(OSError):
+                entry.unlink()
+
+    _prune(folder)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("always", _CACHE_FAILURE)
+        warnings.showwarning = mend
+        yield
+
+
+def _prune(folder: Path) -> None:
+    """Keeps the newest entries, up to the cache's size."""
+    with contextlib.suppress(OSError):  # Another run may be pruning too.
+        entries = sorted(
+            ((entry.stat(), entry) for entry in folder.glob("*-cache")), key=lambda each: -each[0].st_mtime
+        )
+        total = 0
+        for status, entry in entries:
+            total += status.st_size
+            if total > _CACHE_BYTES:
+                entry.unlink()

@@ -5,9 +5,12 @@ import shutil
 import sys
 from pathlib import Path
 
+import flax.linen as nn
 import gymnasium
 import numpy as np
+import optax
 import pytest
+from flax import nnx
 
 import munchausen
 from munchausen import runs
@@ -16,6 +19,7 @@ from munchausen.envs import Environment
 from munchausen.errors import InputError
 from munchausen.networks import Mlp
 from munchausen.replay import ReplayBuffer
+from munchausen.runs.storage.directory import read_manifest
 from munchausen.runs.storage.weights import Weights
 from tests.helpers import ROOT, bindings, contents, result, train
 from tests.runs.test_probes import LEARN, NARROW
@@ -65,10 +69,12 @@ def test_arguments_and_wrappers_from_gin_reach_training_and_evaluation(workdir):
         "Environment.wrappers": "[@gymnasium.wrappers.ClipReward]",
         "gymnasium.wrappers.ClipReward.min_reward": 3.0,
         "Runner.evaluation_steps": 1,
+        "Runner.copy_code": True,
     }
     run = train("dqn", "my_envs:Payer-v0", "run", settings)
-    assert 30 < run.metrics[0]["train_average_return"] < 70
-    assert set(munchausen.evaluate(run, epsilon=0).returns) <= {30, 70}
+    assert 0 < run.metrics[0]["train_average_return"] < 70
+    assert set(munchausen.evaluate(run, epsilon=0).returns) <= {0, 70}
+    assert set(munchausen.collect(run, steps=20, out="data").returns) <= {30, 70}
 
     export = munchausen.export(run, "payer.safetensors")
     with pytest.raises(InputError, match="your own code"):
@@ -126,7 +132,20 @@ def test_a_second_call_sees_an_edit(own_torso):
     assert Weights.read(run.directory).arrays["torso/Dense_0/bias"].shape == (6,)
 
 
-def test_a_run_keeps_its_code_and_an_export_never_imports_it(own_torso):
+def test_a_run_finds_its_code_where_it_was_and_says_if_that_has_been_edited(own_torso, capsys, monkeypatch):
+    assert not Path("run/code").exists()
+    run, sizes = Path("run").absolute(), Path("idea/sizes.py").absolute()
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    assert len(munchausen.train(base_dir=run, gin_bindings="Runner.num_iterations = 3").metrics) == 3
+    assert munchausen.load(run, trust=True).q_values([0, 0, 0, 0]).shape == (2,)
+    sizes.write_text("WIDTH = 5\n")
+    munchausen.evaluate(run, episodes=1)
+    assert "sizes.py as it is now" in capsys.readouterr().err
+
+
+def test_a_run_keeps_its_code_on_request_and_an_export_never_imports_it(own_torso):
+    train("idea/narrow.gin", "CartPole-v1", "run", {"Runner.copy_code": True, "Runner.num_iterations": 3})
     exec(TORSO.replace("from sizes import WIDTH", "WIDTH = 5"), scope := {"__name__": __name__})
     narrow = scope["Narrow"]
     shutil.rmtree("idea")
@@ -161,8 +180,8 @@ def test_errors_in_own_code_keep_their_traceback(code, error, workdir):
 
 
 def test_everything_works_from_plain_python(tmp_path):
-    def run(gamma):
-        agent = Agent(torso=Mlp((8,)), stack_size=1, min_replay_history=10, gamma=gamma)
+    def run(gamma, rate=1e-3):
+        agent = Agent(torso=Mlp((8,)), stack_size=1, min_replay_history=10, gamma=gamma, optimizer=optax.adam(rate))
         runner = runs.Runner(num_envs=2, num_iterations=1, training_steps=50)
         experiment = runs.Experiment(agent, Environment("CartPole-v1"), runner, ReplayBuffer(100))
         return runs.train(runs.Loop(experiment), tmp_path)
@@ -171,3 +190,65 @@ def test_everything_works_from_plain_python(tmp_path):
     assert len(munchausen.evaluate(tmp_path, episodes=3).returns) == 3
     with pytest.raises(InputError, match=r"Agent\.gamma: 0\.9 -> 0\.8"):
         run(0.8)
+    with pytest.raises(InputError, match="the optimiser"):
+        run(0.9, rate=1.0)
+    assert len(run(0.9).metrics) == 1
+
+
+NOTEBOOK = """
+from tests.probes import Probe
+
+CONFIG, LOG = {"pay": [1.0], "api_key": "first"}, []
+
+
+class Payer(Probe):
+    def respond(self, action):
+        LOG.append(action)
+        return sum(CONFIG[name][0] for name in ["pay"]), True
+"""
+
+
+def test_a_changed_variable_is_noticed_a_log_is_no_change_and_force_is_recorded(tmp_path):
+    exec(NOTEBOOK, scope := {"__name__": "cell"})
+
+    def cell(iterations, **options):
+        return train("dqn", scope["Payer"], tmp_path, NARROW, {"Runner.num_iterations": iterations}, **options)
+
+    cell(1)
+    scope["CONFIG"]["api_key"] = "rotated"
+    cell(2)
+    scope["CONFIG"]["pay"][0] = 2.0
+    with pytest.raises(InputError, match=r"CONFIG, which Payer\.respond reads: its value has changed"):
+        cell(3)
+    cell(3, force=True)
+    history = read_manifest(tmp_path)["history"]
+    assert (history[0]["step"], history[0]["kind"], history[0]["change"][:6]) == (400, "forced", "CONFIG")
+
+
+def test_modules_that_cannot_be_a_torso_are_refused_with_advice_that_works(workdir):
+    class Modern(nnx.Module):
+        def __init__(self, width, *, rngs):
+            self.layer = nnx.Linear(4, width, rngs=rngs)
+
+        def __call__(self, x):
+            return nnx.relu(self.layer(x))
+
+    class Dropping(nn.Module):
+        deterministic: bool
+
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dropout(0.1, deterministic=self.deterministic)(nn.Dense(4)(x))
+
+    def with_torso(torso):
+        return munchausen.train("dqn", "CartPole-v1", gin_bindings=[*bindings(), {"Agent.torso": torso}])
+
+    with pytest.raises(InputError, match=r"to_linen\(Modern"):
+        with_torso(Modern(4, rngs=nnx.Rngs(0)))
+    with pytest.raises(InputError, match=r"Dropping draws random numbers.*deterministic=True"):
+        with_torso(Dropping(False))
+    assert not Path("runs").exists()
+    for torso in (nnx.bridge.to_linen(Modern, 4), Dropping(True)):
+        run = with_torso(torso)
+        assert run.metrics[-1]["updates"] == 90
+        assert munchausen.load(run, network=torso).q_values([0, 0, 0, 0]).shape == (2,)

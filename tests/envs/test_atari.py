@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from munchausen.envs import Atari, EnvBatch, Environment
+from munchausen.errors import InputError
 from tests.helpers import experiment
 
 NOOP, FIRE = 0, 1
@@ -78,3 +79,34 @@ def test_seeded_games_do_not_all_open_alike():
     envs = games("Assault", 6, sticky_action_probability=0)
     screens = np.stack([envs.step(np.zeros(6, np.int32)).observation for _ in range(40)], axis=1)
     assert len({row.tobytes() for row in screens}) > 1
+
+
+@pytest.mark.parametrize("protocol", [{}, {"terminal_on_life_loss": True, "frame_skip": 3, "screen_size": 42}])
+def test_the_default_switches_give_the_native_game(protocol):
+    native, switched = (
+        games("Breakout", 2, sticky_action_probability=0, **protocol, **own) for own in ({}, {"mode": 0})
+    )
+    ends = 0
+    for actions in np.random.default_rng(0).integers(4, size=(200, 2), dtype=np.int32):
+        expected, found = native.step(actions), switched.step(actions)
+        for name in ("reward", "terminated", "finished", "returns"):
+            np.testing.assert_equal(getattr(found, name), getattr(expected, name))
+        np.testing.assert_allclose(found.observation.astype(int), expected.observation, atol=1)
+        # A game that ends within a step has other frames to pool, and nothing is learnt from that last one.
+        going = ~expected.finished
+        np.testing.assert_allclose(found.successor[going].astype(int), expected.successor[going], atol=1)
+        ends += expected.finished.sum()
+    assert ends
+
+
+def test_a_mode_or_a_difficulty_changes_the_game_and_is_restored():
+    def screens(envs):
+        return np.stack([envs.step(np.int32([FIRE])).observation for _ in range(60)])
+
+    for game, switches in (("Freeway", {"mode": 1, "noop_max": 5}), ("Breakout", {"difficulty": 1})):
+        envs, copy = games(game, **switches), games(game, **switches)
+        assert (screens(envs) != screens(games(game, **switches | {"mode": 0, "difficulty": 0}))).any()
+        assert copy.restore(envs.state())
+        np.testing.assert_equal(screens(copy), screens(envs))
+    with pytest.raises(InputError, match=r"Atari.mode must be one of \[0, 4, 8"):
+        games("Breakout", mode=1)

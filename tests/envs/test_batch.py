@@ -2,10 +2,12 @@ import gymnasium
 import jax
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from munchausen.envs import EnvBatch, Environment
-from munchausen.envs.batch import DEFAULT_EPISODE_LIMIT
 from munchausen.errors import InputError
+from munchausen.spec import Field, Spec
 from tests import probes
 
 
@@ -55,8 +57,9 @@ def test_the_runners_limit_replaces_the_registered_one():
         assert (first.lengths[0], first.truncated[0], first.terminated[0]) == (length, True, False)
 
 
-def test_an_environment_without_a_limit_gets_one():
-    assert play(started(Environment(probes.Endless), 1), DEFAULT_EPISODE_LIMIT, seed=0)[-1].truncated[0]
+def test_only_atari_has_a_time_limit_that_nobody_set():
+    assert not any(step.finished[0] for step in play(started(Environment(probes.Endless), 1), 27_001, seed=0))
+    assert EnvBatch(Environment("ALE/Pong-v5"), 1).time_limit == 27_000
 
 
 def test_an_observation_buffer_that_the_environment_reuses_is_copied():
@@ -75,7 +78,8 @@ def test_an_observation_buffer_that_the_environment_reuses_is_copied():
 def test_arguments_and_wrappers_apply():
     doubled = [lambda env: gymnasium.wrappers.TransformReward(env, lambda reward: 2 * reward)]
     envs = started(Environment("FrozenLake-v1", {"is_slippery": False, "desc": ["SG"]}, doubled), 1)
-    assert envs.step(np.int32([2])).returns[0] == 2
+    step = envs.step(np.int32([2]))
+    assert (step.reward[0], step.returns[0]) == (2, 1)
 
 
 def test_a_function_that_returns_one_shared_environment_is_refused():
@@ -96,8 +100,43 @@ def test_a_function_that_returns_one_shared_environment_is_refused():
         ),
         ({"observation_space": gymnasium.spaces.Dict({1: gymnasium.spaces.Discrete(3)})}, "must be strings"),
         ({"observation_space": gymnasium.spaces.Text(3)}, "no fixed size"),
+        ({"respond": lambda self, action: (np.ones(2), False)}, "reward must be a single value"),
+        ({"respond": lambda self, action: (1.0, [False, True])}, "terminated must be a single value"),
     ],
 )
 def test_an_environment_that_breaks_its_contract_is_named(members, cause):
     with pytest.raises(InputError, match=cause):
-        play(started(Environment(type("Broken", (probes.Endless,), members))), 1, seed=0)
+        Environment(type("Broken", (probes.Endless,), members)).probe()
+
+
+@given(st.sampled_from(["bool", "uint8", "int8", "int16"]), st.integers(-300, 300), st.sampled_from([0, 0, 0.25]))
+def test_an_observation_arrives_as_it_is_or_is_refused(dtype, whole, fraction):
+    spec, value = Spec(Field((1,), dtype, 0, 1), 2), whole + fraction
+    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if not fraction and low <= value <= high:
+        assert spec.pack([[value]]).item() == value
+    else:
+        with pytest.raises(InputError, match=dtype):
+            spec.pack([[value]])
+
+
+def test_a_fraction_is_refused_at_whichever_step_it_comes():
+    members = {"observation_space": gymnasium.spaces.Discrete(9), "observe": lambda self: 0.5 * (self.time == 7)}
+    envs = started(Environment(type("Late", (probes.Endless,), members)))
+    play(envs, 6, seed=0)
+    with pytest.raises(InputError, match=r"holds 0\.5"):
+        play(envs, 1, seed=0)
+
+
+@pytest.mark.parametrize("kind", [gymnasium.wrappers.NormalizeObservation, gymnasium.wrappers.NormalizeReward])
+def test_running_statistics_are_refused_by_name_unless_they_are_frozen(kind):
+    for environment in (Environment("CartPole-v1", wrappers=[kind]), Environment(lambda: kind(probes.Endless()))):
+        with pytest.raises(InputError, match=kind.__name__):
+            environment.probe()
+
+    def frozen():
+        env = kind(probes.Endless())
+        env.update_running_mean = False
+        return env
+
+    assert kind in Environment(frozen).probe().classes

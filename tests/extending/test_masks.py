@@ -1,5 +1,6 @@
-"""`info["action_mask"]` is respected everywhere."""
+"""An environment's action masks are respected everywhere."""
 
+import gymnasium
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -44,7 +45,9 @@ def test_values_come_from_legal_actions_and_a_policy_keeps_to_its_mask(tmp_path)
     run = train("dqn", Tempting, tmp_path, LEARN, NARROW, {"Runner.evaluation_steps": 50, "Agent.epsilon_eval": 0.5})
     policy = munchausen.load(run)
     np.testing.assert_allclose(policy.q_values([0]), np.array([10, -1, -2]) - 0.9, atol=0.1)
-    assert {policy.act([0], [0, 1, 1]) for _ in range(50)} == {1, 2}
+    assert {policy.act([0], [0, 1, 1]) for _ in range(50)} == {1}
+    exploring = munchausen.load(run, epsilon=0.5)
+    assert {exploring.act([0], [0, 1, 1]) for _ in range(50)} == {1, 2}
     assert len(munchausen.evaluate(run, env=Tempting).returns) == 30
     for mask, message in [(None, r"info\['action_mask'\]"), ([1, 1], "each of 3 actions"), ([0, 0, 0], "no action")]:
         with pytest.raises(InputError, match=message):
@@ -98,3 +101,51 @@ def test_only_an_environment_with_masks_stores_them():
         for env in (Environment("Taxi-v4"), Environment("Taxi-v4", action_mask=False), Environment("CartPole-v1"))
     ]
     assert [(spec.masked, len(spec.fields)) for spec in specs] == [(True, 2), (False, 1), (False, 1)]
+
+
+def with_mask_in(place):
+    """An environment that allows only action 2, and says so as another library would have it."""
+    mask, plain = np.int8([0, 0, 1]), probes.Probe.observation_space
+
+    class Strict(probes.Probe):
+        action_space = spaces.Discrete(3)
+        if isinstance(place, tuple):
+            observation_space = spaces.Dict({**dict.fromkeys(place[1:], plain), place[0]: spaces.MultiBinary(3)})
+        if place == "method":
+
+            def action_masks(self):
+                return [False, False, True]
+
+        def reset(self, **options):
+            return super().reset(**options)[0], {"action_masks": mask} if place == "info" else {}
+
+        def step(self, action):
+            return *super().step(action)[:4], {"action_masks": mask} if place == "info" else {}
+
+        def observe(self):
+            seen = super().observe()
+            return {**dict.fromkeys(place[1:], seen), place[0]: mask} if isinstance(place, tuple) else seen
+
+        def respond(self, action):
+            assert action == 2, "an illegal action"
+            return -1.0, self.time == 3
+
+    return Strict
+
+
+@pytest.mark.parametrize(
+    "place", ["info", "method", ("action_mask", "observations"), ("mask", "obs"), ("action_mask", "left", "right")]
+)
+def test_other_libraries_masks_are_found(place):
+    envs = EnvBatch(Environment(with_mask_in(place), wrappers=[gymnasium.Wrapper]), 2)
+    assert envs.spec.masked
+    np.testing.assert_equal(envs.reset(np.random.default_rng(0))["action_mask"], [[0, 0, 1]] * 2)
+    np.testing.assert_equal(envs.step(np.int32([2, 2])).observation["action_mask"], [[0, 0, 1]] * 2)
+
+
+def test_a_loaded_policy_finds_the_mask_in_the_observation(tmp_path):
+    kind = with_mask_in(("action_mask", "observations"))
+    policy = munchausen.load(train("dqn", kind, tmp_path, NARROW), epsilon=1)
+    observation = kind().reset()[0]
+    assert {policy.act(observation) for _ in range(20)} == {2}
+    assert policy.q_values(observation).shape == (3,)

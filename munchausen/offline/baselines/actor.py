@@ -12,11 +12,9 @@ from jax import Array
 from munchausen.agents.actor import AnyActor, Seen, push_frames
 from munchausen.offline.actions import choose, masked
 from munchausen.offline.baselines.networks import Network
-from munchausen.runs.storage.descriptions import shipped
 from munchausen.spec import Tree
 
 
-@shipped
 @dataclasses.dataclass(frozen=True, eq=False)
 class DirectActor(AnyActor):
     """The network's first outputs are logits, or a continuous action before tanh or, unless `squashed`, a clip."""

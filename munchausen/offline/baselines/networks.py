@@ -12,14 +12,13 @@ from munchausen.agents.forward import only_params
 from munchausen.errors import InputError
 from munchausen.networks import ConvNet, Mlp
 from munchausen.networks.encoding import encode
-from munchausen.runs.storage.descriptions import shipped
+from munchausen.networks.layers import features_of
 from munchausen.settings import Checked, PositiveCount
-from munchausen.spec import Spec, Tree, expect_shape
+from munchausen.spec import Spec, Tree
 
 _OUTPUT_INIT = nn.initializers.variance_scaling(0.01, "fan_in", "uniform")
 
 
-@shipped
 class Network(nn.Module):
     """Observations through `encoder`, joined with any actions, through `torso`, to `outputs` numbers."""
 
@@ -33,12 +32,12 @@ class Network(nn.Module):
     def __call__(self, stacks: Tree, actions: Array | None = None) -> Array:
         """`actions` [..., batch, d] may have leading axes, over which the encoder's work is shared."""
         count = len(jax.tree.leaves(stacks)[0])
-        x = self.encoder(encode(self.spec.seen(self.spec.observation), self.spec.seen(stacks)))
-        x = expect_shape(self.encoder, "features [batch, d]", x, [count, None])
+        inputs = encode(self.spec.seen(self.spec.observation), self.spec.seen(stacks))
+        x = features_of(self.encoder, "features [batch, d]", count, inputs)
         if actions is not None:
             x = jnp.concatenate([jnp.broadcast_to(x, (*actions.shape[:-1], x.shape[-1])), actions], axis=-1)
         rows = x.reshape(-1, x.shape[-1])
-        hidden = expect_shape(self.torso, "features [batch, d]", self.torso(rows), [len(rows), None])
+        hidden = features_of(self.torso, "features [batch, d]", len(rows), rows)
         return nn.Dense(self.outputs, kernel_init=_OUTPUT_INIT)(hidden).reshape(*x.shape[:-1], self.outputs)
 
     @nn.nowrap

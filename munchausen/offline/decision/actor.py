@@ -16,7 +16,6 @@ from munchausen.errors import InputError
 from munchausen.networks.transformer import Dropout
 from munchausen.offline.actions import choose, masked
 from munchausen.offline.decision.network import DecisionNetwork
-from munchausen.runs.storage.descriptions import shipped
 from munchausen.settings import checked
 from munchausen.spec import Tree
 
@@ -31,7 +30,6 @@ class Context(NamedTuple):
     timestep: np.ndarray
 
 
-@shipped
 @dataclasses.dataclass(frozen=True, eq=False)
 class DecisionActor(AnyActor):
     network: DecisionNetwork
@@ -44,6 +42,9 @@ class DecisionActor(AnyActor):
         if not math.isfinite(target_return := float(checked("The target return", target_return, float))):
             raise InputError(f"The target return must be finite, not {target_return}.")
         return dataclasses.replace(self, target_return=target_return)
+
+    def deterministic(self) -> "DecisionActor":
+        return dataclasses.replace(self, sample_actions=False)
 
     def param_shapes(self) -> Tree:
         return jax.eval_shape(lambda: self.network.fresh(jax.random.key(0)))

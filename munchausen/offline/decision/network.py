@@ -10,7 +10,6 @@ from jax import Array
 from munchausen.agents.forward import only_params
 from munchausen.networks.encoding import encode
 from munchausen.networks.transformer import GPT_INIT, Dropout, Transformer
-from munchausen.runs.storage.descriptions import shipped
 from munchausen.spec import Spec, Tree, expect_shape
 
 _STATES = slice(1, None, 3)
@@ -20,7 +19,6 @@ _UNTILED = 2  # A language model's first positions are unlike the rest, so they 
 _embedding = functools.partial(nn.Dense, kernel_init=GPT_INIT, bias_init=GPT_INIT)
 
 
-@shipped
 class DecisionNetwork(nn.Module):
     """Windows are padded at their end, where the causal mask alone keeps padding from every real step."""
 

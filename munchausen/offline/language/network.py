@@ -10,14 +10,12 @@ from jax import Array
 from munchausen.losses import bc_loss
 from munchausen.networks.layers import CheckedModule
 from munchausen.networks.transformer import GPT_INIT, Dropout, Transformer
-from munchausen.runs.storage.descriptions import shipped
 from munchausen.settings import PositiveCount
 from munchausen.spec import Tree
 
 _MOST_LOGITS = 2**27  # At once. A paper-sized batch has 13 GB of them.
 
 
-@shipped
 class LanguageNetwork(CheckedModule):
     transformer: Transformer
     num_words: PositiveCount
@@ -47,7 +45,6 @@ class LanguageNetwork(CheckedModule):
         return jax.lax.map(jax.checkpoint(cross_entropy), (hidden, tokens[:, 1:])).mean()
 
 
-@shipped
 @dataclasses.dataclass(frozen=True)
 class Model:
     """A language model, bar its weights. One that has not learnt from text has no tokenizer."""

@@ -11,7 +11,7 @@ import numpy as np
 from munchausen.runs.storage.files import atomic, check_version, reading
 from munchausen.spec import Tree
 
-FORMAT = 1
+FORMAT = 2
 _INDEX = "index.json"
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 # Each waiting job holds a copy of what it writes, so a slow disk must slow the run, not fill the memory.
-_MOST_WAITING = 3
+_MOST_WAITING = 4
 
 
 class BackgroundWriter:

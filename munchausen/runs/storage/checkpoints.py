@@ -1,22 +1,28 @@
 """Checkpoints: a state file, and the segments of replay that it lists.
 
-Each row is written once. A large ring is written as it fills, which leaves little for a checkpoint, or a stop,
+A large ring is written as it fills, which leaves little for a checkpoint, or a stop,
 to wait for. The state file goes last, and its rename is the commit. The checkpoint before it is kept too.
 """
 
 import contextlib
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 from munchausen.errors import DamagedFileError
 from munchausen.runs.storage.archive import read_archive, write_archive
 from munchausen.runs.storage.background import BackgroundWriter
+from munchausen.runs.storage.files import delete
 from munchausen.runs.storage.segments import WITHOUT_REPLAY, SavedReplay
 from munchausen.spec import Tree
 
 FOLDER = "checkpoints"
 SEGMENT_BYTES = 32 << 20
+
+# Other files in the folder, such as a user's copy of a checkpoint, are never read or deleted.
+_STATE_FILE = re.compile(r"state-[0-9]{8,}\.npz")
+_OWN_FILE = re.compile(r"(state|replay)-[0-9]{8,}\.npz(\.partial)?")
 
 
 class Checkpoints:
@@ -46,7 +52,7 @@ class Checkpoints:
         """Writes the ring's new rows, if they have grown to a segment's worth of bytes."""
         if self._replay and self._replay.unsaved_bytes > (SEGMENT_BYTES if above is None else above):
             name = self._next_name("replay")
-            self._write(name, self._replay.cut(name), compress=True)
+            self._write(name, self._replay.cut(name, most_bytes=SEGMENT_BYTES), compress=True)
 
     def exist(self) -> bool:
         return bool(state_files(self._folder))
@@ -96,7 +102,7 @@ def saved_iterations(folder: Path) -> int:
 
 
 def state_files(folder: Path) -> list[Path]:
-    return sorted(folder.glob("state-*.npz"), reverse=True)
+    return sorted((path for path in folder.glob("state-*") if _STATE_FILE.fullmatch(path.name)), reverse=True)
 
 
 def _files(state_file: str, replay: Tree) -> set[str]:
@@ -105,7 +111,6 @@ def _files(state_file: str, replay: Tree) -> set[str]:
 
 def _write_and_sweep(path: Path, content: Tree, compress: bool, needed: set[str]) -> None:
     write_archive(path, content, compress=compress)
-    for pattern in ("state-*.npz*", "replay-*.npz*"):
-        for other in path.parent.glob(pattern):
-            if other.name not in needed:
-                other.unlink()
+    for other in path.parent.iterdir():
+        if _OWN_FILE.fullmatch(other.name) and other.name not in needed:
+            delete(other)

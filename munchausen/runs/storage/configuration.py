@@ -7,14 +7,17 @@ from collections.abc import Iterable
 from dataclasses import field
 from typing import Any
 
+from munchausen.redaction import marked
 from munchausen.runs.storage.fingerprints import fingerprint, is_own, settings_of
-from munchausen.runs.storage.objects import object_fingerprint
+from munchausen.runs.storage.objects import object_fingerprint, variable_digest, variables_read_by
 
 # An offline run's settings that no binding names.
 DATA, DATA_NAME, REFERENCE_SCORES = "the data", "the name of the data", "the reference scores"
 
 # These cannot change what a run learns.
-_FREE_IN_BOTH = ("checkpoint_frequency", "checkpoint_minutes", "evaluation_episodes", "num_iterations", "tensorboard")
+_FREE_IN_BOTH = (
+    "checkpoint_frequency", "checkpoint_minutes", "copy_code", "evaluation_episodes", "num_iterations", "tensorboard"
+)  # fmt: skip
 FREE_SETTINGS = {
     DATA_NAME,
     "Agent.name",
@@ -39,23 +42,38 @@ class Configuration:
     defaults: frozenset[str] = frozenset()  # The settings that nothing has bound.
     gin_text: str | None = None
     sources: dict[str, str] = field(default_factory=dict)  # The user's modules, by relative path.
+    objects: tuple[Any, ...] = ()  # The parts and functions that may hold code of the user's.
 
     @classmethod
     def of(cls, experiment: Any) -> "Configuration":
-        """For an experiment built in Python. It cannot see inside an optax transformation."""
+        """For an experiment built in Python."""
         parts = filter(dataclasses.is_dataclass, vars(experiment).values())
         found = [setting for part in parts for setting in settings_of(part)]
         defaults = frozenset(name for name, _, is_default in found if is_default)
         lists = {f"Agent.{name}": getattr(experiment.agent, name, ()) for name in ("extra_losses", "hooks")}
         objects = {name: object_fingerprint(parts) for name, parts in lists.items() if parts}
-        return cls({name: text for name, text, _ in found} | objects, defaults)
+        # A field's own text shows neither into an optax transformation nor into a nested dict.
+        hidden = {
+            "the optimiser": getattr(experiment.agent, "optimizer", None),
+            "the environment's arguments": marked("kwargs", getattr(experiment.environment, "kwargs", None)),
+        }
+        objects |= {name: object_fingerprint(value) for name, value in hidden.items()}
+        return cls({name: text for name, text, _ in found} | objects, defaults.union(hidden), objects=(experiment,))
 
     def with_code(self, definitions: Iterable[Any]) -> "Configuration":
         """Adds the user's functions and classes that are in none of `sources`, such as a notebook's."""
-        kept = {path.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for path in self.sources}
-        own = [each for each in definitions if is_own(each) and each.__module__ not in kept]
+        own = [each for each in definitions if is_own(each) and each.__module__ not in self._modules]
         code = {f"the code of {each.__name__}": fingerprint(each) for each in own if hasattr(each, "__name__")}
-        return dataclasses.replace(self, settings=self.settings | code)
+        return dataclasses.replace(self, settings=self.settings | code, objects=(*self.objects, *own))
+
+    def variables(self) -> dict[str, str]:
+        """A digest of each outside variable that such code reads, as it is at this moment."""
+        read = variables_read_by(self.objects, self._modules)
+        return {label: variable_digest(label, value) for label, value in read.items()}
+
+    @property
+    def _modules(self) -> set[str]:
+        return {path.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for path in self.sources}
 
     def with_facts(self, facts: dict[str, str]) -> "Configuration":
         """Adds what no binding says, such as the digest of the data."""

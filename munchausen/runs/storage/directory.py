@@ -4,9 +4,9 @@ import contextlib
 import importlib.metadata
 import json
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import filelock
 import jax
@@ -14,15 +14,23 @@ import jax
 from munchausen import __version__
 from munchausen.errors import InputError
 from munchausen.machine import cpu_threads
+from munchausen.redaction import scrubbed
 from munchausen.runs.storage import sources
 from munchausen.runs.storage.configuration import Configuration
 from munchausen.runs.storage.files import PARTIAL, check_version, reading, write_bytes
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST, CONFIG, _LOCK = "run.json", "config.gin", ".lock"
 ATTENTION = "attention.npz"  # A Decision Transformer's maps.
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "gymnasium", "ale-py")
+
+
+class Departure(NamedTuple):
+    """A way in which a resumed run differs from an unbroken one: by force, or by the loss of its replay or episodes."""
+
+    kind: Literal["forced", "replay", "episodes"]
+    change: str
 
 
 def read_manifest(directory: Path) -> dict[str, Any] | None:
@@ -33,8 +41,12 @@ def read_manifest(directory: Path) -> dict[str, Any] | None:
             manifest = json.loads(path.read_bytes())
             if "munchausen_run_format" in manifest:
                 check_version(path, manifest["munchausen_run_format"], FORMAT)
-                required = ("munchausen_run_format", "cpu_threads", "settings", "versions")
-                return {key: manifest[key] for key in required} | {"history": manifest.get("history", [])}
+                return {
+                    **{key: manifest[key] for key in ("munchausen_run_format", "cpu_threads", "versions")},
+                    "settings": {name: scrubbed(name, text) for name, text in manifest["settings"].items()},
+                    "variables": manifest.get("variables", {}),
+                    "history": manifest.get("history", []),
+                }
     if directory.exists() and not directory.is_dir():
         raise InputError(f"{directory} is a file, not a directory.")
     others = sorted(entry.name for entry in directory.glob("[!.]*") if entry.name != MANIFEST + PARTIAL)
@@ -44,6 +56,13 @@ def read_manifest(directory: Path) -> dict[str, Any] | None:
             "Give an empty or new directory."
         )
     return None
+
+
+def is_run(directory: Path) -> bool:
+    """Whether it holds a run's files, even damaged ones. Other programs write a run.json too."""
+    return (directory / MANIFEST).exists() and (
+        (directory / CONFIG).exists() or (directory / "weights.safetensors").exists()
+    )
 
 
 @contextlib.contextmanager
@@ -63,10 +82,16 @@ def locked(directory: Path) -> Iterator[None]:
         lock.release()
 
 
-def check_unchanged(directory: Path, configuration: Configuration, *, force: bool) -> list[str]:
-    """The settings that differ from the run's, which are refused unless `force`."""
-    manifest = read_manifest(directory)
-    changes = configuration.differences(manifest["settings"]) if manifest else []
+def check_unchanged(
+    directory: Path, configuration: Configuration, *, force: bool, variables: Mapping[str, str] | None = None
+) -> list[str]:
+    """The settings, and the `variables` of the user's code, that differ from the run's. Refuses any unless `force`."""
+    if not (manifest := read_manifest(directory)):
+        return []
+    changes = configuration.differences(manifest["settings"])
+    for label, digest in (variables or {}).items():
+        if manifest["variables"].get(label) not in (None, digest):
+            changes.append(f"{label}: its value has changed")
     if changes and not force:
         raise InputError(
             f"{directory} holds a run with other settings:\n  " + "\n  ".join(changes) + "\n"
@@ -75,13 +100,28 @@ def check_unchanged(directory: Path, configuration: Configuration, *, force: boo
     return changes
 
 
-def record(directory: Path, configuration: Configuration, step: int, report: Callable[[str], None]) -> None:
-    """Writes run.json, config.gin and the user's code, for a run that goes on from `step`."""
+def record(
+    directory: Path,
+    configuration: Configuration,
+    step: int,
+    report: Callable[[str], None],
+    *,
+    variables: Mapping[str, str],
+    departures: Sequence[Departure],
+    copy_code: bool,
+) -> None:
+    """Writes run.json, config.gin and any copy of the user's code, for a run that goes on from `step`."""
     manifest = read_manifest(directory) or {
         "munchausen_run_format": FORMAT,
         "cpu_threads": cpu_threads(),
         "versions": [],
+        "variables": {},
+        "history": [],
     }
+    entries = [{"step": step, **departure._asdict()} for departure in departures]
+    manifest["history"] += [entry for entry in entries if entry not in manifest["history"]]
+    changing = {label: None for label, digest in manifest["variables"].items() if digest is None}
+    manifest["variables"] = {**variables, **changing}
     versions = {
         "munchausen": __version__,
         "python": platform.python_version(),
@@ -95,8 +135,22 @@ def record(directory: Path, configuration: Configuration, step: int, report: Cal
         manifest["versions"].append(versions | {"from_step": step})
         if last:
             report(f"Changed since this run last ran, so the last bits may differ: {', '.join(changed)}.")
-    write_bytes(directory / MANIFEST, json.dumps(manifest | {"settings": configuration.settings}, indent=1).encode())
+    _write_manifest(directory, manifest | {"settings": configuration.settings})
     if configuration.gin_text is not None:
         write_bytes(directory / CONFIG, configuration.gin_text.encode())
     for relative, source in configuration.sources.items():
-        write_bytes(directory / sources.FOLDER / relative, source.encode())
+        # A copy that is there already must not fall behind a forced change.
+        if copy_code or (directory / sources.FOLDER / relative).exists():
+            write_bytes(directory / sources.FOLDER / relative, source.encode())
+
+
+def forget_changing_variables(directory: Path, variables: Mapping[str, str]) -> None:
+    """Stops comparing those that differ from when the run began: they are its counters or logs, and no settings."""
+    manifest = read_manifest(directory) or {"variables": {}}
+    changing = [label for label, digest in manifest["variables"].items() if digest not in (None, variables.get(label))]
+    if changing:
+        _write_manifest(directory, manifest | {"variables": manifest["variables"] | dict.fromkeys(changing)})
+
+
+def _write_manifest(directory: Path, manifest: dict[str, Any]) -> None:
+    write_bytes(directory / MANIFEST, json.dumps(manifest, indent=1).encode())

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -27,6 +28,7 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
     try:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
+            partial.unlink(missing_ok=True)  # If it were a link, writing would change another file.
             with partial.open("wb") as file:
                 yield file
                 file.flush()
@@ -47,6 +49,20 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
 def write_bytes(path: Path, content: bytes) -> None:
     with atomic(path) as file:
         file.write(content)
+
+
+def delete(path: Path) -> None:
+    """Empties a file before deleting it, as Google Drive keeps deleted files, and counts them against its quota."""
+    status = path.lstat()
+    if stat.S_ISREG(status.st_mode) and status.st_nlink == 1:  # Another link may be somebody's backup.
+        with contextlib.suppress(OSError):
+            os.truncate(path, 0)
+    path.unlink()
+
+
+def foreign_file(path: Path) -> InputError:
+    """The error for a file that is in the way, and that this program did not write."""
+    return InputError(f"{path} exists, and munchausen did not write it. Give another name, or delete it first.")
 
 
 @contextlib.contextmanager

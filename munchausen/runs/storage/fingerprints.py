@@ -10,6 +10,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from munchausen.redaction import marked
 from munchausen.runs.storage.sources import is_installed
 
 
@@ -23,8 +24,10 @@ def fingerprint(value: Any, seen: tuple[int, ...] = ()) -> str:
     if type(value) is tuple:
         return f"({', '.join(map(inner, value))})"
     if isinstance(value, functools.partial):
-        keywords = [f"{name}={inner(item)}" for name, item in sorted(value.keywords.items())]
-        return f"{inner(value.func)}({', '.join([*map(inner, value.args), *keywords])})"
+        names = [*_parameter_names(value.func), *[""] * len(value.args)]
+        arguments = [inner(marked(name, item)) for name, item in zip(names, value.args, strict=False)]
+        arguments += [f"{name}={inner(marked(name, item))}" for name, item in sorted(value.keywords.items())]
+        return f"{inner(value.func)}({', '.join(arguments)})"
     definition = value if isinstance(value, type | types.FunctionType) else type(value)
     if not is_own(definition):
         return definition.__name__
@@ -46,7 +49,7 @@ def is_own(definition: Any) -> bool:
 def settings_of(part: Any) -> Iterator[tuple[str, str, bool]]:
     """The fields of a part built in Python, and of the parts within it: name, value, and if it is the default."""
     for field in dataclasses.fields(part):
-        value = getattr(part, field.name)
+        value = marked(field.name, getattr(part, field.name))
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             yield from settings_of(value)
         text = fingerprint((*sorted(value.items()),) if type(value) is dict else value)
@@ -59,6 +62,13 @@ def is_written(member: Any) -> bool:
         return False
     code = inspect.unwrap(member).__code__
     return not is_installed(code.co_filename) and not code.co_qualname.startswith("__create_fn__")
+
+
+def _parameter_names(function: Any) -> list[str]:
+    try:
+        return [*inspect.signature(function).parameters]
+    except ValueError:  # Some built-in functions have no signature.
+        return []
 
 
 def _code(code: Any) -> Any:

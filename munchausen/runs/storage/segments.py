@@ -14,6 +14,7 @@ from munchausen.spec import Tree
 
 WITHOUT_REPLAY = "Runner.checkpoint_replay = False"
 _DISK_OVERHEAD = 1.3
+_MERGE_RATIO = 1.5
 
 
 class SavedReplay:
@@ -29,10 +30,22 @@ class SavedReplay:
         ring = self._ring
         return min((ring.written - self._saved).sum(), ring.size) * ring.row_bytes if self.is_saved else 0
 
-    def cut(self, name: str) -> Tree:
-        """The rows since the last segment, as a new one."""
-        ring = self._ring
-        rows, self._saved = ring.rows_since(self._saved), ring.written.copy()
+    def cut(self, name: str, most_bytes: int) -> Tree:
+        """The rows since the last segment, as a new one.
+
+        It takes in the last segments while they are not much larger than it, up to `most_bytes`. However often a run
+        saves, there are then few segments to list, and a row is written again only a few times.
+        """
+        ring, start = self._ring, self._saved
+        while self.segments:
+            *earlier, last = self.segments
+            before = self.segments[earlier[-1]] if earlier else np.zeros_like(start)
+            new, old = (ring.written - start).sum(), (start - before).sum()
+            if old > _MERGE_RATIO * new or (new + old) * ring.row_bytes > most_bytes:
+                break
+            del self.segments[last]
+            start = before
+        rows, self._saved = ring.rows_since(start), ring.written.copy()
         oldest = ring.written - ring.length
         self.segments = {each: end for each, end in self.segments.items() if (end > oldest).any()} | {name: self._saved}
         return ring.dump(rows)

@@ -1,4 +1,4 @@
-"""Finds the user's own code behind a run, so that it can be kept with the run and edits noticed."""
+"""Finds the user's own code behind a run, so that edits are noticed, and it can be found again or copied."""
 
 import ast
 import hashlib
@@ -44,10 +44,15 @@ def _is_own(file: Path) -> bool:
     return file.suffix == ".py" and file.exists() and not is_installed(file)
 
 
-def edited_since(directory: Path) -> list[str]:
-    """The modules that a run has kept, and that now read differently in the working directory."""
-    kept = {copy.relative_to(directory / FOLDER): copy for copy in (directory / FOLDER).rglob("*.py")}
-    return [str(path) for path, copy in kept.items() if path.exists() and _read(path) != _read(copy)]
+def folders_of(sources: Iterable[str]) -> list[str]:
+    """The folders from which these modules, given by relative path, were imported."""
+    folders = set()
+    for relative in sources:
+        module = sys.modules[relative.removesuffix(".py").removesuffix("/__init__").replace("/", ".")]
+        folders.add(Path(module.__file__ or "").resolve().parents[relative.count("/")])
+    return sorted(
+        str(folder) for folder in folders if folder.name != FOLDER or not (folder.parent / "run.json").exists()
+    )
 
 
 def _read(file: Path) -> str:

@@ -15,12 +15,12 @@ from munchausen import __version__
 from munchausen.agents import extra_losses
 from munchausen.envs import Environment
 from munchausen.errors import DamagedFileError, InputError
-from munchausen.runs.storage.descriptions import describe, rebuild
+from munchausen.runs.storage.descriptions import describe, rebuild, without_secrets
 from munchausen.runs.storage.files import check_version, reading, write_bytes
 from munchausen.runs.storage.trees import from_named
-from munchausen.spec import Tree
+from munchausen.spec import Spec, Tree
 
-FORMAT = 2
+FORMAT = 3
 FILE_NAME = "weights.safetensors"
 
 
@@ -50,7 +50,7 @@ class Weights:
         return cls(arrays, description | more)
 
     def write(self, path: Path) -> None:
-        text = json.dumps(self.description)
+        text = json.dumps(without_secrets(self.description))
         header = {"format": FORMAT, "description": text, "crc32": _checksum(self.arrays, text)}
         # One entry: safetensors orders several at random, and equal weights should give equal files.
         write_bytes(path, safetensors.numpy.save(self.arrays, {"munchausen": json.dumps(header)}))
@@ -70,7 +70,7 @@ class Weights:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             if _checksum(arrays, header["description"]) != header["crc32"]:
                 raise DamagedFileError(f"{path} is damaged (its checksum does not match).")
-            return cls(arrays, json.loads(header["description"]))
+            return cls(arrays, _upgraded(json.loads(header["description"]), header["format"]))
 
     @property
     def support(self) -> tuple[float, float] | None:
@@ -78,6 +78,11 @@ class Weights:
         head = self.description["actor"]["fields"].get("head", {}).get("fields", {})
         ends = head.get("vmin"), head.get("vmax")
         return None if None in ends else ends
+
+    @property
+    def spec(self) -> Spec | None:
+        """The spaces that an agent learnt on, with their scaling. A language model has none."""
+        return rebuild(_network(self.description).get("spec"))
 
     def actor(self, own_parts: Sequence[Any] = ()) -> Any:
         return rebuild(self.description["actor"], own_parts)
@@ -87,18 +92,41 @@ class Weights:
         return from_named(self.arrays, actor.param_shapes())
 
     def starting_params(self, actor: Any) -> Tree:
-        """The parameters for a new run, whose network must scale its inputs as theirs did."""
-        params, network = self.params(actor), self.description["actor"]["fields"]["network"]["fields"]
-        if (scale := network.get("return_scale")) != getattr(actor.network, "return_scale", None):
+        """The parameters for a new run, whose outputs must mean what theirs did. Its inputs take their scaling."""
+        params, scale = self.params(actor), _network(self.description).get("return_scale")
+        if scale != getattr(actor.network, "return_scale", None):
             raise InputError(f"The initial weights need DecisionTransformer.return_scale = {scale}.")
-        specs = (rebuild(network["spec"]), actor.spec) if "spec" in network else ()
-        if len({repr([(field.mean, field.deviation) for field in spec.fields]) for spec in specs}) > 1:
+        learnt, head = self.description["actor"]["fields"].get("head"), describe(getattr(actor, "head", None))
+        if learnt and head and learnt.get("part") != head.get("part"):
+            names = [each.get("part") or each.get("own_part") or each.get("code") for each in (learnt, head)]
+            raise InputError("The initial weights were learnt under the head {}, and this run has {}.".format(*names))
+        if self.support and self.support != (actor.head.vmin, actor.head.vmax):
             raise InputError(
-                "The initial weights were learnt on observations that were standardised otherwise, so they would act "
-                "otherwise here. To carry weights between data sets or into an online run, train offline with "
-                "Dataset.standardise = False."
+                "The atoms of the initial weights stand for other returns than this run's. Bind "
+                "Categorical.vmin = {!r} and Categorical.vmax = {!r}.".format(*self.support)
             )
         return params
+
+
+def is_export(path: Path) -> bool:
+    """Whether this program wrote the file."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return "munchausen" in (file.metadata() or {})
+    except (OSError, safetensors.SafetensorError):
+        return False
+
+
+def _network(description: dict[str, Any]) -> dict[str, Any]:
+    return description["actor"]["fields"]["network"]["fields"]
+
+
+def _upgraded(description: dict[str, Any], version: int) -> dict[str, Any]:
+    """The description as the current format has it."""
+    if version < 3 and (environment := description["environment"]):
+        # Earlier releases passed over some kinds of mask, or all, and such an agent still plays without them.
+        environment["fields"]["action_mask"] = _network(description)["spec"]["fields"].get("masked", False)
+    return description
 
 
 def _checksum(arrays: dict[str, np.ndarray], description: str) -> int:
