@@ -1,5 +1,6 @@
 """Stacks the layers of an online run: agent, domain, agent in that domain, user's files, bindings."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -49,6 +50,9 @@ class Layers(Stack):
         meant = self._agents_own if in_sweep else self._own
         if any(each.key[1:] == ("munchausen.Agent", "epsilon_train") and not each.is_shipped for each in meant):
             base += self._shipped("NoisyLayers.keep_epsilon = True")  # Or it would be ignored.
+        # Stochastic Munchausen agents act by the policy that they learn, whose temperature is τ.
+        taus = [each for each in self._own if each.key == ("", "munchausen.Munchausen", "tau") and each.value != 0]
+        base += [dataclasses.replace(each, key=("", "munchausen.Softmax", "temperature")) for each in taus]
         earlier = self._shipped(earlier_defaults(manifest))
         self._bound = {each.key for each in base} - {each.key for each in earlier} | {each.key for each in self._own}
         bind(base + earlier + self._own)

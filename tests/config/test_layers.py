@@ -116,3 +116,9 @@ def test_each_run_without_a_directory_gets_a_fresh_one_and_says_how_to_continue(
     assert first != second
     assert f"munchausen train --base_dir {second}\n" in capsys.readouterr().out
     assert len(munchausen.train(base_dir=second, gin_bindings="Runner.num_iterations = 3").metrics) == 3
+
+
+def test_the_softmax_temperature_follows_a_bound_tau_unless_it_is_bound_too():
+    stochastic = ["Agent.exploration = @Softmax()", "Munchausen.tau = 0.5"]
+    assert experiment("m_dqn", "CartPole-v1", *stochastic).agent.exploration.temperature == 0.5
+    assert experiment("m_dqn", "CartPole-v1", "Softmax.temperature = 2", *stochastic).agent.exploration.temperature == 2
