@@ -5,7 +5,7 @@ import dataclasses
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +18,10 @@ from munchausen.config.isolation import isolated
 from munchausen.config.layers import Layers
 from munchausen.errors import import_or_refuse, unknown
 from munchausen.offline import collecting
-from munchausen.offline.data import minari_sets
+from munchausen.offline.data import minari_sets, minari_writer
 from munchausen.runs import xla
-from munchausen.runs.progress import Progress
+from munchausen.runs.interrupts import deferred_signals
+from munchausen.runs.progress import Progress, say
 from munchausen.settings import Count, NonNegative, PositiveCount, Share, checked
 
 _RANDOM = "random"
@@ -55,34 +56,51 @@ def collect(
 
     `policy` is a run, an export, "random", or a function from an observation to an action, also as "module:name".
     `noise` is a Gaussian's deviation as a share of the actions' radius, or the chance of a random discrete action.
+    If it is interrupted or fails, `out` keeps the episodes that had finished.
     """
     steps, seed = checked("steps", steps, PositiveCount), checked("The seed", seed, Count)
     minari_sets.require_minari()
-    folder, dataset_id = minari_sets.destination(os.fspath(out))
+    folder, dataset_id = minari_writer.destination(os.fspath(out))
     with isolated(), xla.cached_compilation():
         if isinstance(policy, PathLike) and policy != _RANDOM and not _names_a_function(policy):
             setup = set_up(policy, read_agent(policy), env, gin_files, network, gin_bindings)
         else:
             setup = _set_up_in_python(policy, env, gin_files, gin_bindings)
-        actor, returns = aimed(setup.actor, target_return), list[float]()
+        actor = aimed(setup.actor, target_return)
         noise = checked("noise", noise, NonNegative if actor.spec.continuous else Share)
         # A user's function may have a memory, so it sees one episode at a time.
         count = 1 if getattr(actor, "function", None) else collecting.parallel_envs(steps)
-
-        def recorded(episodes: Iterator[tuple[dict[str, Any], bool]], progress: Progress) -> Iterator[dict[str, Any]]:
-            done = 0
-            for episode, is_whole in episodes:
-                returns.extend([float(episode["rewards"].sum())] * is_whole)
-                progress.update(done := done + len(episode["rewards"]), returns[-100:])
-                yield episode
-
-        with setup.open(count) as envs, contextlib.closing(Progress(0, steps)) as progress:
-            episodes = collecting.play(actor, setup.params, envs, steps, noise, np.random.default_rng(seed))
-            facts = {"dataset_id": dataset_id, "algorithm_name": f"{_name(policy)}, noise {noise:g}, seed {seed}"}
-            minari_sets.write_minari(
-                folder, recorded(episodes, progress), envs.spec, setup.environment, setup.max_steps, **facts
-            )
+        with setup.open(count) as envs:
+            metadata = minari_writer.metadata_of(envs.spec, setup.environment, setup.max_steps, steps)
+            metadata |= {"dataset_id": dataset_id, "algorithm_name": f"{_name(policy)}, noise {noise:g}, seed {seed}"}
+            writer = minari_writer.MinariWriter(folder, metadata)
+            with deferred_signals() as safe_point:
+                rng = np.random.default_rng(seed)
+                returns = _record(
+                    collecting.play(actor, setup.params, envs, steps, noise, rng, safe_point), writer, steps
+                )
     return Collection(folder, steps, returns)
+
+
+def _record(
+    episodes: Iterable[tuple[dict[str, Any], bool]], writer: minari_writer.MinariWriter, steps: int
+) -> list[float]:
+    """Writes the episodes as they finish, and gives the returns of the whole ones."""
+    returns, played = list[float](), 0
+    try:
+        with contextlib.closing(writer), contextlib.closing(Progress(0, steps)) as progress:
+            for episode, is_whole in episodes:
+                writer.add(episode)
+                if is_whole:
+                    returns.append(float(episode["rewards"].sum()))
+                played += len(episode["rewards"])
+                progress.update(played, returns[-100:])
+    except BaseException as error:
+        # The writer's own failure says what was kept.
+        if not isinstance(error, Exception) or (writer.episodes and not isinstance(error, minari_writer.WriteError)):
+            say(f"Stopped early. {writer.kept()}")
+        raise
+    return returns
 
 
 def _set_up_in_python(policy: Any, env: str | Callable | None, files: Any, bindings: Bindings) -> Setup:

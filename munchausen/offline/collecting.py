@@ -83,7 +83,13 @@ class _Noisy:
 
 
 def play(
-    actor: AnyActor, params: Tree, envs: EnvBatch, steps: int, noise: float, rng: np.random.Generator
+    actor: AnyActor,
+    params: Tree,
+    envs: EnvBatch,
+    steps: int,
+    noise: float,
+    rng: np.random.Generator,
+    between_steps: Callable[[], None],
 ) -> Iterator[tuple[dict[str, Any], bool]]:
     """Exactly `steps` steps, as episodes. With each comes whether it is whole; the last ones end in a time-out.
 
@@ -97,7 +103,9 @@ def play(
     quotas = steps // envs.count + (np.arange(envs.count) < steps % envs.count)
     logs: list[list[tuple]] = [[] for _ in quotas]
     for time in range(1, quotas[0] + 1):
-        before, step = jax.tree.leaves(envs.observation), player.step()
+        between_steps()
+        before = jax.tree.leaves(envs.observation)
+        step = player.step()
         step.check_finite(f"step {time * envs.count:,}")
         actions = envs.spec.to_environment(noisy.actions)
         for row in np.flatnonzero(quotas >= time):

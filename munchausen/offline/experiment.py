@@ -1,7 +1,8 @@
 """Everything that defines an offline run, and the data that it trains on."""
 
 import dataclasses
-from typing import Annotated
+import zlib
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -12,15 +13,18 @@ from munchausen.offline.adamw import AdamW
 from munchausen.offline.baselines.networks import ContinuousBaseline
 from munchausen.offline.baselines.value_based import check_value_based
 from munchausen.offline.data import Dataset, Episodes
-from munchausen.offline.data.episodes import REWARDS
-from munchausen.offline.data.fitting import fit, standardised
+from munchausen.offline.data.action_spaces import Kind, check_given
+from munchausen.offline.data.episodes import OBSERVATIONS, REWARDS
+from munchausen.offline.data.fitting import fit, own_spec, standardised
+from munchausen.offline.data.masks import logged_masks
 from munchausen.offline.data.table import Split
+from munchausen.offline.data.wording import listed
 from munchausen.offline.language.pretraining import LanguageModel
 from munchausen.offline.learning import HELD_OUT_SHARE, OfflineAgent
 from munchausen.runs.experiment import Schedule
 from munchausen.runs.storage.configuration import DATA, DATA_NAME, REFERENCE_SCORES
 from munchausen.settings import Checked, Count, PositiveCount, Range
-from munchausen.spec import Spec
+from munchausen.spec import MASK, SEEN, Spec
 from munchausen.suites import reference_scores
 
 
@@ -60,8 +64,16 @@ class OfflineExperiment(Checked):
     def split(self, episodes: Episodes, spec: Spec | None) -> Split:
         """`spec` is the environment's, if there is one."""
         assert self.dataset
-        owner = self.environment.name if self.environment else ""
-        spec, observations, actions = fit(episodes, spec, owner, clip_actions=self.dataset.clip_actions)
+        if spec is None:
+            spec, reason = own_spec(episodes, self.dataset.actions, needed_kind(type(self.agent)))
+            owner = "Dataset.actions" if isinstance(self.dataset.actions, tuple) else "its own spaces"
+        else:
+            owner = self.environment.name if self.environment else "the environment"
+            reason = f"those of {owner} are"
+            check_given(self.dataset.actions, spec, owner)
+        episodes, spec, observations, actions, notes = fit(
+            episodes, spec, owner, reason, clip_actions=self.dataset.clip_actions
+        )
         if isinstance(self.agent, Agent):
             check_value_based(self.agent, spec)
         elif isinstance(self.agent, ContinuousBaseline):
@@ -72,7 +84,7 @@ class OfflineExperiment(Checked):
         if self.runner.clip_rewards:
             rewards = rewards.clip(-1, 1)
         is_clipped = self.runner.clip_rewards or episodes.origin.has_clipped_rewards
-        return Split(episodes, spec, observations, actions, rewards, is_clipped, is_training)
+        return Split(episodes, spec, observations, actions, rewards, is_clipped, is_training, tuple(notes))
 
     def references(self, episodes: Episodes) -> tuple[str, tuple[float, ...]] | None:
         """Whose scores normalise the returns, and the two that count as 0 and 100."""
@@ -86,7 +98,25 @@ class OfflineExperiment(Checked):
     def facts(self, episodes: Episodes) -> dict[str, str]:
         """What defines the run besides its settings."""
         data = {DATA: episodes.digest(), DATA_NAME: repr(episodes.origin.name)}
-        return data | {REFERENCE_SCORES: repr(self.references(episodes))} | getattr(self.agent, "facts", dict)()
+        data[REFERENCE_SCORES] = repr(self.references(episodes))
+        return data | self._facts_of_actions(episodes) | getattr(self.agent, "facts", dict)()
+
+    def _facts_of_actions(self, episodes: Episodes) -> dict[str, str]:
+        """What shapes the policy's outputs and is in neither the digest nor a setting, where there is any such."""
+        assert self.dataset
+        facts = {}
+        if self.environment:
+            uses_masks = self.environment.action_mask
+        else:
+            spec = own_spec(episodes, self.dataset.actions, needed_kind(type(self.agent)))[0]
+            uses_masks = spec.masked
+            if spec.action_codes:
+                facts["the policy's actions"] = f"only {listed(spec.action_codes)}"
+        logged, observations = logged_masks(episodes), episodes.columns[OBSERVATIONS]
+        is_as_collected = isinstance(observations, dict) and observations.keys() == {SEEN, MASK}
+        if uses_masks and logged.masks is not None and not is_as_collected:
+            facts["the action masks"] = f"{logged.key} #{zlib.crc32(logged.masks.data):08x}"
+        return facts
 
     def _held_out(self, count: int) -> np.ndarray:
         """The same episodes for every seed and agent, so that their losses compare."""
@@ -96,3 +126,12 @@ class OfflineExperiment(Checked):
         if share is None:
             share = 0 if self.environment else HELD_OUT_SHARE
         return np.random.default_rng(0).permutation(count) < min(np.ceil(share * count), count - 1)
+
+
+def needed_kind(agent_class: Any) -> Kind | None:
+    """The kind of action that a class of agents takes, if it takes only one."""
+    if not isinstance(agent_class, type):
+        return None
+    if issubclass(agent_class, Agent):
+        return "discrete"
+    return "continuous" if issubclass(agent_class, ContinuousBaseline) else None

@@ -1,20 +1,30 @@
 """An offline agent's layers. Its domain follows from its data, so that is read on the way."""
 
+import dataclasses
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import gin
+
 from munchausen import offline
 from munchausen.agents import Agent
 from munchausen.config import catalog
+from munchausen.config.offline.idle import idle_settings
 from munchausen.config.offline.stack import OfflineStack
 from munchausen.config.stack import Files, Texts, build, domain_of
-from munchausen.config.statements import Binding, literal, statement_of
+from munchausen.config.statements import Binding, PythonObject, Statement, literal, statement_of
 from munchausen.envs import Environment
+from munchausen.envs.backend import Backend
 from munchausen.errors import InputError
 from munchausen.offline import Dataset, Episodes
-from munchausen.offline.data.fitting import has_masks, own_spec
+from munchausen.offline.data.action_spaces import Kind
+from munchausen.offline.data.fitting import own_spec
+from munchausen.offline.data.masks import has_masks
+from munchausen.offline.data.text import WithoutText
+from munchausen.offline.experiment import needed_kind
+from munchausen.runs.storage.directory import CONFIG
 from munchausen.spec import Spec
 
 _NO_ENVIRONMENT = "none"
@@ -38,16 +48,28 @@ class OfflineLayers(OfflineStack):
 
         self._bind(self._defaults())
         is_named = env != _NO_ENVIRONMENT and bool(self._function or self._is_given("Environment", "id"))
-        named, data = self._environment() if is_named else None, build("Dataset", **arrays)
-        probe = named and named.probe()
+        named = self._environment() if is_named else None
+        data = build("Dataset", **arrays)
+        self._has_text = False
+        probe = self._probe(named) if named else None
         self.episodes = read(data, self._time_limit() or (probe.time_limit if probe else None))
-        recorded = self.episodes.origin.environment
-        is_recorded = bool(recorded and (recorded.id == named.id if named else data.use_environment))
-        spec = probe.spec if probe else _spec_of(recorded) if recorded and is_recorded else own_spec(self.episodes)
 
-        self._bind(self._layers(named or recorded, spec) + self._as_recorded(recorded if is_recorded else None))
-        environment = self._environment() if named or is_recorded else None
+        origin = self.episodes.origin
+        recorded = origin.environment
+        if named:
+            is_recorded = bool(recorded and isinstance(named.id, str) and recorded.id == named.id.rpartition(":")[2])
+        else:
+            recorded = None if origin.lacks_wrappers else recorded
+            is_recorded = bool(recorded and data.use_environment)
+            probe = self._probe_recorded(recorded) if recorded and is_recorded else None
+        spec = probe.spec if probe else own_spec(self.episodes, data.actions, self._needed_kind())[0]
+
+        self._bind(self._layers(named or recorded, spec) + self._as_recorded(recorded if is_recorded else None, spec))
+        environment = self._environment() if probe else None
+        if environment and self._has_text:
+            environment = _without_text(environment)
         self.experiment = offline.OfflineExperiment(build("OfflineRunner"), build("Dataset", **arrays), environment)
+        self._idle_settings = idle_settings(self.experiment.agent, spec)
         is_random = getattr(getattr(self.experiment.agent, "transformer", None), "random_weights", False)
         idle = {"Pretrained.similarity_weight": is_random, "DecisionTransformer.sample_actions": spec.continuous}
         self._forget_idle([name for name, is_idle in idle.items() if is_idle])
@@ -55,6 +77,16 @@ class OfflineLayers(OfflineStack):
     @property
     def title(self) -> str:
         return f"{self.experiment.runner.name} on {self.episodes.origin.name}"
+
+    def statements(self) -> dict[Statement, str | None]:
+        statements = super().statements()
+        for binding in self._own:
+            statement = statement_of(binding)
+            cause = self._idle_settings.get(statement[0])
+            # A run's config.gin lists all that was read, so a line there is nobody's attempt at a change.
+            if cause and not (binding.file and binding.file.name == CONFIG):
+                statements[statement] = statements[statement] or cause
+        return statements
 
     def _shipped_agents(self) -> dict[str, Path]:
         return catalog.files("train") | catalog.files("offline")
@@ -74,6 +106,36 @@ class OfflineLayers(OfflineStack):
         if not self._is_given("Dataset", "source"):
             raise InputError("No data set is named. Give DATASET, or bind Dataset.source in a gin file.")
         return {}
+
+    def _probe(self, environment: Environment) -> Backend:
+        """Text is left out of a data set's observations, so it is left out of the environment's too."""
+        try:
+            return environment.probe()
+        except InputError as error:
+            try:
+                probe = _without_text(environment).probe()
+            except InputError:
+                raise error from None
+        self._has_text = True
+        return probe
+
+    def _probe_recorded(self, recorded: Environment) -> Backend:
+        try:
+            return self._probe(recorded)
+        except InputError as error:
+            advice = "The data names that environment. --env none trains without it."
+            raise InputError(f"{error.message}\n{advice}") from None
+
+    def _needed_kind(self) -> Kind | None:
+        """The kind of action that the agent takes. The layers depend on it, so the agent cannot be built yet."""
+        agents = [each.value for each in self._given if statement_of(each)[0] == "OfflineRunner.agent"]
+        if not agents:  # The agent is value-based, unless the domain gives it another form, as it does for cql.
+            has_other_form = any(map(Path.exists, self._for_each_agent(catalog.OFFLINE / "domains" / "continuous")))
+            return None if has_other_form else "discrete"
+        if isinstance(agents[-1], PythonObject):
+            return needed_kind(type(agents[-1].value))
+        is_reference = isinstance(agents[-1], gin.config.ConfigurableReference)
+        return needed_kind(agents[-1].configurable.wrapped) if is_reference else None
 
     def _time_limit(self) -> int | None:
         limits = [each.value for each in self._own if statement_of(each)[0] == "OfflineRunner.max_steps_per_episode"]
@@ -96,13 +158,14 @@ class OfflineLayers(OfflineStack):
         layers = self._defaults() + [each for each in shipped if not each.is_offline] + self._read_domain(domain)
         layers += self._read_existing(*(folder.with_suffix(".gin") for folder in domains))
         layers += [each for each in shipped if each.is_offline]
-        for folder in (*domains, *[catalog.OFFLINE / "tasks" / task] * task.isalnum()):
+        tasks = [catalog.OFFLINE / "tasks" / task] if task.isalnum() else []
+        for folder in domains + tasks:
             layers += self._read_existing(*self._for_each_agent(folder))
         return layers
 
-    def _as_recorded(self, environment: Environment | None) -> list[Binding]:
+    def _as_recorded(self, environment: Environment | None, spec: Spec) -> list[Binding]:
         """The environment's settings when the data was recorded."""
-        values: dict[str, Any] = {"Environment.action_mask": has_masks(self.episodes)}
+        values: dict[str, Any] = {"Environment.action_mask": spec.masked or has_masks(self.episodes)}
         if environment:
             values |= {
                 f"Environment.{name}": getattr(environment, name) for name in ("id", "kwargs", "observation_bounds")
@@ -113,8 +176,5 @@ class OfflineLayers(OfflineStack):
         return self._shipped("\n".join(f"{name} = {literal(value)}" for name, value in values.items()))
 
 
-def _spec_of(recorded: Environment) -> Spec:
-    try:
-        return recorded.probe().spec
-    except InputError as error:
-        raise InputError(f"{error.message}\nThe data names that environment. --env none trains without it.") from None
+def _without_text(environment: Environment) -> Environment:
+    return dataclasses.replace(environment, wrappers=(*environment.wrappers, WithoutText))

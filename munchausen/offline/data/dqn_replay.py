@@ -17,6 +17,10 @@ from munchausen.runs.storage.files import reading
 
 _COLUMNS = {OBSERVATIONS: "observation", ACTIONS: "action", REWARDS: "reward"}
 _PADDING = 3  # Dopamine puts blank rows before an episode, to fill its first stacks.
+# The data was played on the ROMs of atari-py 0.2.5. For these games, ale-py 0.12.1 has other bytes.
+_OTHER_ROMS = """Amidar Assault Atlantis BankHeist BattleZone Berzerk Carnival Centipede Defender DemonAttack DoubleDunk
+Gopher Gravitar IceHockey Kaboom Krull KungFuMaster MsPacman NameThisGame Pitfall Pooyan Riverraid RoadRunner Skiing
+SpaceInvaders Tennis Tutankham Venture VideoPinball WizardOfWor YarsRevenge"""
 
 
 class _Cuts(NamedTuple):
@@ -35,11 +39,8 @@ def checkpoint_numbers(folder: Path) -> list[int]:
 def read_dqn_replay(folder: Path, share: float) -> Episodes:
     """The whole episodes that start in the first `share` of each checkpoint; the rest is never unpacked."""
     cuts = {number: _cut(folder, number, share) for number in checkpoint_numbers(folder)}
-    # The published layout is GAME/RUN/replay_logs.
-    words = [word for word in folder.resolve().parts if word != "replay_logs"][-2:]
-    games = filter(None, (known_environment(Environment(f"ALE/{word}-v5")) for word in words))
-    origin = Origin("/".join(words), environment=next(games, None), has_clipped_rewards=True)
-    episodes = Episodes(np.concatenate([each.lengths for each in cuts.values()]), origin)
+    episodes = Episodes(np.concatenate([each.lengths for each in cuts.values()]), _origin(folder))
+    episodes.notes.append("Episodes end at the terminal flags, and at the end of each checkpoint.")
     episodes.terminated[:] = np.concatenate([each.terminated for each in cuts.values()])
 
     rows = np.split(episodes.step_rows(), np.cumsum([each.lengths.sum() for each in cuts.values()]))
@@ -50,6 +51,17 @@ def read_dqn_replay(folder: Path, share: float) -> Episodes:
                 for piece, values in chunks(NpyStream(file), steps):
                     episodes.write(column, own_rows[piece], values)
     return episodes
+
+
+def _origin(folder: Path) -> Origin:
+    """The published layout is GAME/RUN/replay_logs."""
+    words = [word for word in folder.resolve().parts if word != "replay_logs"][-2:]
+    game = next((word for word in words if known_environment(Environment(f"ALE/{word}-v5"))), None)
+    notes: tuple[str, ...] = ()
+    if game in _OTHER_ROMS.split():
+        notes = (f"DQN Replay was played on atari-py's ROM of {game}. Evaluation has ale-py's, which is another.",)
+    environment = Environment(f"ALE/{game}-v5") if game else None
+    return Origin("/".join(words), environment=environment, has_clipped_rewards=True, notes=notes)
 
 
 def _cut(folder: Path, number: int, share: float) -> _Cuts:

@@ -28,6 +28,8 @@ class Origin:
     max_steps: int | None = None  # In place of the environment's own time limit.
     reference_scores: tuple[float, float] | None = None
     has_clipped_rewards: bool = False
+    lacks_wrappers: bool = False  # The data was recorded under wrappers that `environment` does not have.
+    notes: tuple[str, ...] = ()  # How what can be played here differs from what was recorded.
 
 
 class Episodes:
@@ -45,6 +47,10 @@ class Episodes:
         self.starts, self.size = self.finals - self.lengths, int(self.finals[-1]) + 1
         self.terminated, self.has_final = np.zeros((2, len(self.lengths)), bool)
         self.columns: dict[str, Tree] = {}  # Each has one more row, which stays blank and pads stacks.
+        self.masks: np.ndarray | None = None  # Action masks that the data keeps beside its observations.
+        self.mask_key = ""
+        self.left_out: list[str] = []  # The keys that were not read.
+        self.notes: list[str] = []  # How the ends of the episodes were decided.
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -63,6 +69,17 @@ class Episodes:
                 array[rows] = new
             if array.dtype.kind == "i" and new.dtype != array.dtype and not np.array_equal(array[rows], new):
                 raise InputError(f"Its {column} hold whole numbers beyond {array.dtype}. Save them as floats.")
+
+    def write_masks(self, key: str, rows: np.ndarray | slice, values: np.ndarray) -> None:
+        values = np.asarray(values).reshape(len(values), -1)
+        if self.masks is None:
+            self.masks = np.zeros((self.size + 1, values.shape[1]), bool)
+            self.mask_key = key
+        if values.shape[1] != self.masks.shape[1] or not ((values == 0) | (values == 1)).all():
+            raise InputError(
+                f"Its {key} must hold a 0 or a 1 for each action. Dataset.ignored_keys = [{key!r}] leaves them out."
+            )
+        self.masks[rows] = values
 
     def finish(self) -> "Episodes":
         """Refuses numbers that cannot be learnt from, and blanks what formats differ in."""

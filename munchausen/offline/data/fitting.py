@@ -1,54 +1,86 @@
 """Checks episodes against an environment's spaces, or works out spaces for them."""
 
+import copy
 import dataclasses
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from munchausen.envs.masks import split_mask
 from munchausen.errors import InputError
+from munchausen.offline.data import action_spaces
+from munchausen.offline.data.action_spaces import ROUNDING, Codes, Kind
 from munchausen.offline.data.episodes import ACTIONS, OBSERVATIONS, Episodes
+from munchausen.offline.data.masks import fit_masks, has_mask_part, logged_masks
+from munchausen.offline.data.wording import brief, listed
 from munchausen.spec import MASK, SEEN, Field, Spec, Tree
 
 _MOST_CLASSES = 100_000
-_ROUNDING = 1e-3  # Of the radius: an action that is no further outside its bounds is clipped without a word.
 _LEAST_DEVIATION = 1e-3
 
 
-def has_masks(episodes: Episodes) -> bool:
-    observations = episodes.columns[OBSERVATIONS]
-    return isinstance(observations, dict) and observations.keys() == {SEEN, MASK}
+class Fitted(NamedTuple):
+    """The spaces, and the columns as networks take them: actions count from 0, or lie in [−1, 1]."""
+
+    episodes: Episodes
+    spec: Spec
+    observations: Tree
+    actions: np.ndarray
+    notes: list[str]
 
 
-def own_spec(episodes: Episodes) -> Spec:
-    """The spaces that the data states, or else that its values suggest."""
-    rows, columns = episodes.step_rows(), episodes.columns
-    spec = episodes.origin.spec or _inferred(columns[OBSERVATIONS], columns[ACTIONS][rows], rows)
-    return dataclasses.replace(spec, masked=has_masks(episodes))
+def own_spec(episodes: Episodes, given: Kind | Codes | None, needed: Kind | None) -> tuple[Spec, str]:
+    """The spaces that the data states, or else that its values suggest, and what decided the kind of action.
 
-
-def fit(episodes: Episodes, spec: Spec | None, owner: str, *, clip_actions: bool) -> tuple[Spec, Tree, np.ndarray]:
-    """The spaces, and the columns as networks take them: actions count from 0, or lie in [−1, 1].
-
-    `spec` is that of `owner`, the environment. Without one, the data set's own is used.
+    `given` is Dataset.actions, and `needed` the kind that the agent takes, if it takes only one.
     """
-    observations, actions, rows = episodes.columns[OBSERVATIONS], episodes.columns[ACTIONS], episodes.step_rows()
-    if spec is None:
-        spec, owner = own_spec(episodes), "its own metadata"
-    shapes = jax.tree.map(lambda array: _Shape(array.shape[1:]), observations)
-    if shapes != (wanted := jax.tree.map(lambda field: _Shape(field.shape), spec.observation)):
-        raise InputError(f"The data's observations have the shape {shapes}, and those of {owner} {wanted}.")
-    observations = jax.tree.map(
-        lambda field, array: _fit_observations(field, array, rows, owner), spec.observation, observations
-    )
+    spec, reason = action_spaces.own_actions(episodes, given, needed)
+    rows, declared = episodes.step_rows(), episodes.origin.spec
+    if declared:
+        fields = declared.observation
+    else:
+        fields = jax.tree.map(lambda array: _inferred_field(array, rows), episodes.columns[OBSERVATIONS])
+    masked = logged_masks(episodes).masks is not None and not spec.continuous
+    if masked:
+        seen = split_mask(fields)[0] if has_mask_part(fields) else fields
+        fields = {SEEN: seen, MASK: Field((spec.num_actions,), "bool", 0, 1)}
+    return dataclasses.replace(spec, observation=fields, masked=masked), reason
 
-    actions = actions.reshape(len(actions), -1)
-    if actions.shape[1] != (size := spec.num_actions if spec.continuous else 1):
-        kind = f"are {size}" if spec.continuous else "are discrete"
+
+def fit(episodes: Episodes, spec: Spec, owner: str, reason: str, *, clip_actions: bool) -> Fitted:
+    """Fits the episodes to the `spec` of `owner`. `reason` is what decided the kind of action."""
+    rows, logged, fields = episodes.step_rows(), logged_masks(episodes), spec.seen(spec.observation)
+    # An environment whose masks are switched off shows one that is in its observation as any other part.
+    observations = episodes.columns[OBSERVATIONS] if has_mask_part(fields) else logged.seen
+    shapes = jax.tree.map(lambda array: _Shape(array.shape[1:]), observations)
+    wanted = jax.tree.map(lambda field: _Shape(field.shape), fields)
+    if shapes != wanted:
+        raise InputError(
+            f"The data's observations have the shape {brief(shapes)}, and those of {owner} {brief(wanted)}."
+        )
+    observations = jax.tree.map(lambda field, array: _fit_observations(field, array, rows, owner), fields, observations)
+
+    actions = episodes.columns[ACTIONS].reshape(episodes.size + 1, -1)
+    if actions.shape[1] != (spec.num_actions if spec.continuous else np.size(spec.codes[0])):
+        kind = f"are {spec.num_actions}" if spec.continuous else f"are discrete: {listed(spec.codes)}"
         raise InputError(f"The data's actions are {actions.shape[1]} number(s) each, and those of {owner} {kind}.")
     if spec.continuous:
         spec = spec if spec.continuous.is_bounded.all() else _with_data_bounds(spec, actions[rows])
-        return spec, observations, _fit_continuous(spec, actions, episodes, owner, clip_actions)
-    return spec, observations, _fit_discrete(spec, actions[:, 0], episodes, owner)
+        actions = _fit_continuous(spec, actions, episodes, owner, clip_actions)
+    else:
+        actions = _fit_discrete(spec, actions, episodes, owner)
+    notes = _describe_actions(spec, actions[rows], reason)
+
+    if spec.masked:
+        masks = fit_masks(episodes, actions, spec.num_actions)
+        observations = {SEEN: observations, MASK: masks.legal}
+        episodes = copy.copy(episodes)  # A sweep fits the same episodes again, perhaps without masks.
+        episodes.has_final = masks.has_final
+        notes += masks.notes
+    elif logged.masks is not None:
+        notes.append(f"The data's {logged.key!r} is not used as a mask, as this run's actions have none.")
+    return Fitted(episodes, spec, observations, actions, notes)
 
 
 def standardised(spec: Spec, observations: Tree, rows: np.ndarray) -> Spec:
@@ -87,47 +119,51 @@ def _fit_observations(field: Field, array: np.ndarray, rows: np.ndarray, owner: 
         )
     low, high = field.bounds
     if field.categorical and ((cast[rows] < low) | (cast[rows] > high)).any():
-        raise InputError(f"The data has observations outside those of {owner}, which are {field.low} to {field.high}.")
+        raise InputError(
+            f"The data has observations outside those of {owner}, which are {brief(field.low)} to {brief(field.high)}."
+        )
     return cast
 
 
 def _fit_continuous(spec: Spec, actions: np.ndarray, episodes: Episodes, owner: str, clip: bool) -> np.ndarray:
     scaled, rows = spec.to_unit(actions).astype(np.float32), episodes.step_rows()
-    outside = rows[(abs(scaled[rows]) > 1 + _ROUNDING).any(1)]
+    outside = rows[(abs(scaled[rows]) > 1 + ROUNDING).any(1)]
     if len(outside) and not clip:
-        assert spec.continuous
         raise InputError(
-            f"{len(outside):,} of the data's actions are outside the bounds of {owner}, {spec.continuous.low} to "
-            f"{spec.continuous.high}: the first is {actions[outside[0]]}, at {episodes.place(outside[0])}. "
+            f"{len(outside):,} of the data's actions are outside the bounds of {owner}, {_bounds(spec)}: "
+            f"the first is {brief(actions[outside[0]])}, at {episodes.place(outside[0])}. "
             "If the environment clipped them, bind Dataset.clip_actions = True."
         )
     return scaled.clip(-1, 1)
 
 
 def _fit_discrete(spec: Spec, actions: np.ndarray, episodes: Episodes, owner: str) -> np.ndarray:
-    counted, rows = actions - spec.first_action, episodes.step_rows()
-    if len(wrong := rows[(counted[rows] % 1 != 0) | (counted[rows] < 0) | (counted[rows] >= spec.num_actions)]):
+    counted, rows = action_spaces.counted(actions, spec.codes), episodes.step_rows()
+    wrong = rows[counted[rows] < 0]
+    if len(wrong):
+        codes = listed(spec.codes) if spec.action_codes else f"the whole numbers {spec.codes[0]} to {spec.codes[-1]}"
+        found = ", ".join(f"{number:g}" for number in actions[wrong[0]])
         raise InputError(
-            f"The actions of {owner} are the whole numbers {spec.first_action} to "
-            f"{spec.first_action + spec.num_actions - 1}, but the data has {actions[wrong[0]]:g} "
-            f"at {episodes.place(wrong[0])}."
+            f"The actions of {owner} are {codes}, but the data has {brief(found)} at {episodes.place(wrong[0])}."
         )
-    return counted.clip(0, spec.num_actions - 1).astype(np.int32)
+    return counted.clip(0)  # The rows without an action are blank, which need not be a code.
 
 
-def _inferred(observations: Tree, actions: np.ndarray, rows: np.ndarray) -> Spec:
-    fields = jax.tree.map(lambda array: _inferred_field(array, rows), observations)
-    is_whole = actions.dtype.kind == "i" or bool(((actions % 1 == 0) & (actions >= 0)).all())
-    if is_whole and actions.size == len(actions):
-        first = min(int(actions.min()), 0)
-        count = len(mask[0]) if isinstance(fields, dict) and (mask := observations.get(MASK)) is not None else 0
-        if (count := count or int(actions.max()) - first + 1) > _MOST_CLASSES:
-            raise InputError(
-                f"The data's whole numbers would be {count:,} discrete actions. If they are not, name an environment."
-            )
-        return Spec(fields, count, first)
-    bounds = (-1.0, 1.0) if abs(actions).max() <= 1 + _ROUNDING else (-np.inf, np.inf)
-    return Spec(fields, actions[0].size, continuous=Field(actions.shape[1:] or (1,), "float32", *bounds))
+def _describe_actions(spec: Spec, actions: np.ndarray, reason: str) -> list[str]:
+    if spec.continuous:
+        return [f"Actions are continuous, as {reason}: {spec.num_actions} number(s) from {_bounds(spec)}."]
+    notes = [f"Actions are discrete, as {reason}: {listed(spec.codes, 18)}."]
+    unlogged = np.flatnonzero(np.bincount(actions, minlength=spec.num_actions) == 0).tolist()
+    if unlogged:
+        codes = listed((spec.codes[action] for action in unlogged), 18)
+        notes.append(f"The data never has {codes}, so nothing teaches the policy what they are worth.")
+    return notes
+
+
+def _bounds(spec: Spec) -> str:
+    assert spec.continuous
+    low, high = (brief(np.round(bound, 4).tolist(), 60) for bound in spec.continuous.bounds)
+    return f"{low} to {high}"
 
 
 def _inferred_field(array: np.ndarray, rows: np.ndarray) -> Field:

@@ -1,156 +1,149 @@
-"""Minari's data sets, read and written through its own package."""
+"""Finds and reads Minari's data sets, of any version since 0.4."""
 
-import contextlib
 import dataclasses
-import functools
 import json
 import os
 import re
-import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
+from gymnasium import spaces
 
-from munchausen.envs import Atari, Environment
+from munchausen.envs import Atari
 from munchausen.envs.screens import as_frame
-from munchausen.envs.spaces import as_spaces, read_spaces
+from munchausen.envs.spaces import read_spaces
 from munchausen.errors import InputError, require_extra
-from munchausen.offline.data.arrays import gather_episodes, read_episodes
-from munchausen.offline.data.episodes import Episodes, Origin, spread
+from munchausen.offline.data import recorded
+from munchausen.offline.data.arrays import Reading, gather_episodes
+from munchausen.offline.data.episodes import OBSERVATIONS, REWARDS, Episodes, Origin, spread
+from munchausen.offline.data.keys import sort_keys
 from munchausen.offline.data.stored import known_environment
-from munchausen.runs.storage.descriptions import describe
-from munchausen.runs.storage.files import PARTIAL, check_version, writing
-from munchausen.spec import Spec
+from munchausen.offline.data.text import numeric_space
+from munchausen.offline.data.wording import brief
+from munchausen.runs.storage.files import check_version
 
-FORMAT = 1  # Of the entry that `collect` adds to the metadata.
-METADATA = "metadata.json"
+FORMAT = 2  # Of the entry that `collect` adds to the metadata.
+METADATA, MAIN_FILE = "metadata.json", "main_data.hdf5"
 ID = re.compile(r"(?:[-\w]+/)*[-\w]+-v[0-9]+")
-
-_RAW_SCREEN_WIDTH = 160
-_WRITE_BYTES = 32 << 20
 
 
 def folder_of(dataset_id: str) -> Path:
     return Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser() / dataset_id
 
 
-def destination(name: str) -> tuple[Path, str]:
-    """The folder and the id of a new data set. A name such as me/walks-v0 is an id, unless `me` is a folder here."""
-    is_id = ID.fullmatch(name) and not Path(name.partition("/")[0]).is_dir()
-    folder = folder_of(name) if is_id else Path(name).expanduser()
-    if folder.is_file() or (folder.is_dir() and (any(folder.iterdir()) or folder.samefile("."))):
-        raise InputError(f"{folder} exists. Give the data set another name.")
-    stem = re.sub(r"[^-\w]+", "_", folder.name)
-    return folder, name if is_id else stem if ID.fullmatch(stem) else f"{stem}-v0"
-
-
 def require_minari() -> None:
     require_extra("Minari's format", "offline", "minari", "h5py", "PIL")
 
 
-def read_minari(folder: Path, share: float) -> Episodes:
-    """`folder` holds the metadata."""
+def is_data_folder(folder: Path) -> bool:
+    return (folder / METADATA).exists() or (folder / MAIN_FILE).exists()
+
+
+def read_minari(folder: Path, how: Reading, indices: Sequence[int] | None = None) -> Episodes:
+    """`folder` is the data set's `data`. `indices` are the episodes of a data set that Minari has filtered."""
     require_minari()
-    import minari
+    metadata = _metadata(folder)
+    available = np.arange(metadata["total_episodes"]) if indices is None else np.asarray(indices)
+    if not len(available):
+        raise InputError("It holds no step.")
+    chosen = available[spread(len(available), how.share)]
+    storage = _storage(folder, metadata, chosen[0])
+    stated = json.loads(metadata.get("eval_env_spec") or metadata.get("env_spec") or "null")
+    origin = _origin(folder, metadata, storage, stated)
 
-    # Minari would work out missing spaces by importing whatever the file names.
-    if not {"observation_space", "action_space"} <= json.loads((folder / METADATA).read_bytes()).keys():
-        raise InputError(f"Its {METADATA} does not give the observation_space and the action_space.")
-    return read_opened(minari.MinariDataset(folder), share)
-
-
-def read_opened(dataset: Any, share: float) -> Episodes:
-    origin, storage = _origin(dataset), dataset.storage
-    indices = np.asarray(dataset.episode_indices)[spread(dataset.total_episodes, share)] if len(dataset) else []
-    given = storage.get_episodes(indices)
+    given = ({key: value for key, value in each.items() if key != "id"} for each in storage.get_episodes(chosen))
+    if stated and recorded.is_atari(stated) and origin.environment and not origin.lacks_wrappers:
+        atari, is_stacked = origin.environment.atari, recorded.has_frame_stacks(stated)
+        given = (_with_agents_frames(each, atari, is_stacked) for each in given)
+        frame = spaces.Box(0, 255, (atari.screen_size, atari.screen_size), np.uint8)
+        origin = dataclasses.replace(origin, spec=read_spaces(frame, storage.action_space))
+    named = (sort_keys(each, how.ignored_keys) for each in given)
     if origin.spec and not any(field.is_image for field in origin.spec.fields):
         # Minari's time goes by the episode, so one pass is quicker. Images could not be held twice.
-        return read_episodes([*given], origin, 1)
-    lengths = [int(metadata["total_steps"]) for metadata in storage.get_episode_metadata(indices)]
-    is_atari = origin.environment and origin.environment.is_atari
-    if is_atari and (dataset.observation_space.shape or ())[1:2] == (_RAW_SCREEN_WIDTH,):
-        origin, given = dataclasses.replace(origin, spec=None), map(_with_small_frames, given)
-    return gather_episodes(lengths, given, origin)
+        held = [*named]
+        return gather_episodes([len(each.arrays[REWARDS]) for each in held], held, origin, None)
+    lengths = [int(each["total_steps"]) for each in storage.get_episode_metadata(chosen)]
+    return gather_episodes(lengths, named, origin, None)
 
 
-def write_minari(
-    folder: Path,
-    episodes: Iterable[dict[str, Any]],
-    spec: Spec,
-    environment: Environment,
-    max_steps: int | None,
-    **facts: str,
-) -> None:
-    """Writes images without loss. `folder` appears only once it is complete."""
+def _metadata(folder: Path) -> dict[str, Any]:
+    import h5py
     import minari
-    from minari.data_collector import EpisodeBuffer
-    from minari.dataset.minari_storage import MinariStorage
 
-    own = {"format": FORMAT, "environment": describe(environment), "max_steps_per_episode": max_steps}
-    with writing(folder):
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(PARTIAL, f".{folder.name}-", folder.parent)
-    with scratch:
-        (partial := Path(scratch.name).absolute() / folder.name).mkdir()
-        storage = MinariStorage.new(
-            partial / "data", *as_spaces(spec), _env_spec(spec, environment, max_steps), jpeg_encoding=False
-        )
-        storage.update_metadata(facts | {"minari_version": minari.__version__, "munchausen": own})
-        for group in _grouped(episodes):
-            with writing(folder):
-                storage.update_episodes([EpisodeBuffer(**episode) for episode in group])
-        with writing(folder):
-            partial.replace(folder)
+    if (folder / METADATA).exists():
+        metadata = json.loads((folder / METADATA).read_bytes())
+    else:  # Before 0.5, Minari kept it with the episodes.
+        with h5py.File(folder / MAIN_FILE, "r") as file:
+            metadata = dict(file.attrs)
+        if "total_episodes" not in metadata:
+            raise InputError(f"Its {METADATA} is missing.")
+    # Minari would work out missing spaces by importing whatever the file names.
+    if not {"observation_space", "action_space"} <= metadata.keys():
+        raise InputError("Its metadata does not give the observation_space and the action_space.")
+    version = metadata.get("minari_version", "")
+    if _numbers(version) > _numbers(minari.__version__):
+        raise InputError(f"Minari {version} wrote it, and {minari.__version__} is installed. Upgrade minari.")
+    return metadata
 
 
-def _env_spec(spec: Spec, environment: Environment, max_steps: int | None) -> Any:
-    """How Minari's users can make the same environment, if they can."""
-    # Gymnasium's own Atari games show other frames, and it keeps masks out of observations.
-    if not environment.is_plain or environment.is_atari or spec.masked:
-        return None
-    registered = environment.registration()
-    limit = max_steps or registered.max_episode_steps
-    env_spec = dataclasses.replace(registered, kwargs=registered.kwargs | environment.kwargs, max_episode_steps=limit)
-    with contextlib.suppress(TypeError, ValueError):  # Its entry point or its arguments may be objects.
-        return env_spec.to_json() and env_spec
-    return None
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall("[0-9]+", version)[:3]]
 
 
-def _origin(dataset: Any) -> Origin:
-    metadata = dataset.storage.metadata
+def _storage(folder: Path, metadata: dict[str, Any], episode: int) -> Any:
+    """Minari's reader for the episodes. Its own way to open one fails on the sets of its earlier versions."""
+    from minari.dataset._storages import get_minari_storage
+    from minari.serialization import deserialize_space
+
+    data_format = metadata.get("data_format", "hdf5")
+    if data_format != "hdf5":
+        require_extra(f"A Minari data set in the {data_format} format", "language", "pyarrow")
+    reader = get_minari_storage(data_format)
+    arguments = folder, deserialize_space(metadata["observation_space"]), deserialize_space(metadata["action_space"])
+    if "jpeg_encoding" in metadata:
+        return reader(*arguments, jpeg_encoding=metadata["jpeg_encoding"])
+    # Images were plain arrays until 0.5.2 and JPEG in 0.5.3, and neither kind of set says which.
+    storage = reader(*arguments, jpeg_encoding=True)
+    try:
+        list(storage.get_episodes([episode]))
+    except (OSError, TypeError, ValueError):
+        return reader(*arguments, jpeg_encoding=False)
+    return storage
+
+
+def _origin(folder: Path, metadata: dict[str, Any], storage: Any, stated: dict[str, Any] | None) -> Origin:
     references = metadata.get("ref_min_score"), metadata.get("ref_max_score")
-    spec = read_spaces(dataset.observation_space, dataset.action_space)
-    origin = functools.partial(Origin, dataset.id, spec, reference_scores=None if None in references else references)
-    if own := metadata.get("munchausen"):
-        check_version(dataset.storage.data_path / METADATA, own["format"], FORMAT)
-        return origin(known_environment(own["environment"]), own["max_steps_per_episode"])
-    stated = json.loads(metadata.get("eval_env_spec") or metadata.get("env_spec") or "null")
-    if not stated or not (environment := known_environment(Environment(stated["id"]))):
-        return origin()
-    if environment.is_atari:
-        return origin(environment)
-    registered = environment.registration()
-    kwargs = {key: value for key, value in stated["kwargs"].items() if value != registered.kwargs.get(key)}
-    kwargs.pop("render_mode", None)
-    max_steps = None if stated["max_episode_steps"] == registered.max_episode_steps else stated["max_episode_steps"]
-    return origin() if stated.get("additional_wrappers") else origin(Environment(stated["id"], kwargs), max_steps)
+    origin = Origin(
+        metadata.get("dataset_id") or folder.resolve().parent.name,
+        reference_scores=None if None in references else (float(references[0]), float(references[1])),  # type: ignore[arg-type]
+    )
+    observation_space = numeric_space(storage.observation_space)
+    if observation_space is None:
+        raise InputError("Its observations are only text, and agents need numbers.")
+    try:
+        origin = dataclasses.replace(origin, spec=read_spaces(observation_space, storage.action_space))
+    except InputError:  # Such as several discrete choices at once. Dataset.actions can say how to learn those.
+        note = f"No agent can be evaluated on the data's action space, {brief(storage.action_space)}."
+        return dataclasses.replace(origin, notes=(note,))
+
+    own = metadata.get("munchausen")
+    if not own:
+        return recorded.with_recorded(origin, stated) if stated else origin
+    check_version(folder / METADATA, own["format"], FORMAT)
+    environment, notes = known_environment(own["environment"]), []
+    if not environment:
+        notes.append("The data was recorded in an environment that needs its author's code, which is not imported.")
+    if metadata["total_steps"] < own.get("planned_steps", 0):
+        notes.append(f"Collecting stopped after {metadata['total_steps']:,} of {own['planned_steps']:,} steps.")
+    return dataclasses.replace(origin, environment=environment, max_steps=own["max_steps_per_episode"], notes=(*notes,))
 
 
-def _with_small_frames(episode: dict[str, Any]) -> dict[str, Any]:
-    frames = [as_frame(screen, Atari.screen_size).astype(np.uint8) for screen in episode["observations"]]
-    return episode | {"observations": np.array(frames)}
-
-
-def _grouped(episodes: Iterable[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
-    """Minari opens and measures its file for each write, so short episodes are written together."""
-    group, size = [], 0
-    for episode in episodes:
-        group.append(episode)
-        size += sum(array.nbytes for array in jax.tree.leaves(episode))
-        if size > _WRITE_BYTES:
-            yield group
-            group, size = [], 0
-    yield group
+def _with_agents_frames(episode: dict[str, Any], atari: Atari, is_stacked: bool) -> dict[str, Any]:
+    """Agents see small grey frames, and stack them themselves."""
+    screens = episode[OBSERVATIONS][:, -1] if is_stacked else episode[OBSERVATIONS]
+    size = atari.screen_size
+    if screens.shape[1:3] != (size, size):
+        screens = np.array([as_frame(screen, size).astype(np.uint8) for screen in screens])
+    return episode | {OBSERVATIONS: screens.reshape(len(screens), size, size)}

@@ -43,6 +43,7 @@ def read_own_replay(run: Path, share: float) -> Episodes:
     chosen[chosen] = spread(chosen.sum(), share)
 
     episodes = Episodes(lengths[chosen], origin := _origin(run))
+    episodes.notes.append("Episodes end where the run's did, and those that were under way count as time-outs.")
     episodes.terminated[:], episodes.has_final[:] = np.bincount(owners, outcomes == TERMINATED)[chosen], True
     places = np.full(streams * length, -1)
     rows, ages = rows[chosen[owners]], ages[chosen[owners]]

@@ -48,6 +48,7 @@ class Split:
     rewards: np.ndarray
     has_clipped_rewards: bool
     is_training: np.ndarray  # For each episode. The others are held out.
+    notes: tuple[str, ...] = ()  # How the actions and their masks were read.
 
     def table(self, stack_size: int, **columns: np.ndarray) -> Table:
         frames = jax.tree.map(lambda array: array.reshape(len(array), -1), self.observations)
