@@ -75,6 +75,20 @@ def test_an_automatic_reset_in_interleaved_rows_is_not_taken_for_a_successor():
     assert read({key: array[order] for key, array in arrays.items()}) == [(3, False)] * 4
 
 
+@pytest.mark.parametrize("share", [1, 0.5])
+def test_an_automatic_reset_between_listed_episodes_is_not_taken_for_a_successor(share):
+    arrays, episode, *_ = log([(3, False)] * 6)
+    arrays["next_observations"] = np.roll(arrays["observations"], -1, 0)
+    listed = [{key: array[episode == number] for key, array in arrays.items()} for number in range(6)]
+    assert read(listed, share=share) == [(3, False)] * round(6 * share)
+
+
+def test_terminals_at_the_time_limit_are_believed_and_pointed_out():
+    opened = Dataset(log([(5, True), (3, True)])[0], time_limit=5).open()
+    assert opened.terminated.all()
+    assert "1 episode(s) exactly at the time limit" in opened.notes[-1]
+
+
 def test_ids_that_two_joined_logs_share_do_not_join_their_episodes():
     arrays, episode, step, _ = log(shapes := [(5, False)] * 4)
     with pytest.raises(InputError, match="'episode_id' come back"):

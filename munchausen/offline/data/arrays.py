@@ -9,7 +9,7 @@ import numpy as np
 from munchausen.errors import InputError
 from munchausen.offline.data import marks
 from munchausen.offline.data.episodes import ACTIONS, OBSERVATIONS, REWARDS, Episodes, Origin, spread
-from munchausen.offline.data.keys import DONES, MASKS, NEXT, NEXT_MASKS, Named, is_info, sort_keys
+from munchausen.offline.data.keys import DONES, MASKS, NEXT, NEXT_MASKS, TERMINALS, TIMEOUTS, Named, is_info, sort_keys
 from munchausen.offline.data.streams import chunks
 from munchausen.offline.data.wording import brief
 from munchausen.spec import Tree
@@ -55,15 +55,26 @@ def read_steps(given: Mapping[str, Any], origin: Origin, how: Reading) -> Episod
     episodes.notes.append(marks.describe_ends(named, ends.cut_at))
     if order is not None:
         episodes.notes.append("The rows were not in order, and have been sorted into their episodes.")
-    _note_dones(episodes, named, how.time_limit)
+    _note_doubtful_ends(episodes, named, how.time_limit)
     return episodes
 
 
 def read_episodes(given: Sequence[Any], origin: Origin, how: Reading) -> Episodes:
     """A dict of arrays for each episode."""
-    chosen = [each for each, is_chosen in zip(given, spread(len(given), how.share), strict=True) if is_chosen]
-    named = [sort_keys(each, how.ignored_keys) for each in chosen]
-    return gather_episodes([len(each.arrays[REWARDS]) for each in named], named, origin, how.time_limit)
+    chosen = np.flatnonzero(spread(len(given), how.share)) if given else np.zeros(0, int)
+    named = [sort_keys(given[index], how.ignored_keys) for index in chosen.tolist()]
+    lengths = np.array([len(each.arrays[REWARDS]) for each in named], int)
+    episodes = gather_episodes(lengths.tolist(), named, origin, how.time_limit)
+
+    # An environment that resets itself leaves the next episode's start where the last observation should be.
+    following = chosen[lengths > 0] + 1
+    timed_out = np.flatnonzero(episodes.has_final & ~episodes.terminated & (following < len(given)))
+    if len(timed_out) and all(
+        _starts_at(episodes, episodes.finals[index], sort_keys(given[following[index]], how.ignored_keys))
+        for index in timed_out
+    ):
+        episodes.has_final[:] = False
+    return episodes
 
 
 def gather_episodes(lengths: Sequence[int], given: Iterable[Named], origin: Origin, time_limit: int | None) -> Episodes:
@@ -75,7 +86,7 @@ def gather_episodes(lengths: Sequence[int], given: Iterable[Named], origin: Orig
         left_out |= dict.fromkeys(named.left_out)
     episodes.left_out = [*left_out]
     episodes.notes.append("The data lists its episodes one by one.")
-    _note_dones(episodes, named, time_limit)
+    _note_doubtful_ends(episodes, named, time_limit)
     return episodes
 
 
@@ -107,11 +118,21 @@ def _write_episode(episodes: Episodes, index: int, named: Named, time_limit: int
     episodes.has_final[index] = NEXT in arrays
 
 
-def _note_dones(episodes: Episodes, named: Named, time_limit: int | None) -> None:
+def _starts_at(episodes: Episodes, row: int, episode: Named) -> bool:
+    """Whether the observation in that row is the `episode`'s first."""
+    columns, parts = jax.tree.leaves(episodes.columns[OBSERVATIONS]), jax.tree.leaves(episode.arrays[OBSERVATIONS])
+    pairs = zip(columns, parts, strict=False)
+    return all(np.array_equal(column[row : row + 1], part[:1].astype(column.dtype)) for column, part in pairs)
+
+
+def _note_doubtful_ends(episodes: Episodes, named: Named, time_limit: int | None) -> None:
+    lengths = episodes.lengths[episodes.terminated]
     if marks.has_only_dones(named):
-        lengths = episodes.lengths
+        episodes.notes.append(marks.describe_dones(named.keys[DONES], lengths, int(episodes.lengths.max()), time_limit))
+    elif TIMEOUTS not in named.keys and DONES not in named.keys and time_limit in lengths:
         episodes.notes.append(
-            marks.describe_dones(named.keys[DONES], lengths[episodes.terminated], int(lengths.max()), time_limit)
+            f"{named.keys[TERMINALS]!r} terminates {(lengths == time_limit).sum():,} episode(s) exactly at the time "
+            "limit. If it is set at time-outs too, call it 'dones'."
         )
 
 
