@@ -124,6 +124,8 @@ class Spec:
         same_kind = (self.continuous is None) == (other.continuous is None)
         if not (shapes[0] == shapes[1] and self.num_actions == other.num_actions and same_kind):
             return False
+        if (self.action_codes or other.action_codes) and [*self.codes] != [*other.codes]:
+            return False
         return not self.continuous or all(np.allclose(self.clip_actions(end), end) for end in other._action_bounds)
 
     def summary(self) -> str:
@@ -136,21 +138,18 @@ class Spec:
             actions = f"actions from {_brief(self.continuous.low)} to {_brief(self.continuous.high)}"
         else:
             actions = "discrete actions under masks" if self.masked else "discrete actions"
+            actions += f" with the codes {_brief([*self.codes])}" if self.action_codes else ""
         return f"observations {observations} and {self.num_actions} {actions}"
 
     def scaled_as(self, learnt: "Spec") -> "Spec":
         """These spaces, with the scaling of the spaces that some initial weights were `learnt` on."""
         ours, theirs = self.seen(self.observation), learnt.seen(learnt.observation)
         unmasked = [dataclasses.replace(spec, observation=seen) for spec, seen in ((self, ours), (learnt, theirs))]
-        if self.continuous:
-            same_actions = unmasked[1].matches(unmasked[0])
-        else:
-            same_actions = not (self.action_codes or learnt.action_codes) or [*self.codes] == [*learnt.codes]
-        if not (unmasked[0].matches(unmasked[1]) and same_actions):
-            codes = f" Their actions are called {_brief([*learnt.codes])}." if learnt.action_codes else ""
+        # Each way round, so that continuous actions must have the very same bounds.
+        if not (unmasked[0].matches(unmasked[1]) and unmasked[1].matches(unmasked[0])):
             raise InputError(
                 f"The initial weights do not fit: they were learnt on {learnt.summary()}, and this run has "
-                f"{self.summary()}.{codes}"
+                f"{self.summary()}."
             )
         seen = jax.tree.map(lambda field, learnt_field: field.scaled_as(learnt_field), ours, theirs)
         return dataclasses.replace(self, observation=self.observation | {SEEN: seen} if self.masked else seen)

@@ -1,6 +1,7 @@
 """Sets a stored agent up to play, with the user's own code and changes."""
 
 import contextlib
+import dataclasses
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,10 +16,11 @@ from munchausen.config.layers import Layers
 from munchausen.config.statements import environment_macro
 from munchausen.envs import EnvBatch, Environment
 from munchausen.errors import InputError
+from munchausen.offline.data.text import WithoutText
 from munchausen.offline.decision import DecisionActor
 from munchausen.offline.language.sources import is_language_model
 from munchausen.runs.evaluation import open_batch
-from munchausen.runs.storage.descriptions import MissingCodeError, rebuild
+from munchausen.runs.storage.descriptions import MissingCodeError, describe, rebuild
 from munchausen.runs.storage.directory import CONFIG, read_manifest
 from munchausen.runs.storage.weights import Weights
 from munchausen.spec import Tree
@@ -79,8 +81,10 @@ def set_up(
     layers = Layers(None, env, files, bindings, stored=stored)
     layers.check_only_environment()
     environment = layers.experiment.environment
+    if fields and describe(WithoutText) in fields["wrappers"]["tuple"]:  # Its data had text, which it never saw.
+        environment = dataclasses.replace(environment, wrappers=(*environment.wrappers, WithoutText))
     for name, kind in (("wrappers", "tuple"), ("kwargs", "dict")):
-        if fields and fields[name][kind] and not getattr(environment, name) and not callable(env):
+        if fields and fields[name].get(kind, True) and not getattr(environment, name) and not callable(env):
             raise InputError(
                 f"This agent's Environment.{name} are code. "
                 "Give their gin file with --gin_files, or as env= a function that applies them."

@@ -1,5 +1,6 @@
 """Starts or continues a run: online, from a data set, or of a language model."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ from munchausen import runs
 from munchausen.api.arguments import Bindings, PathLike, as_list
 from munchausen.api.running import Callbacks, Request
 from munchausen.config.layers import Layers
-from munchausen.config.migrations import with_masks_as_trained
+from munchausen.config.migrations import action_bounds_as_trained, with_masks_as_trained
 from munchausen.config.offline import OfflineLayers, PretrainingLayers
 from munchausen.offline import OfflineLoop
 
@@ -74,7 +75,8 @@ def train_offline(
 
     def build() -> tuple[OfflineLayers, OfflineLoop]:
         layers = OfflineLayers(agent, dataset, env, request.files, request.bindings, in_sweep=_planned is not None)
-        return layers, OfflineLoop(layers.experiment, layers.episodes)
+        bounds = action_bounds_as_trained(request.directory, request.manifest)
+        return layers, OfflineLoop(dataclasses.replace(layers.experiment, action_bounds=bounds), layers.episodes)
 
     return request.run(build)
 

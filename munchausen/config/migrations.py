@@ -1,6 +1,5 @@
-"""Lets a run go on under the defaults that it started with, after a release has changed them."""
+"""Lets a run go on as it started, after a release has changed a default or the way that a space is read."""
 
-import contextlib
 import dataclasses
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from munchausen.errors import MunchausenError
 from munchausen.runs import Experiment
 from munchausen.runs.storage import weights
+from munchausen.spec import Field, Spec
 
 # Format 1 knew neither held random actions nor action masks.
 _ABSENT_IN_1 = {"Agent.random_action_length": "1.0", "Environment.action_mask": "False"}
@@ -33,10 +33,22 @@ def with_masks_as_trained(
     experiment: Experiment, directory: Path | None, manifest: dict[str, Any] | None
 ) -> Experiment:
     """Until format 3 only masks in `info` were used. A run that began without its environment's goes on without."""
-    if not (directory and manifest and manifest["munchausen_run_format"] < 3):
+    spec = _earlier_spec(directory, manifest)
+    if spec is None or spec.masked:
         return experiment
-    with contextlib.suppress(MunchausenError):  # It may have saved no weights yet.
-        if (spec := weights.Weights.read(directory).spec) and not spec.masked:
-            environment = dataclasses.replace(experiment.environment, action_mask=False)
-            return dataclasses.replace(experiment, environment=environment)
-    return experiment
+    return dataclasses.replace(experiment, environment=dataclasses.replace(experiment.environment, action_mask=False))
+
+
+def action_bounds_as_trained(directory: Path | None, manifest: dict[str, Any] | None) -> Field | None:
+    """Until format 3, logged actions of one sign were given the bounds ±1. A run that began with them keeps them."""
+    spec = _earlier_spec(directory, manifest)
+    return spec.continuous if spec else None
+
+
+def _earlier_spec(directory: Path | None, manifest: dict[str, Any] | None) -> Spec | None:
+    if not (directory and manifest and manifest["munchausen_run_format"] < 3):
+        return None
+    try:
+        return weights.Weights.read(directory).spec
+    except MunchausenError:  # It may have saved no weights yet.
+        return None

@@ -24,7 +24,7 @@ from munchausen.offline.learning import HELD_OUT_SHARE, OfflineAgent
 from munchausen.runs.experiment import Schedule
 from munchausen.runs.storage.configuration import DATA, DATA_NAME, REFERENCE_SCORES
 from munchausen.settings import Checked, Count, PositiveCount, Range
-from munchausen.spec import MASK, SEEN, Spec
+from munchausen.spec import MASK, SEEN, Field, Spec
 from munchausen.suites import reference_scores
 
 
@@ -49,6 +49,7 @@ class OfflineExperiment(Checked):
     runner: OfflineRunner
     dataset: Dataset | None = None
     environment: Environment | None = None
+    action_bounds: Field | None = None  # In place of those that the data suggests, where there is no environment.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -66,6 +67,8 @@ class OfflineExperiment(Checked):
         assert self.dataset
         if spec is None:
             spec, reason = own_spec(episodes, self.dataset.actions, needed_kind(type(self.agent)))
+            if spec.continuous and self.action_bounds:
+                spec = dataclasses.replace(spec, continuous=self.action_bounds)
             owner = "Dataset.actions" if isinstance(self.dataset.actions, tuple) else "its own spaces"
         else:
             owner = self.environment.name if self.environment else "the environment"

@@ -31,6 +31,13 @@ def test_the_policys_actions_are_exactly_the_logged_codes(actions):
     assert fitted.spec.to_environment(fitted.actions[fitted.episodes.step_rows()]) == actions
 
 
+def test_a_continuous_action_keeps_the_one_sign_that_it_was_logged_with():
+    throttle, steering = np.linspace(0.25, 0.75, 8), np.linspace(-0.5, 0.5, 8)
+    ends = np.float32([[-1, -1], [1, 1]])
+    np.testing.assert_allclose(split(log(np.stack([throttle, steering], 1))).spec.from_unit(ends)[:, 0], [0.25, 0.75])
+    np.testing.assert_allclose(split(log(np.stack([steering, steering], 1))).spec.from_unit(ends), ends)
+
+
 @pytest.mark.parametrize(
     ("agent", "codes", "settings"),
     [("dqn", [101, 205, 330], {}), ("dqn", [(0, 1), (2, 0)], {}), ("bc", [0.1, 0.25], {"Dataset.actions": "discrete"})],

@@ -106,6 +106,7 @@ def test_text_is_left_out_of_the_data_and_of_the_evaluation(tmp_path, capsys):
     run = tasks.train("bc", record(gymnasium.make("Rooms-v0")), tmp_path / "run", tasks.MLP)
     assert "Left out of the data: 'observations/mission'." in capsys.readouterr().out
     assert run.metrics[-1]["eval_average_return"] == 4
+    assert munchausen.evaluate(run, episodes=1).returns == [4]
     assert munchausen.load(run).act(Rooms().reset()[0]) in range(3)
     assert len(munchausen.train_offline(base_dir=run, gin_bindings="OfflineRunner.num_iterations = 3").metrics) == 3
 

@@ -173,7 +173,8 @@ class OfflineLayers(OfflineStack):
             values |= {f"Atari.{name}": value for name, value in vars(environment.atari).items()}
         if environment and (limit := self.episodes.origin.max_steps):
             values["OfflineRunner.max_steps_per_episode"] = limit
-        return self._shipped("\n".join(f"{name} = {literal(value)}" for name, value in values.items()))
+        lines = (f"{name} = {literal(value, name_variables=True)}" for name, value in values.items())
+        return self._shipped("\n".join(lines))
 
 
 def _without_text(environment: Environment) -> Environment:

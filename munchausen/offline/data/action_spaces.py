@@ -111,9 +111,12 @@ def _with_codes(codes: Codes, declared: Spec | None) -> Spec:
 
 
 def _continuous(actions: np.ndarray) -> Spec:
-    """Most tasks have actions in [−1, 1]. Any others have no known bounds, and will be given the data's range."""
-    is_switch = actions.size == len(actions) and np.isin(actions, (0, 1)).all()
-    bounds = (-1.0, 1.0) if abs(actions).max() <= 1 + ROUNDING and not is_switch else (-np.inf, np.inf)
+    """Most tasks have actions in [−1, 1]. Any others have no known bounds, and will be given the data's range.
+
+    That includes a number that never changes its sign, such as a throttle, whose other half nobody has tried.
+    """
+    has_both_signs = ((actions.min(0) < 0) & (actions.max(0) > 0)).all()
+    bounds = (-1.0, 1.0) if abs(actions).max() <= 1 + ROUNDING and has_both_signs else (-np.inf, np.inf)
     return Spec(None, actions[0].size, continuous=Field(actions.shape[1:] or (1,), "float32", *bounds))
 
 

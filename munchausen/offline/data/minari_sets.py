@@ -134,7 +134,7 @@ def _origin(folder: Path, metadata: dict[str, Any], storage: Any, stated: dict[s
     check_version(folder / METADATA, own["format"], FORMAT)
     environment, notes = known_environment(own["environment"]), []
     if not environment:
-        notes.append("The data was recorded in an environment that needs its author's code, which is not imported.")
+        notes.append("The data was recorded in an environment that needs its author's code, or a withheld secret.")
     if metadata["total_steps"] < own.get("planned_steps", 0):
         notes.append(f"Collecting stopped after {metadata['total_steps']:,} of {own['planned_steps']:,} steps.")
     return dataclasses.replace(origin, environment=environment, max_steps=own["max_steps_per_episode"], notes=(*notes,))

@@ -22,6 +22,7 @@ from munchausen.errors import InputError, RunError
 from munchausen.offline.data.episodes import REWARDS
 from munchausen.offline.data.minari_sets import FORMAT, ID, MAIN_FILE, METADATA, folder_of
 from munchausen.offline.data.staging import clear_abandoned, staging_folder
+from munchausen.redaction import has_secret, marked
 from munchausen.runs.storage.descriptions import describe
 from munchausen.spec import Spec, Tree
 
@@ -193,6 +194,8 @@ def _env_spec(spec: Spec, environment: Environment, max_steps: int | None) -> st
     """How Minari's users can make the same environment, if they can."""
     # Gymnasium's own Atari games show other frames, and it keeps masks out of observations.
     if not environment.is_plain or environment.is_atari or spec.masked:
+        return None
+    if has_secret(marked("kwargs", environment.kwargs)):
         return None
     registered = environment.registration()
     limit = max_steps or registered.max_episode_steps

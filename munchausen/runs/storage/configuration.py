@@ -21,7 +21,8 @@ _FREE_IN_BOTH = (
 FREE_SETTINGS = {
     DATA_NAME,
     "Agent.name",
-    "Dataset.source",  # What counts is the data, which has a digest.
+    "Dataset.ignored_keys",  # What counts is the data, which has a digest.
+    "Dataset.source",
     "DecisionTransformer.target_returns",
     "OfflineRunner.name",
     "Pretrained.source",
