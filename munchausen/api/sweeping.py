@@ -16,11 +16,13 @@ from munchausen.errors import InputError, require_extra, unknown
 from munchausen.runs import Study
 from munchausen.settings import Count, PositiveCount, checked
 from munchausen.suites import SUITES
+from munchausen.sweeps import continuing, room
 from munchausen.sweeps import slurm as cluster
 from munchausen.sweeps.board import Board
 from munchausen.sweeps.dry_run import describe_plan
 from munchausen.sweeps.grid import Grid, as_text, read_axes
 from munchausen.sweeps.local import run_locally
+from munchausen.sweeps.slots import this_machine
 from munchausen.sweeps.trials import Task
 
 
@@ -61,6 +63,7 @@ def sweep(
     With `datasets` the runs are offline, and `envs` may say where to evaluate: one for all, or one for each.
     `seeds` is a count or a list. The same call again continues whatever has not finished. With `slurm`,
     a dict of sbatch options, the runs are cluster jobs, which `detach` does not wait for.
+    A finished run can be made longer if it has kept its replay: a small one does, and any with `keep_replay`.
     """
     directory, parallel = Path(base_dir).expanduser(), checked("parallel", parallel, PositiveCount | None)
     if wandb is not None:
@@ -71,9 +74,10 @@ def sweep(
         slurm = {"array_parallelism": parallel, **slurm}
     settings = None if slurm is None else cluster.parameters(slurm)
     file, stated = (None, Study()) if study is None else read_study(study)
+    keeping = ["Runner.keep_replay = True"] if keep_replay else []
     shared = {
         "gin_files": [os.fspath(file) for file in [*filter(None, [file]), *as_list(gin_files)]],
-        "gin_bindings": ["Runner.keep_replay = True"] * keep_replay + _as_texts(gin_bindings),
+        "gin_bindings": keeping + _as_texts(gin_bindings),
         "force": force,
         "wandb": wandb,
     }
@@ -97,11 +101,17 @@ def sweep(
     if dry_run:
         print(describe_plan(plan))
         return Sweep(directory, board.states, {})
+    if plan.without_replay and not force:
+        raise continuing.refusal([directory / name for name in sorted(plan.without_replay)])
+    room.check_disk(plan)
+    machine = this_machine() if plan.pending and settings is None else None
+    if machine:
+        room.check_memory(plan, machine)
     with board:
-        if plan.pending and settings is None:
-            run_locally(plan.pending, board, parallel)
+        if machine:
+            run_locally(plan, board, machine, parallel)
         elif plan.pending and settings:
-            cluster.run_on_slurm(plan.pending, board, settings, detach=detach)
+            cluster.run_on_slurm(plan, board, settings, detach=detach)
     return Sweep(directory, board.states, board.causes)
 
 

@@ -29,20 +29,8 @@ class ReplayBuffer(Checked):
         self, spec: Spec, *, streams: int, stack_size: int, horizon: int, gamma: float, sampler: Sampler
     ) -> Ring:
         """An empty ring with one stream for each environment."""
-        if self.max_capacity < (least := streams * (stack_size + horizon)):
-            raise InputError(
-                f"ReplayBuffer.max_capacity = {self.max_capacity} is too small: the minimum is {least}, which is "
-                f"Runner.num_envs ({streams}) × (Agent.stack_size ({stack_size}) + Agent.update_horizon ({horizon}))."
-            )
-        needed = self.max_capacity * row_bytes(spec)
-        fits = needed <= DEVICE_SHARE * device_memory()
-        on_device = self.placement == "device" or (self.placement == "auto" and fits)
-        room = (on_device and device_memory()) or usable_memory()
-        if needed > room:
-            raise InputError(
-                f"ReplayBuffer.max_capacity = {self.max_capacity:,} needs {needed / 1e9:,.1f} GB of memory "
-                f"({row_bytes(spec):,} bytes a step), and there are {room / 1e9:,.1f} GB. Bind a smaller one."
-            )
+        self.check_capacity(streams=streams, stack_size=stack_size, horizon=horizon)
+        on_device = self.fits_on_device(row_bytes(spec), device_memory(), usable_memory())
         check_sampler(sampler)
         return Ring(
             spec,
@@ -54,6 +42,28 @@ class ReplayBuffer(Checked):
             sampler=sampler,
             storage=DeviceFrames if on_device else HostFrames,
         )
+
+    def check_capacity(self, *, streams: int, stack_size: int, horizon: int) -> None:
+        """Refuses a ring that cannot hold one transition of each environment."""
+        least = streams * (stack_size + horizon)
+        if self.max_capacity < least:
+            raise InputError(
+                f"ReplayBuffer.max_capacity = {self.max_capacity} is too small: the minimum is {least}, which is "
+                f"Runner.num_envs ({streams}) × (Agent.stack_size ({stack_size}) + Agent.update_horizon ({horizon}))."
+            )
+
+    def fits_on_device(self, step_bytes: int, device_bytes: int, host_bytes: int) -> bool:
+        """Whether the frames go to an accelerator with `device_bytes` free. Refuses a ring too large for its place."""
+        needed = self.max_capacity * step_bytes
+        fits = needed <= DEVICE_SHARE * device_bytes
+        on_device = self.placement == "device" or (self.placement == "auto" and fits)
+        room = device_bytes if on_device and device_bytes else host_bytes
+        if needed > room:
+            raise InputError(
+                f"ReplayBuffer.max_capacity = {self.max_capacity:,} needs {needed / 1e9:,.1f} GB of memory "
+                f"({step_bytes:,} bytes a step), and there are {room / 1e9:,.1f} GB. Bind a smaller one."
+            )
+        return on_device
 
 
 def device_memory() -> int:

@@ -1,56 +1,64 @@
 """What a sweep would run, and the disk and memory that it would take."""
 
-import json
-
-import jax
-
-from munchausen.agents.forward import param_shapes
-from munchausen.networks import QNetwork
-from munchausen.runs.storage.descriptions import describe
+from munchausen.machine import usable_memory
 from munchausen.sweeps.cells import Cell
-from munchausen.sweeps.planning import Plan
-from munchausen.sweeps.slots import RUN_BYTES
+from munchausen.sweeps.footprint import size
+from munchausen.sweeps.planning import KEPT_REPLAY_BYTES, Plan
 
 # An iteration's metrics in the log, the events and a checkpoint; and the files that every run has.
 _ROW_BYTES, _FIXED_BYTES = 1_500, 50_000
 
 
 def describe_plan(plan: Plan) -> str:
-    lines = [f"{'finished' if cell.name in plan.finished else 'to run':<9}{cell.directory}" for cell in plan.cells]
+    lines = [f"{_state(plan, cell):<10}{cell.directory}" for cell in plan.cells]
     pending = plan.pending
     lines.append(f"{len(plan.cells):,} run(s), {len(pending):,} to run: {sum(cell.steps for cell in pending):,} steps.")
-    if not pending:
-        return "\n".join(lines)
-
-    replay = max(cell.replay_bytes for cell in pending)
-    if "dataset" in pending[0].arguments:
-        return "\n".join([*lines, f"Each run under way holds up to {_size(replay)} of data in memory."])
-    weights = _weights_bytes(plan.networks)
-    kept = sum(_kept_bytes(cell, weights.get(cell.variant, 0)) for cell in pending)
-    lines.append(f"Disk: about {_size(kept)} once they have finished.")
-    lines.append(
-        f"Each run under way: up to {_size(replay)} of disk for replay, and {_size(replay + RUN_BYTES)} of memory."
-    )
+    if pending:
+        lines += [*_on_disk(pending), *_on_memory(pending)]
     return "\n".join(lines)
 
 
-def _kept_bytes(cell: Cell, weights: int) -> int:
-    # Besides the export, each checkpoint has both networks and Adam's two moments.
-    checkpoints = 2 * 4 * weights + cell.replay_bytes if getattr(cell.runner, "keep_replay", False) else 4 * weights
-    return _FIXED_BYTES + cell.runner.num_iterations * _ROW_BYTES + weights + checkpoints
+def _state(plan: Plan, cell: Cell) -> str:
+    if cell.name in plan.finished:
+        return "finished"
+    return "no replay" if cell.name in plan.without_replay else "to run"
 
 
-def _weights_bytes(networks: dict[str, QNetwork]) -> dict[str, int]:
-    """The size of each one's parameters. Equal networks, such as one agent's on all games, are traced once."""
-    descriptions = {name: json.dumps(describe(network)) for name, network in networks.items()}
-    distinct = {description: networks[name] for name, description in descriptions.items()}
-    sizes = {description: _traced_bytes(network) for description, network in distinct.items()}
-    return {name: sizes[description] for name, description in descriptions.items()}
+def _on_disk(cells: list[Cell]) -> list[str]:
+    lines = [f"Disk: about {size(sum(map(_kept_bytes, cells)))} once they have finished."]
+    if cells[0].is_offline:
+        return lines
+    saved = [cell.footprint.data for cell in cells if getattr(cell.runner, "checkpoint_replay", False)]
+    if saved:
+        lines.append(f"Each run under way: up to {size(max(saved))} of disk for replay.")
+    keeping = sum(cell.keeps_replay for cell in cells)
+    if keeping:
+        lines.append(f"{keeping:,} run(s) keep their replay once finished, so they can be made longer.")
+    if keeping < len(cells):
+        lines.append(
+            f"{len(cells) - keeping:,} run(s) keep no replay once finished, so they cannot be made longer. "
+            f"By default it is kept up to {size(KEPT_REPLAY_BYTES)} a run, and with --keep_replay at any size."
+        )
+    return lines
 
 
-def _traced_bytes(network: QNetwork) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(param_shapes(network)))
+def _on_memory(cells: list[Cell]) -> list[str]:
+    largest = max(cells, key=lambda cell: cell.footprint.on_host(accelerated=False))
+    footprint = largest.footprint
+    lines = [
+        f"Memory: up to {size(footprint.on_host(accelerated=False))} a run on a CPU, for {largest.variant}: "
+        f"{size(footprint.data)} of {'data' if largest.is_offline else 'replay'}, {size(footprint.state)} for the "
+        f"model and its optimiser, and {size(footprint.temporaries)} for an update."
+    ]
+    if footprint.on_device > usable_memory():
+        lines.append(f"That is too much for this machine's {size(usable_memory())}.")
+    return lines
 
 
-def _size(count: int) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e8 else f"{count / 1e6:,.1f} MB"
+def _kept_bytes(cell: Cell) -> int:
+    footprint = cell.footprint
+    # The checkpoint before the last stays too, unless the run has a replay and drops it.
+    checkpoints = 2 if cell.is_offline or cell.keeps_replay else 1
+    replay = footprint.data if cell.keeps_replay else 0
+    logs = _FIXED_BYTES + cell.runner.num_iterations * _ROW_BYTES
+    return logs + footprint.weights + checkpoints * footprint.state + replay

@@ -12,22 +12,29 @@ from pathlib import Path
 from typing import Any
 
 from munchausen.errors import DamagedFileError, InputError
-from munchausen.networks import QNetwork
 from munchausen.offline import Dataset
 from munchausen.runs.storage.directory import MANIFEST, check_unchanged
 from munchausen.sweeps.cells import Cell
+from munchausen.sweeps.continuing import has_lost_replay, is_held
 from munchausen.sweeps.grid import refuse_repeats
+from munchausen.sweeps.record import recorded_threads
 from munchausen.sweeps.trials import Task, Trial, refuse_unused, try_out
+from munchausen.sweeps.variants import Variant, rehearse
 
 MOST_RUNS = 100_000
+# Before compression. It takes in classic control and MinAtar, and not Atari.
+KEPT_REPLAY_BYTES = 200_000_000
 _LONGEST_NAME = 120
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
+    base_dir: Path
     cells: list[Cell]
+    variants: dict[str, Variant]
     finished: set[str]  # By name.
-    networks: dict[str, QNetwork]  # By variant.
+    without_replay: set[str]  # By name: those that could go on only with an empty buffer.
+    threads: int | None  # Each run's, unless the sweep is new.
 
     @property
     def pending(self) -> list[Cell]:
@@ -46,7 +53,8 @@ def plan(
     _check_size(agents, tasks, seeds, axes)
     if (base_dir / MANIFEST).exists() or base_dir.is_file():
         raise InputError(f"{base_dir} is a file or a single run. Give the sweep a directory of its own.")
-    variants: dict[str, tuple[dict[str, Any], Trial]] = {}
+    threads = recorded_threads(base_dir)
+    variants: dict[str, Variant] = {}
     trials: list[Trial] = []
     read = functools.lru_cache(maxsize=1)(Dataset.open)  # One data set at a time, for all its agents.
 
@@ -57,26 +65,39 @@ def plan(
     for task, agent in itertools.product(tasks, agents):
         # A file that is named as a shipped agent beside it, as Dopamine's are, keeps its suffix.
         stem = Path(agent).name if Path(agent).stem in agents else Path(agent).stem
-        for name, arguments, trial in _variants(
-            agent, stem, task, axes, shared, functools.partial(trial_of, agent, task)
-        ):
-            if variants.setdefault(name, (arguments, trial))[0] != arguments:
+        for name, variant in _variants(agent, stem, task, axes, shared, functools.partial(trial_of, agent, task)):
+            if variants.setdefault(name, variant).arguments != variant.arguments:
                 raise InputError(f"Two different runs would share {base_dir / name}. Rename one.")
     refuse_repeats("Apart from case, the sweep", [name.lower() for name in variants])
     refuse_unused(trials)
 
     cells, finished = [], set()
     for seed, (name, (arguments, trial)) in itertools.product(seeds, variants.items()):
-        cells.append(
-            cell := Cell(base_dir, f"{name}/seed_{seed}", arguments | {"seed": seed}, trial.runner, trial.replay_bytes)
-        )
+        cell = Cell(base_dir, f"{name}/seed_{seed}", arguments | {"seed": seed}, trial.runner)
+        cells.append(cell)
         if trial.configuration and cell.directory.exists():
             settings = trial.configuration.settings | {f"{type(trial.runner).__name__}.seed": str(seed)}
             configuration = dataclasses.replace(trial.configuration, settings=settings)
             with contextlib.suppress(DamagedFileError):  # That is one run's failure, which it will report.
                 check_unchanged(cell.directory, configuration, force=shared["force"])
-                finished |= {cell.name} if cell.is_finished() else set()
-    return Plan(cells, finished, {name: trial.network for name, (_, trial) in variants.items() if trial.network})
+                if cell.is_finished():
+                    finished.add(cell.name)
+
+    # Of a variant whose code has raised, not even the length is known.
+    pending = [cell for cell in cells if cell.name not in finished and not variants[cell.variant].trial.failure]
+    without_replay = {cell.name for cell in pending if _is_without_replay(cell)}
+    to_run = {cell.variant for cell in pending}
+    new = {cell.variant for cell in pending if not cell.has_begun()}
+    footprints = rehearse({name: variant for name, variant in variants.items() if name in to_run}, new)
+    cells = [dataclasses.replace(cell, footprint=footprints.get(cell.variant, cell.footprint)) for cell in cells]
+    return Plan(base_dir, cells, variants, finished, without_replay, threads)
+
+
+def _is_without_replay(cell: Cell) -> bool:
+    """A run that another process is training has its replay in memory, whatever it saves."""
+    if cell.is_offline:
+        return False
+    return has_lost_replay(cell.directory, cell.runner.num_iterations) and not is_held(cell.directory)
 
 
 def _check_size(
@@ -93,7 +114,7 @@ def _check_size(
 
 def _variants(
     agent: str, name: str, task: Task, axes: Mapping[str, Sequence[str]], shared: dict[str, Any], attempt: Callable
-) -> Iterator[tuple[str, dict[str, Any], Trial]]:
+) -> Iterator[tuple[str, Variant]]:
     """Each point of the grid, without the axes that this agent has no use for."""
     trial_of, owner = functools.cache(attempt), "OfflineRunner" if task.dataset else "Agent"
     for values in itertools.product(*axes.values()):
@@ -101,8 +122,16 @@ def _variants(
         point = {binding: short for binding, short in whole.items() if not trial_of(*whole).ignores(binding)}
         label, trial = ",".join([name, *point.values()]), trial_of(*point)
         bindings = [*shared["gin_bindings"], *point, f"{owner}.name = {label!r}"]
+        if _keeps_replay_unasked(trial):
+            bindings.append("Runner.keep_replay = True")
+            trial = dataclasses.replace(trial, runner=dataclasses.replace(trial.runner, keep_replay=True))  # type: ignore[call-arg]
         arguments = shared | task.arguments() | {"agent": agent, "gin_bindings": bindings, "_planned": trial.digest}
-        yield f"{_folder(label)}/{_folder(trial.task_name)}", arguments, trial
+        yield f"{_folder(label)}/{_folder(trial.task_name)}", Variant(arguments, trial)
+
+
+def _keeps_replay_unasked(trial: Trial) -> bool:
+    """A small replay stays on the disk, so that the run can be made longer."""
+    return bool(trial.replay) and trial.data_bytes <= KEPT_REPLAY_BYTES and not trial.binds("Runner.keep_replay")
 
 
 def _folder(label: str) -> str:

@@ -15,7 +15,7 @@ from munchausen.config.offline import OfflineLayers
 from munchausen.config.stack import Stack
 from munchausen.config.statements import Statement
 from munchausen.errors import InputError, MunchausenError
-from munchausen.networks import QNetwork
+from munchausen.replay import ReplayBuffer
 from munchausen.replay.ring import row_bytes
 from munchausen.runs.experiment import Runner, Schedule
 from munchausen.runs.storage.configuration import SEEDS, Configuration
@@ -45,24 +45,36 @@ class Trial:
     digest: str = ""
     configuration: Configuration | None = None
     runner: Schedule = field(default_factory=Runner)
-    replay_bytes: int = 0  # Or those of the data set.
-    network: QNetwork | None = None
+    data_bytes: int = 0  # Of the replay at its fullest, or of the data set.
+    # For online runs.
+    replay: ReplayBuffer | None = None
+    row_bytes: int = 0
+    is_atari: bool = False
+
+    def binds(self, name: str) -> bool:
+        """Whether the user's files or bindings set `name`."""
+        return any(bound == name and place != "stored" for bound, place in self.statements)
 
     def ignores(self, binding: str) -> bool:
         causes = [cause for (_, place), cause in self.statements.items() if place == f"in the binding {binding}"]
         return bool(causes) and all(causes)
 
 
+def layers_of(
+    agent: str, task: Task, files: Sequence[str], bindings: Sequence[str], read: Callable
+) -> Layers | OfflineLayers:
+    """A run's configuration, as its worker will read it. Use it inside `isolated()`."""
+    if task.dataset:
+        return OfflineLayers(agent, task.dataset, task.env, files, bindings, in_sweep=True, read=read)
+    return Layers(agent, task.env, files, bindings, in_sweep=True)
+
+
 def try_out(agent: str, task: Task, files: Sequence[str], bindings: Sequence[str], read: Callable) -> Trial:
     """`read` opens a data set."""
     try:
         with isolated():
-            if task.dataset:
-                trial = _offline(
-                    OfflineLayers(agent, task.dataset, task.env, files, bindings, in_sweep=True, read=read)
-                )
-            else:
-                trial = _online(Layers(agent, task.env, files, bindings, in_sweep=True), str(task))
+            layers = layers_of(agent, task, files, bindings, read)
+            trial = _offline(layers) if isinstance(layers, OfflineLayers) else _online(layers, str(task))
     except MunchausenError as error:
         raise InputError(f"{Path(agent).stem} on {task}: {error.message}") from None
     except Exception as error:  # That is these runs' failure, and must not stop the others.
@@ -79,10 +91,12 @@ def _online(layers: Layers, name: str) -> Trial:
         spec, classes = Spec(Field((environment.atari.screen_size,) * 2, "uint8", 0, 255), 18), []
     else:
         spec, classes = (probe := environment.probe()).spec, probe.classes
-    rows = min(experiment.runner.num_iterations * experiment.runner.training_steps, experiment.replay.max_capacity)
-    return _trial(
-        layers, name, classes, {}, replay_bytes=rows * row_bytes(spec), network=experiment.agent.network(spec)
-    )
+    agent, runner, replay = experiment.agent, experiment.runner, experiment.replay
+    agent.network(spec)  # It refuses actions that it cannot choose.
+    replay.check_capacity(streams=runner.num_envs, stack_size=agent.stack_size, horizon=agent.update_horizon)
+    rows = min(runner.num_iterations * runner.training_steps, replay.max_capacity)
+    sizes = {"data_bytes": rows * row_bytes(spec), "row_bytes": row_bytes(spec)}
+    return _trial(layers, name, classes, {}, replay=replay, is_atari=environment.is_atari, **sizes)
 
 
 def _offline(layers: OfflineLayers) -> Trial:
@@ -91,7 +105,7 @@ def _offline(layers: OfflineLayers) -> Trial:
     experiment.split(episodes, probe.spec if probe else None)  # It refuses what does not fit.
     size = sum(array.nbytes for array in jax.tree.leaves(episodes.columns))
     return _trial(
-        layers, episodes.origin.name, probe.classes if probe else [], experiment.facts(episodes), replay_bytes=size
+        layers, episodes.origin.name, probe.classes if probe else [], experiment.facts(episodes), data_bytes=size
     )
 
 

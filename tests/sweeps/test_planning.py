@@ -1,21 +1,18 @@
-"""What a sweep expands to, and how it shares out a machine."""
+"""What a sweep expands to, and what it refuses."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import munchausen
-from munchausen.cli.main import main
 from munchausen.errors import InputError
 from munchausen.suites import ATARI_SCORES, SUITES
-from munchausen.sweeps import plan
-from munchausen.sweeps.slots import slots
+from munchausen.sweeps import plan, slots, variants
 from munchausen.sweeps.trials import Task
 
-GB = 1 << 30
+pytestmark = pytest.mark.usefixtures("no_rehearsal")
 
 
 def dry_run(agents="dqn,m_dqn", envs="CartPole-v1", **options):
@@ -71,12 +68,55 @@ def test_a_run_whose_files_were_edited_after_planning_is_refused(workdir):
         munchausen.train(**cell.arguments)
 
 
-def test_a_dry_run_counts_runs_and_disk_and_writes_nothing(workdir, capsys):
-    main(["sweep", "--agents", "dqn", "--envs", "atari5", "--seeds", "2", "--base_dir", "sweep", "--dry_run"])
+def test_replay_is_kept_where_it_is_small_unless_the_user_says(workdir, capsys):
+    def kept(*bindings):
+        shared = {"gin_files": [], "gin_bindings": [*bindings], "force": False}
+        cells = plan(Path("sweep"), ["dqn"], [Task("CartPole-v1"), Task("ALE/Pong-v5")], [0], {}, shared).cells
+        return [cell.keeps_replay for cell in cells]
+
+    assert kept() == [True, False]
+    assert kept("Runner.keep_replay = False") == [False, False]
+    assert kept("Runner.keep_replay = True") == [True, True]
+    dry_run("dqn", "CartPole-v1,ALE/Pong-v5", seeds=2)
     output = capsys.readouterr().out
-    assert "10 run(s), 10 to run: 500,000,000 steps" in output
-    assert "about 0.8 GB once" in output  # Ten times five copies of 16 MB.
-    assert "7.1 GB of disk" in output
+    assert "2 run(s) keep their replay" in output
+    assert "2 run(s) keep no replay once finished, so they cannot be made longer" in output
+
+
+def test_one_rehearsal_stands_for_all_games_and_rates_but_not_for_other_shapes_or_modes(workdir, no_rehearsal):
+    dry_run("dqn", "atari5", grid=["Agent.gamma = [0.9, 0.99]", "ReplayBuffer.batch_size = [8, 16]"])
+    assert len(no_rehearsal) == 2
+    no_rehearsal.clear()
+    dry_run("dqn,c51", "atari5", gin_bindings="Atari.mode = 1")
+    assert len({request["arguments"]["env"] for request in no_rehearsal}) == 5
+    assert len(no_rehearsal) == 6
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"gin_bindings": "ReplayBuffer.max_capacity = 1e12"}, r"dqn/CartPole-v1: ReplayBuffer\.max_capacity .* needs"),
+        ({"envs": "ALE/Pong-v5", "gin_bindings": "ReplayBuffer.max_capacity = 1e12"}, "of disk"),
+    ],
+)
+def test_a_replay_too_large_for_the_machine_is_refused_before_anything_is_written(
+    options, message, workdir, monkeypatch
+):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=10**9))
+    with pytest.raises(InputError, match=message):
+        munchausen.sweep(**{"agents": "dqn", "envs": "CartPole-v1", "base_dir": "sweep"} | options)
+    assert not [*workdir.iterdir()]
+
+
+def test_an_update_too_large_for_the_machine_is_refused(workdir, monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    monkeypatch.setattr(slots, "usable_memory", lambda: 8 * 10**9)
+    monkeypatch.setattr(
+        variants, "_outcomes", lambda requests: ({"footprint": {"temporaries": 10**10}} for _ in requests)
+    )
+    with pytest.raises(InputError, match=r"needs 10\.0 GB of memory, and there are 8\.0 GB"):
+        munchausen.sweep("dqn", "CartPole-v1", base_dir="sweep")
     assert not [*workdir.iterdir()]
 
 
@@ -89,6 +129,8 @@ def test_a_dry_run_counts_runs_and_disk_and_writes_nothing(workdir, capsys):
         ({"grid": "Agent.gamma = 0.9"}, "a list of values"),
         ({"grid": "Agent.gamma = [0.9, 0.90]"}, "twice"),
         ({"grid": "Agent.gamma = [0.9, 2]"}, r"dqn on CartPole-v1: Agent\.gamma must be"),
+        ({"gin_bindings": "ReplayBuffer.max_capacity = 4"}, "max_capacity = 4 is too small: the minimum is 32"),
+        ({"slurm": {"cpus-per-task": "many"}}, "cpus-per-task must be a whole number"),
         ({"gin_bindings": "Runner.seed = 3"}, "--seeds"),
         ({"gin_bindings": {"Agent.head": object()}}, "not an object"),
         ({"agents": "dqn,dqm"}, "Did you mean 'dqn'"),
@@ -108,25 +150,3 @@ def test_bad_input_is_refused_before_anything_runs(options, message, workdir):
     Path("bad.py").write_text("1 / 0")
     with pytest.raises(InputError, match=message):
         dry_run(**options)
-
-
-def test_cores_are_shared_out():
-    assert slots(9, GB, 4, "cpu", [0]) == [{"PJRT_NPROC": "1"}] * 4
-    assert slots(2, GB, 8, "cpu", [0]) == [{"PJRT_NPROC": "4"}] * 2
-    assert len(slots(9, GB, 8, "tpu", [16 * GB] * 4)) == 1
-
-
-def test_a_card_takes_several_runs_if_their_replay_fits(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
-    assert [slot["CUDA_VISIBLE_DEVICES"] for slot in slots(99, 7 * GB, 64, "gpu", [80 * GB] * 2)] == ["5", "7"] * 4
-    assert len(slots(99, 7 * GB, 64, "gpu", [16 * GB] * 2)) == 2
-
-
-@given(st.integers(1, 50), st.integers(1, 64), st.integers(1, 8), st.none() | st.integers(1, 40))
-def test_no_card_is_promised_more_than_its_memory(runs, cores, cards, parallel):
-    shares = dict.fromkeys(map(str, range(cards)), 0.0)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-        for slot in slots(runs, GB, cores, "gpu", [40 * GB] * cards, parallel):
-            shares[slot["CUDA_VISIBLE_DEVICES"]] += float(slot["XLA_PYTHON_CLIENT_MEM_FRACTION"])
-    assert 0 < max(shares.values()) < 0.93

@@ -1,14 +1,24 @@
 """A sweep's runs, as real processes."""
 
+import contextlib
+import json
+import shutil
+import signal
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 import munchausen
 from munchausen.errors import InputError
+from munchausen.runs.storage.directory import locked, read_manifest
 from munchausen.runs.storage.weights import Weights
-from tests.helpers import bindings, command, contents, launch
+from munchausen.sweeps import plan, slots, workers
+from munchausen.sweeps.trials import Task
+from tests.helpers import bindings, command, contents, launch, result
+
+RUN = Path("sweep/dqn/CartPole-v1")
 
 FLAKY = """
 import os
@@ -27,7 +37,9 @@ gymnasium.register("Flaky-v0", Flaky, max_episode_steps=10)
 """
 
 
-def test_a_sweep_survives_a_failure_retries_it_and_leaves_the_finished_untouched(workdir, monkeypatch, capsys):
+def test_a_sweep_survives_a_failure_retries_it_and_leaves_the_finished_untouched(
+    workdir, monkeypatch, capsys, no_rehearsal
+):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     Path("flaky.py").write_text(FLAKY)
     Path("broken").touch()
@@ -39,7 +51,6 @@ def test_a_sweep_survives_a_failure_retries_it_and_leaves_the_finished_untouched
     assert first.failures == {"dqn/flaky_Flaky-v0/seed_0": "OSError: the [simulator] is down"}
     assert "1 failed, 1 finished" in capsys.readouterr().out
     finished = Path("sweep/dqn/CartPole-v1/seed_0")
-    assert [path.name[:5] for path in finished.glob("checkpoints/*")] == ["state"]
     before = contents(finished), contents("sweep/logs/dqn/CartPole-v1")
 
     Path("broken").unlink()
@@ -56,13 +67,76 @@ def test_a_sweep_survives_a_failure_retries_it_and_leaves_the_finished_untouched
     }
 
 
-def test_a_signal_saves_the_runs_under_way(tmp_path):
-    words = ["sweep", "--agents", "dqn", "--envs", "CartPole-v1", "--seeds", "2", "--parallel", "1"]
-    process = launch(command(*words, "--base_dir", tmp_path, layers=[{"Runner.training_steps": 10**9}]))
-    while not (tmp_path / "dqn/CartPole-v1/seed_0/metrics.jsonl").exists():
+def cartpole(*layers, **options):
+    return munchausen.sweep("dqn", "CartPole-v1", base_dir="sweep", gin_bindings=bindings(*layers), **options)
+
+
+def wait_for(condition, process):
+    while not condition():
         assert process.poll() is None
         time.sleep(0.05)
-    process.terminate()
-    assert "1 stopped, 1 waiting" in process.communicate()[0]
-    saved = Weights.read(tmp_path / "dqn/CartPole-v1/seed_0").description["steps"]
-    assert f"Saved at step {saved:,}" in (tmp_path / "logs/dqn/CartPole-v1/seed_0.log").read_text()
+
+
+def test_a_sweep_that_gets_more_iterations_and_seeds_is_the_same_experiment(workdir, monkeypatch, no_rehearsal):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    monkeypatch.setattr(slots, "usable_cores", lambda: 3)
+    cartpole({"Runner.num_iterations": 1})
+    assert json.loads(Path("sweep/sweep.json").read_text()) == {"munchausen_sweep_format": 1, "cpu_threads": 3}
+    cartpole(seeds=2, parallel=2)
+    assert read_manifest(RUN / "seed_1")["cpu_threads"] == 3
+
+    longer = result(RUN / "seed_0")
+    shutil.rmtree(RUN / "seed_0")
+    cartpole({"Runner.keep_replay": False}, seeds=2)
+    assert result(RUN / "seed_0") == longer
+
+    # That one has dropped its replay.
+    assert [path.name[:5] for path in RUN.glob("seed_0/checkpoints/*")] == ["state"]
+    before = contents("sweep")
+    with pytest.raises(InputError, match=r"(?s)1 run\(s\) have no saved replay.*seed_0\nDelete"):
+        cartpole({"Runner.num_iterations": 3}, seeds=3)
+    assert contents("sweep") == before
+    cartpole({"Runner.num_iterations": 3}, force=True)
+    assert len(result(RUN / "seed_0")["metrics"]) == 3
+
+
+@pytest.mark.parametrize("ending", ["terminate", "kill"])
+def test_runs_save_and_stop_however_the_sweep_ends(ending, workdir):
+    words = ["sweep", "--agents", "dqn", "--envs", "CartPole-v1", "--seeds", "2", "--parallel", "1"]
+    arguments = command(*words, "--base_dir", "sweep", layers=[{"Runner.training_steps": 10**9}])
+    process = launch(arguments, env={"JAX_PLATFORMS": "cpu"})
+    wait_for((RUN / "seed_0/metrics.jsonl").exists, process)
+    (worker,) = psutil.Process(process.pid).children()
+    getattr(process, ending)()
+    output = process.communicate()[0]
+    assert ending == "kill" or "1 stopped, 1 waiting" in output
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while worker.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.05)
+    saved = Weights.read(RUN / "seed_0").description["steps"]
+    assert f"Saved at step {saved:,}" in Path("sweep/logs/dqn/CartPole-v1/seed_0.log").read_text()
+
+
+def test_a_worker_whose_sweep_ends_as_it_starts_up_writes_nothing(workdir, no_rehearsal):
+    process = workers.start(endless_cell(), 1, {})
+    workers.dismiss(process)
+    assert process.wait() == -signal.SIGTERM
+    assert not RUN.exists()
+
+
+def test_a_worker_waits_for_a_run_that_is_held_and_keeps_its_log(workdir, no_rehearsal):
+    cell = endless_cell()
+    cell.log.parent.mkdir(parents=True)
+    cell.log.write_text("the holder's words\n")
+    with locked(cell.directory):
+        process = workers.start(cell, 1, {})
+        wait_for(lambda: "Waiting for another process" in cell.last_words(), process)
+    wait_for((cell.directory / "metrics.jsonl").exists, process)
+    workers.dismiss(process)
+    assert process.wait() == 128 + signal.SIGTERM
+    assert cell.log.read_text().startswith("the holder's words\n")
+
+
+def endless_cell():
+    shared = {"gin_files": [], "gin_bindings": bindings({"Runner.training_steps": 10**9}), "force": False}
+    return plan(Path("sweep"), ["dqn"], [Task("CartPole-v1")], [0], {}, shared).cells[0]

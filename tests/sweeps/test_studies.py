@@ -14,6 +14,8 @@ from munchausen.sweeps.trials import Task, try_out
 from tests import helpers
 from tests.offline import tasks
 
+pytestmark = pytest.mark.usefixtures("no_rehearsal")
+
 ONLINE = [name for name in catalog.files("sweep") if not name.startswith(("offline", "starts"))]
 
 

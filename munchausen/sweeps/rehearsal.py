@@ -1,0 +1,94 @@
+"""Builds runs as far as their first step, and writes nothing: that shows what they would refuse, and their size.
+
+It runs in a worker, on the CPU, so that the sweep's own process holds no device.
+"""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from munchausen.config.isolation import isolated
+from munchausen.config.offline import OfflineLayers
+from munchausen.errors import MunchausenError
+from munchausen.machine import usable_memory
+from munchausen.offline import Dataset, OfflineLoop
+from munchausen.runs import Experiment, Loop, xla
+from munchausen.runs.storage.weights import Weights
+from munchausen.runs.training import AnyLoop
+from munchausen.sweeps.footprint import Footprint, temporary_bytes, tree_bytes
+from munchausen.sweeps.trials import Task, layers_of
+
+_ENVS = 2  # Enough to show that the environment can be copied. Each Atari game takes a while to load.
+
+
+def outcomes(variants: Sequence[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """For each variant, its model's `footprint`; or a `refusal`; or the `failure` of the user's code."""
+    read = functools.lru_cache(maxsize=1)(Dataset.open)
+    known: dict[tuple, Footprint] = {}
+    for variant in variants:
+        try:
+            with isolated(), xla.cached_compilation():
+                footprint = _rehearse(read, known, **variant)
+        except MunchausenError as error:
+            yield {"refusal": error.message}
+        except Exception as error:
+            yield {"failure": " ".join(f"{type(error).__name__}: {error}".split())}
+        else:
+            yield {"footprint": dataclasses.asdict(footprint)}
+
+
+def _rehearse(
+    read: Callable, known: dict[tuple, Footprint], arguments: dict[str, Any], model: str, is_new: bool
+) -> Footprint:
+    task = Task(arguments["env"], arguments.get("dataset"))
+    layers = layers_of(arguments["agent"], task, arguments["gin_files"], arguments["gin_bindings"], read)
+    if isinstance(layers, OfflineLayers):
+        with contextlib.closing(OfflineLoop(layers.experiment, layers.episodes)) as offline:
+            # Data sets of one task differ only in their number of rows, which an update's size does not depend on.
+            key = model, *(array.shape[1:] for array in jax.tree.leaves(offline.learner.data))
+            if key not in known:
+                known[key] = _offline_footprint(offline)
+            if is_new and offline.runner.initial_weights:  # The rest of its start is the trace that was just made.
+                _start(offline, known[key])
+            return known[key]
+    with contextlib.closing(Loop(_smaller(layers.experiment))) as online:
+        footprint = _online_footprint(online)
+        # Starting takes seconds on Atari, where only initial weights can be refused by it.
+        if is_new and (online.runner.initial_weights or not layers.experiment.environment.is_atari):
+            _start(online, footprint)
+        return footprint
+
+
+def _smaller(experiment: Experiment) -> Experiment:
+    """With few environments and hardly any replay: this machine may only be the one that submits the jobs."""
+    agent, runner = experiment.agent, experiment.runner
+    capacity = runner.num_envs * (agent.stack_size + agent.update_horizon)
+    return dataclasses.replace(
+        experiment,
+        runner=dataclasses.replace(runner, num_envs=min(runner.num_envs, _ENVS)),
+        replay=dataclasses.replace(experiment.replay, max_capacity=capacity),
+    )
+
+
+def _online_footprint(loop: Loop) -> Footprint:
+    state = loop.state_shapes
+    update = loop.updater.compiled.trace(state, *loop.updater.example_inputs())
+    return Footprint(weights=tree_bytes(state.params), state=tree_bytes(state), temporaries=temporary_bytes(update))
+
+
+def _offline_footprint(loop: OfflineLoop) -> Footprint:
+    state = loop.updater.state_shapes
+    update = loop.updater.compiled.trace(loop.learner.phase(0), loop.per_call, state, *loop.updater.inputs)
+    return Footprint(weights=tree_bytes(state["params"]), state=tree_bytes(state), temporaries=temporary_bytes(update))
+
+
+def _start(loop: AnyLoop, footprint: Footprint) -> None:
+    if footprint.on_host(accelerated=True) > usable_memory():  # Its state cannot be made here, and may be elsewhere.
+        return
+    source = loop.runner.initial_weights
+    loop.start(Weights.read(Path(source).expanduser()) if source else None)
