@@ -10,9 +10,10 @@ from matplotlib.patches import Patch
 
 from munchausen.analysis import drawing
 from munchausen.analysis.comparison import Comparison
-from munchausen.errors import DamagedFileError, InputError
+from munchausen.errors import InputError, MunchausenError
 from munchausen.runs.storage.archive import read_archive
 from munchausen.runs.storage.directory import ATTENTION
+from munchausen.runs.storage.files import reading
 
 TOKENS = ("return-to-go", "state", "action")
 
@@ -25,10 +26,16 @@ def attention_maps(comparison: Comparison, env: str) -> dict[str, np.ndarray]:
     runs = comparison.frame[comparison.frame["env"] == env].sort_values(["agent", "seed"]).drop_duplicates("agent")
     maps: dict[str, np.ndarray] = {}
     for agent, run in zip(runs["agent"], runs["run"], strict=True):
+        path = Path(run) / ATTENTION
+        if not path.is_file():
+            continue
         try:
-            maps |= {agent: read_archive(path)["maps"]} if (path := Path(run) / ATTENTION).is_file() else {}
-        except DamagedFileError as error:
-            comparison.notes += {f"No attention is drawn for {agent}: {error.message}"} - {*comparison.notes}
+            with reading(path):
+                weights = read_archive(path)["maps"]
+                state_shares(weights)  # It fails on an array that is no such map.
+            maps[agent] = weights
+        except MunchausenError as error:
+            comparison.note(f"No attention is drawn for {agent}: {error.message}")
     return maps
 
 

@@ -55,10 +55,13 @@ class Comparison:
         self.agents, self.envs = (sorted(self.frame[name].unique()) for name in ("agent", "env"))
         if reference is not None and reference not in self.agents:
             raise unknown("reference", reference, self.agents, f"The agents are {listing(self.agents)}.")
+        unbroken = sorted(self.frame.loc[~self.frame["broken"], "agent"].unique()) or self.agents
         usual = [name for name in ("dqn", "Dopamine DQN") if name in self.agents]
-        self.reference = reference or [*usual, *self.agents][0]
+        self.reference = reference or [*usual, *unbroken][0]
 
-        self.steps = dict.fromkeys(self.envs, steps) if steps else self._curves.common_steps()
+        self.steps = (
+            dict.fromkeys(self.envs, steps) if steps else self._curves.common_steps({*unbroken, self.reference})
+        )
         scores = self._curves.scores(self.steps, self.last)
         if steps and scores["score"].isna().all():
             raise InputError(f"No run has a return at step {steps:,}.")
@@ -66,8 +69,11 @@ class Comparison:
             self.notes.append(f"In the curves, but with no return at the compared step: {listing([*short['run']])}.")
         self.scores = scores.dropna().reset_index(drop=True)
         self._raw = _by_game(self.scores)
-        # Aggregates over different games could not be compared.
-        self.games = [env for env in self.envs if all((agent, env) in self._raw for agent in self.agents)]
+        # Aggregates over different games could not be compared. One broken run must not cost all agents their games.
+        self.games = [
+            env for env in self.envs if all((agent, env) in self._raw for agent in (*unbroken, self.reference))
+        ]
+        self.aggregated = [agent for agent in self.agents if all((agent, env) in self._raw for env in self.games)]
         self.scales = {HUMAN: self._human_scale(), EXPERT: self._expert_scale(), BASELINE: self._baseline_scale()}
         self.scales = {name: scale for name, scale in self.scales.items() if scale}
         self.notes += cautions(self)
@@ -112,7 +118,7 @@ class Comparison:
         """The share of runs whose normalised score is above each threshold."""
         rows = []
         for (scale, agent), sample in self._samples.items():
-            everyone = np.concatenate([runs for other in self.agents for runs in self._samples[scale, other][0]])
+            everyone = np.concatenate([runs for other in self.aggregated for runs in self._samples[scale, other][0]])
             low, high = np.quantile(everyone, [0.02, 0.95])
             thresholds = np.linspace(min(low, 0), max(high, 1) * 1.1, _PROFILE_POINTS)
             shares = estimate(functools.partial(statistics.profile, thresholds=thresholds), sample)
@@ -123,7 +129,7 @@ class Comparison:
     def probabilities(self) -> pd.DataFrame:
         """For each pair of agents, the probability that a run of one beats a run of the other on a random game."""
         rng, rows = np.random.default_rng(0), []
-        games = {agent: [self._raw[agent, env] for env in self.games] for agent in self.agents if self.games}
+        games = {agent: [self._raw[agent, env] for env in self.games] for agent in self.aggregated if self.games}
         samples = {agent: (scores, resample(scores, rng)) for agent, scores in games.items()}
         for agent, other in itertools.combinations(samples, 2):
             value, low, high = map(
@@ -137,7 +143,7 @@ class Comparison:
         """Each game's gain over the reference, as a share of the reference's distance from the floor."""
         rows = [
             (agent, self.reference, env, (self._raw[agent, env].mean() - self._raw[self.reference, env].mean()) / span)
-            for agent in self.agents
+            for agent in self.aggregated
             for env, (_, span) in self.scales.get(BASELINE, {}).items()
             if agent != self.reference
         ]
@@ -150,7 +156,8 @@ class Comparison:
         for agent, other in itertools.permutations(self.agents, 2):
             shared = [env for env in self.envs if (agent, env) in self._raw and (other, env) in self._raw]
             gains = np.array([self._raw[agent, env].mean() - self._raw[other, env].mean() for env in shared])
-            rows += [(agent, other, (gains > 0).sum(), (gains == 0).sum(), len(shared))] * bool(shared)
+            if shared:
+                rows.append((agent, other, (gains > 0).sum(), (gains == 0).sum(), len(shared)))
         return pd.DataFrame(rows, columns=["agent", "against", "wins", "ties", "games"])
 
     @functools.cached_property
@@ -186,12 +193,17 @@ class Comparison:
         """The last return at each target, of Decision Transformers that were evaluated at several."""
         return _means(offline.returns_by_target(self.frame), ["agent", "env", "target"], "last_return")
 
+    def note(self, text: str) -> None:
+        """Adds a caveat, unless it is there already."""
+        if text not in self.notes:
+            self.notes.append(text)
+
     def hundred(self, scale: str) -> str:
         """Who scores 100% on a scale."""
         return self.reference if scale == BASELINE else scale.capitalize()
 
     def _with_returns(self, frame: pd.DataFrame) -> pd.DataFrame:
-        frame = frame if "offline" in frame else frame.assign(offline=False)
+        frame = frame.assign(**{name: False for name in ("offline", "broken") if name not in frame})
         if self.returns == "train" and frame["offline"].any() and "eval_average_return" in frame:
             self.notes.append("Offline runs have no training returns, so theirs are evaluation returns.")
             frame = frame.assign(
@@ -231,7 +243,7 @@ class Comparison:
         return scale
 
     def _normalised(self, raw: dict[tuple[str, str], np.ndarray]) -> Iterator[tuple[str, str, Scores]]:
-        for (name, scale), agent in itertools.product(self.scales.items(), self.agents):
+        for (name, scale), agent in itertools.product(self.scales.items(), self.aggregated):
             if all((agent, env) in raw for env in scale):
                 yield name, agent, [(raw[agent, env] - floor) / span for env, (floor, span) in scale.items()]
 

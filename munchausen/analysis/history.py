@@ -6,14 +6,13 @@ from dataclasses import field
 from typing import Any
 
 from munchausen.envs import Atari
-from munchausen.envs.batch import DEFAULT_EPISODE_LIMIT
 from munchausen.runs.storage.configuration import meaning
 
 STANDARD = "standard"
 
 # The settings that change what a return means, at their standard values. On Atari those are Dopamine's.
 _ATARI_PROTOCOL = {f"Atari.{name}": value for name, value in dataclasses.asdict(Atari()).items()}
-_ATARI_PROTOCOL["Runner.max_steps_per_episode"] = DEFAULT_EPISODE_LIMIT
+_ATARI_PROTOCOL["Runner.max_steps_per_episode"] = 27_000
 _OTHER_PROTOCOL: dict[str, Any] = {"Runner.max_steps_per_episode": None, "Environment.kwargs": {}}
 _OTHER_PROTOCOL |= {"Environment.wrappers": [], "Environment.action_mask": True}
 
@@ -29,6 +28,12 @@ class History:
     finished: bool = True
     offline: bool = False  # Then `env` names its data set.
     settings: Mapping[str, str] = field(default_factory=dict)  # Those that decide what is learnt, bar the seed.
+    breaks: tuple[str, ...] = ()  # What has made it another experiment than an unbroken run with its settings.
+    new_episodes: tuple[int, ...] = ()  # The steps at which a resume could not restore its environments.
+
+    @property
+    def broken(self) -> bool:
+        return bool(self.breaks)
 
 
 def protocol_of(env: str, settings: Mapping[str, str]) -> str:
@@ -40,4 +45,5 @@ def protocol_of(env: str, settings: Mapping[str, str]) -> str:
 
 
 def listing(names: Sequence[str], most: int = 60) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+    text = ", ".join(names[:most])
+    return f"{text} and {len(names) - most:,} more" if len(names) > most else text

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import json
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from munchausen.analysis import dopamine
+from munchausen.analysis import breaks, dopamine
 from munchausen.analysis.history import STANDARD, History, listing, protocol_of
 from munchausen.analysis.naming import distinct_seeds
 from munchausen.analysis.paths import agents_at
@@ -24,7 +23,7 @@ from munchausen.runs.storage.files import reading
 PathLike = str | os.PathLike
 
 # The columns that say which run a row is from. The rest are those of metrics.jsonl.
-IDENTITY = ("agent", "env", "seed", "run", "protocol", "finished", "offline")
+IDENTITY = ("agent", "env", "seed", "run", "protocol", "finished", "offline", "broken")
 # An offline run's returns that normalise to 0 and to 100.
 REFERENCE_COLUMNS = ["eval_random_return", "eval_expert_return"]
 _NOT_LEARNT = {*FREE_SETTINGS, *SEEDS, DATA, REFERENCE_SCORES, "Dataset.use_environment", "Environment.id"}
@@ -46,7 +45,8 @@ def load_runs(sources: PathLike | Sequence[PathLike], *, baselines: PathLike | N
         raise InputError(" ".join(["There is no run with a finished iteration to report on.", *notes]))
     if baselines is not None:
         theirs = [*dopamine.published(Path(baselines).expanduser(), {history.env for history in histories})]
-        notes += [f"{baselines} has no curves for these environments."] * (not theirs)
+        if not theirs:
+            notes.append(f"{baselines} has no curves for these environments.")
         histories += sorted(theirs, key=lambda history: history.run)
     if not histories:
         raise InputError("Give a directory of runs.")
@@ -97,12 +97,17 @@ def _find(source: str, notes: list[str]) -> Iterator[History]:
 
 
 def _read_run(directory: Path) -> History:
-    settings, log = (read_manifest(directory) or {})["settings"], directory / metrics.FILE_NAME
+    manifest, log = read_manifest(directory), directory / metrics.FILE_NAME
+    if manifest is None:
+        raise InputError(f"{directory / MANIFEST} is not a run's.")
     with reading(log):
+        text = log.read_bytes() if log.exists() else b""
         # A run that is going on may be in the middle of a line.
-        lines = log.read_bytes().split(b"\n")[:-1] if log.exists() else []
-        rows = json.loads(b"[" + b",".join(lines) + b"]")
+        rows = metrics.parse_rows(text.rpartition(b"\n")[0])
+        if not all(isinstance(row, dict) and "steps" in row for row in rows):
+            raise ValueError("a line is not an iteration's metrics")
     with reading(directory / MANIFEST):
+        settings = manifest["settings"]
         learnt = {name: text for name, text in settings.items() if name not in _NOT_LEARNT}
         # From here on, an offline run's settings go by the online names.
         settings = {
@@ -119,6 +124,8 @@ def _read_run(directory: Path) -> History:
             protocol=protocol_of(env, settings),
             finished=len(rows) >= meaning(settings["Runner.num_iterations"]),
             settings=learnt,
+            breaks=breaks.breaks_of(manifest, rows),
+            new_episodes=breaks.new_episodes_of(manifest),
         )
         return _on_its_data(history, settings) if DATA in settings else history
 

@@ -5,17 +5,16 @@ import dataclasses
 import re
 from collections.abc import Iterator
 
+from munchausen.analysis.defaults import UNSET_BY_DEFAULT, with_later_settings
 from munchausen.analysis.history import History, listing
 from munchausen.runs.storage.configuration import meaning
 
-# A setting that only one of two runs has is otherwise one that a later release added.
-_UNSET_BY_DEFAULT = {"Environment.kwargs"}
-
 
 def distinct_seeds(histories: list[History], notes: list[str]) -> list[History]:
-    histories = _without_copies(
-        _told_apart(_with_function_names(_with_one_name_for_each_data_set(histories)), notes), notes
-    )
+    histories = _with_function_names(_with_one_name_for_each_data_set(histories))
+    histories = _with_breaks_named(with_later_settings(histories), notes)
+    histories = _without_copies(_told_apart(histories, notes), notes)
+    notes += _on_new_episodes(histories)
     notes += _differences_between_games(histories)
     return histories
 
@@ -37,6 +36,32 @@ def _with_function_names(histories: list[History]) -> list[History]:
         dataclasses.replace(history, env=name) if names[name := plain[history.env]] == 1 else history
         for history in histories
     ]
+
+
+def _with_breaks_named(histories: list[History], notes: list[str]) -> list[History]:
+    """A broken run is no seed of its agent. It is pooled only with those that were broken in just the same way."""
+    result, runs = [], collections.defaultdict(list)
+    for history in histories:
+        if history.breaks:
+            label = f"{history.agent} ({'; '.join(history.breaks)})"
+            runs[label, history.agent].append(history.run)
+            history = dataclasses.replace(history, agent=label)
+        result.append(history)
+    for (label, agent), names in sorted(runs.items()):
+        notes.append(
+            f"{label} is set apart from {agent}, as it did not train as an unbroken run does: {listing(names)}."
+        )
+    return result
+
+
+def _on_new_episodes(histories: list[History]) -> Iterator[str]:
+    runs = [
+        f"{history.run} (at step {listing([f'{step:,}' for step in history.new_episodes], 5)})"
+        for history in histories
+        if history.new_episodes
+    ]
+    if runs:
+        yield f"Resumed with new episodes, as their environments could not be restored: {listing(runs)}."
 
 
 def _told_apart(histories: list[History], notes: list[str]) -> list[History]:
@@ -82,7 +107,8 @@ def _differences_between_games(histories: list[History]) -> Iterator[str]:
 
 def _differing(one: History, other: History) -> list[str]:
     names = {name for name, _ in one.settings.items() ^ other.settings.items()}
-    names &= one.settings.keys() & other.settings.keys() | _UNSET_BY_DEFAULT
+    # Any other setting that only one of them has belongs to a part that the other does not use.
+    names &= one.settings.keys() & other.settings.keys() | UNSET_BY_DEFAULT
     return sorted(name for name in names if meaning(one.settings.get(name)) != meaning(other.settings.get(name)))
 
 

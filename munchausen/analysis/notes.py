@@ -3,8 +3,12 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
 from munchausen.analysis.history import STANDARD, listing
+from munchausen.analysis.scores import Curves
 from munchausen.analysis.statistics import LEAST_RUNS
+from munchausen.errors import MunchausenError
 from munchausen.suites import atari_scores
 
 if TYPE_CHECKING:
@@ -12,7 +16,13 @@ if TYPE_CHECKING:
 
 
 def cautions(comparison: "Comparison") -> list[str]:
-    return [*_on_protocols(comparison), *_on_runs(comparison), *_on_games(comparison), *_on_data(comparison)]
+    topics = (_on_protocols, _on_runs, _on_cut_episodes, _on_games, _on_data)
+    return [note for topic in topics for note in topic(comparison)]
+
+
+def cause_of(error: BaseException) -> str:
+    """A failure as part of a note."""
+    return error.message if isinstance(error, MunchausenError) else " ".join(f"{type(error).__name__}: {error}".split())
 
 
 def _on_protocols(comparison: "Comparison") -> Iterator[str]:
@@ -44,6 +54,30 @@ def _on_runs(comparison: "Comparison") -> Iterator[str]:
         yield f"Too few seeds for an interval, which takes {LEAST_RUNS}: {agents}."
 
 
+def _on_cut_episodes(comparison: "Comparison") -> Iterator[str]:
+    frame = comparison.frame
+    if "eval_cut_episodes" not in frame:
+        return
+    is_compared = frame["offline"] | (comparison.returns == "eval")
+    frame = frame[is_compared & frame["eval_average_return"].notna()]
+
+    def in_each_score(column: str) -> pd.DataFrame:
+        """The column, averaged over just the iterations that each run's score is."""
+        filled = frame.assign(counted=frame.reindex(columns=[column])[column].fillna(0))
+        return Curves(filled, "counted").scores(comparison.steps, comparison.last)
+
+    scores = in_each_score("eval_cut_episodes").assign(length=in_each_score("eval_average_length")["score"])
+    names = [
+        f"{agent} on {env} ({len(runs)} run(s), {runs['length'].mean():,.0f} steps an episode)"
+        for (agent, env), runs in scores[scores["score"] > 0].groupby(["agent", "env"])
+    ]
+    if names:
+        yield (
+            "These scores include evaluation episodes that were cut before their end, and count only the steps "
+            f"that were played: {listing(names)}."
+        )
+
+
 def _on_data(comparison: "Comparison") -> Iterator[str]:
     frame = comparison.frame[comparison.frame["offline"]]
     lengths = frame[frame["finished"]].groupby(["env", "agent"])["steps"].max()
@@ -61,6 +95,8 @@ def _on_games(comparison: "Comparison") -> Iterator[str]:
     games, reference = comparison.games, comparison.reference
     if partial := [env for env in comparison.envs if env not in games]:
         yield f"Not in the aggregates, as not every agent has a score there: {listing(partial)}."
+    if apart := [agent for agent in comparison.agents if agent not in comparison.aggregated]:
+        yield f"Not in the aggregates, as these broken runs do not cover their environments: {listing(apart)}."
     if without := [env for env in games if not atari_scores(env) and env not in comparison.scales.get("expert", {})]:
         yield (
             f"No human score, so not in the human-normalised figures: {listing(without)}. "

@@ -86,7 +86,8 @@ def sections(comparison: Comparison, *, play: bool = False) -> Iterator[Section]
     for number, (env, found) in enumerate(itertools.islice(maps, _MOST_OF_A_KIND), 1):
         text = f"On {env}, from each agent's lowest seed: the mean over heads and eight windows, with each row scaled "
         text += "to its largest weight. The table shows where the state tokens' attention goes."
-        text += " `analysis.plot_attention` draws any further data set." * (number == _MOST_OF_A_KIND)
+        if number == _MOST_OF_A_KIND:
+            text += " `analysis.plot_attention` draws any further data set."
         figure, shares = attention.plot_attention(c, env), _attention_shares(found)
         yield Section(f"attention_{number}", f"Attention {number}".removesuffix(" 1"), text, figure, (shares,))
     if play:
@@ -114,7 +115,7 @@ def render(comparison: Comparison, parts: Iterable[Section]) -> str:
         "<h1>Comparison</h1>",
         _element("p", f"{summary}The baseline is {c.reference}."),
         "<nav>" + " ".join(f'<a href="#{part.name}">{part.title}</a>' for part in parts) + "</nav>",
-        f"<ul>{''.join(_element('li', note) for note in c.notes)}</ul>" * bool(c.notes),
+        f"<ul>{''.join(_element('li', note) for note in c.notes)}</ul>" if c.notes else "",
     ]
     for part in parts:
         body += [f'<h2 id="{part.name}">{part.title}</h2>', _element("p", part.text)]

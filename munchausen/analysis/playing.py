@@ -16,8 +16,9 @@ from munchausen.agents import Actor
 from munchausen.agents.loss import action_gap
 from munchausen.analysis import drawing
 from munchausen.analysis.comparison import Comparison
+from munchausen.analysis.notes import cause_of
 from munchausen.envs import EnvBatch
-from munchausen.errors import InputError, MunchausenError
+from munchausen.errors import InputError
 from munchausen.losses import Categorical
 from munchausen.runs.evaluation import Player
 from munchausen.runs.storage.descriptions import rebuild
@@ -86,11 +87,15 @@ def plot_action_gaps(comparison: Comparison) -> Figure:
 
 def attempts(comparison: Comparison, use: Callable[[str], _Result], runs: Iterable[str]) -> Iterator[_Result]:
     """`use` of each of our own runs. One that cannot be used is named in the notes."""
-    for run in (run for run in runs if (Path(run) / MANIFEST).is_file()):
+    for run in runs:
+        if not (Path(run) / MANIFEST).is_file():
+            continue
         try:
-            yield use(run)
-        except MunchausenError as error:
-            comparison.notes += {f"{run} is not played. {error.message}"} - {*comparison.notes}
+            result = use(run)
+        except (Exception, SystemExit) as error:  # Whatever an environment or an old file does, the report goes on.
+            comparison.note(f"{run} is not played. {cause_of(error)}")
+        else:
+            yield result
 
 
 def categorical_runs(comparison: Comparison) -> list[str]:

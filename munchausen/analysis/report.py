@@ -10,7 +10,8 @@ import pandas as pd
 from munchausen.analysis import page
 from munchausen.analysis.comparison import TABLES, Comparison
 from munchausen.errors import InputError
-from munchausen.runs.storage.files import atomic, write_bytes
+from munchausen.machine import nearest_existing
+from munchausen.runs.storage.files import atomic, reading, write_bytes
 
 FORMAT = 1
 
@@ -19,31 +20,43 @@ _COLUMNS = ["table", "scale", "agent", "against", "env", "run", "statistic", "me
 _COLUMNS += ["value", "low", "high", "score", "wins", "ties", "games", "runs", "seconds", "text"]
 # What stands near the start of a file that an earlier report wrote.
 _MARKS = {".html": page.GENERATOR, ".json": _FORMAT_KEY, ".csv": ",".join(_COLUMNS[:5])}
+_PDF_CREATOR = "munchausen report"
 
 
-def check_paths(out: Path) -> None:
+def check_paths(out: Path, pdf: Path | None = None) -> None:
     """The JSON and the CSV take the page's name, and must not replace a file of the user's that has it too."""
     if out.suffix != ".html":
         raise InputError(f"The report's name must end in .html: {out}")
+    for folder in filter(None, [out.parent, pdf]):
+        if not nearest_existing(folder).is_dir():
+            raise InputError(f"{nearest_existing(folder)} is a file, not a directory.")
     for suffix, mark in _MARKS.items():
-        if (path := out.with_suffix(suffix)).is_dir():
-            raise InputError(f"{path} is a directory. Give the report another name.")
-        if path.exists() and path.stat().st_size:
-            with path.open("rb") as file:
-                if mark.encode() not in file.read(1_000):
-                    raise InputError(f"{path} exists and is not an earlier report. Give the report another name.")
+        _check_is_ours(out.with_suffix(suffix), mark, "Give the report another name.", within=1_000)
 
 
 def write_report(comparison: Comparison, out: Path, pdf: Path | None = None, *, play: bool = False) -> None:
     sections = [*page.sections(comparison, play=play)]
+    figures = {pdf / f"{section.name}.pdf": section.figure for section in sections if pdf and section.figure}
+    for path in figures:
+        _check_is_ours(path, f"/Creator ({_PDF_CREATOR})", "Move it, or give --pdf another folder.")
     write_bytes(out, page.render(comparison, sections).encode(errors="replace"))
     write_bytes(out.with_suffix(".json"), as_json(comparison).encode())
     write_bytes(out.with_suffix(".csv"), _as_csv(comparison).encode("utf-8-sig", errors="replace"))
-    for section in sections:
-        if pdf and section.figure:
-            # Journals refuse the default Type 3 fonts.
-            with matplotlib.rc_context({"pdf.fonttype": 42}), atomic(pdf / f"{section.name}.pdf") as file:
-                section.figure.savefig(file, format="pdf")
+    for path, figure in figures.items():
+        # Journals refuse the default Type 3 fonts.
+        with matplotlib.rc_context({"pdf.fonttype": 42}), atomic(path) as file:
+            figure.savefig(file, format="pdf", metadata={"Creator": _PDF_CREATOR})
+
+
+def _check_is_ours(path: Path, mark: str, advice: str, within: int = -1) -> None:
+    """Refuses a file with anything in it, unless it has the `mark`, `within` so many bytes of its start."""
+    if path.is_dir():
+        raise InputError(f"{path} is a directory. {advice}")
+    if path.exists():
+        with reading(path), path.open("rb") as file:
+            content = file.read(within)
+        if content and mark.encode() not in content:
+            raise InputError(f"{path} exists and is not an earlier report's. {advice}")
 
 
 def as_json(comparison: Comparison) -> str:

@@ -1,5 +1,7 @@
 """Each run's score, taken at a step that makes the agents on its environment comparable."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pandas as pd
 
@@ -35,11 +37,16 @@ class Curves:
             for key, rows in sorted(frame.groupby(["agent", "env", "run"]).indices.items())
         }
 
-    def common_steps(self) -> dict[str, int]:
-        """For each environment, the last step that each of its agents has reached in some run."""
+    def common_steps(self, agents: Collection[str]) -> dict[str, int]:
+        """For each environment, the last step that each of `agents` has reached there in some run.
+
+        Where none of them has a run, the other agents decide.
+        """
         ends = pd.Series({key: steps[-1] for key, (steps, _) in self.runs.items()})
         ends = ends.mask([run in self._finished for *_, run in ends.index], ends.groupby(level=1).transform("max"))
-        return ends.groupby(level=[1, 0]).max().groupby(level=0).min().astype(int).to_dict()
+        reached = ends.groupby(level=[1, 0]).max().astype(int)  # By environment and agent.
+        theirs = reached[reached.index.get_level_values(1).isin(agents)]
+        return reached.groupby(level=0).min().to_dict() | theirs.groupby(level=0).min().to_dict()
 
     def scores(self, steps: dict[str, int], last: int) -> pd.DataFrame:
         """A row for each run, with its score at its environment's step."""

@@ -30,8 +30,10 @@ def report(
     from munchausen.analysis import Comparison, load_runs  # It needs an extra.
     from munchausen.analysis.report import check_paths, write_report
 
-    check_paths(page := Path(out).expanduser())
+    page = Path(out).expanduser()
+    figures = None if pdf is None else Path(pdf).expanduser()
+    check_paths(page, figures)
     frame = load_runs(sources, baselines=baselines)
     comparison = Comparison(frame, returns=returns, reference=reference, steps=steps, last=last)
-    write_report(comparison, page, None if pdf is None else Path(pdf).expanduser(), play=play)
+    write_report(comparison, page, figures, play=play)
     return comparison

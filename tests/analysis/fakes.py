@@ -27,6 +27,17 @@ def write_run(base, agent, env, seed, returns, *, evaluation=None, length=None, 
     return directory
 
 
+def amend(directory, rows=None, **manifest):
+    """Replaces entries of run.json, and adds columns to the metrics: `rows` has a list for each."""
+    path, log = directory / "run.json", directory / "metrics.jsonl"
+    path.write_text(json.dumps(json.loads(path.read_text()) | manifest))
+    lines = [json.loads(line) for line in log.read_text().splitlines()]
+    for name, values in (rows or {}).items():
+        for line, value in zip(lines, values, strict=True):
+            line[name] = value
+    log.write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+
 def write_offline_run(base, agent, returns, *, seed=0, data="walks", digest="0a", references=(0, 200), more=None):
     """An iteration is 100 updates, and takes 2 seconds."""
     directory = write_run(base, agent, "Walk-v0", seed, returns)

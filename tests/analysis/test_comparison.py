@@ -12,7 +12,8 @@ import pytest
 from munchausen.analysis import Comparison, load_runs
 from munchausen.analysis.paths import agents_at, environment_in
 from munchausen.errors import InputError
-from tests.analysis.fakes import write_run
+from tests.analysis.fakes import amend, write_run
+from tests.helpers import ROOT
 
 PONG, FREEWAY, POOYAN = "ALE/Pong-v5", "ALE/Freeway-v5", "ALE/Pooyan-v5"
 
@@ -119,6 +120,79 @@ def test_other_protocols_are_announced_and_other_settings_or_copies_are_no_seeds
     assert said(comparison, "protocols differ", "sticky_action_probability = 0.0 for der")
     assert said(comparison, "repeats", "copy")
     assert said(comparison, "Left out", "is damaged")
+
+
+def test_broken_runs_are_never_pooled_with_unbroken_seeds_and_cost_them_no_game(tmp_path):
+    entries = [
+        [],
+        [{"step": 500, "kind": "episodes", "change": "new episodes"}],
+        [{"step": 1000, "kind": "replay", "change": "a fresh warm-up"}],
+        [{"step": 1000, "kind": "replay", "change": "a fresh warm-up"}] * 2,
+        [{"step": 1000, "kind": "forced", "change": "Agent.gamma: 0.9 -> 0.99"}],
+    ]
+    for seed, history in enumerate(entries):
+        returns = [0] if seed == 4 else [0, seed]
+        amend(write_run(tmp_path, "dqn", PONG, seed, returns, folder=f"seed_{seed}"), history=history)
+    write_run(tmp_path, "dqn", FREEWAY, 0, [0, 9])
+    comparison = compare(tmp_path)
+    assert comparison.per_env.query("env == @PONG")[["agent", "steps", "runs", "value"]].values.tolist() == [
+        ["dqn", 2000, 2, 0.5],
+        ["dqn (replay lost at step 1,000)", 2000, 2, 2.5],
+    ]
+    assert said(comparison, "dqn (Agent.gamma: 0.9 -> 0.99 at step 1,000) is set apart from dqn", "seed_4")
+    assert said(comparison, "Resumed with new episodes", "seed_1 (at step 500)")
+    assert comparison.games == [FREEWAY, PONG]
+    assert {*comparison.aggregates["agent"], *comparison.profiles["agent"]} == {"dqn"}
+    assert comparison.improvements.empty
+    assert comparison.probabilities.empty
+    assert said(comparison, "Not in the aggregates", "replay lost")
+
+
+@pytest.mark.parametrize(
+    ("updates", "name"),
+    [
+        ([300, 633, 966], "dqn"),
+        ([300, 633, 933], "dqn (replay lost at step 2,000)"),
+        ([450, 950, 1283], "dqn (1,283 updates where its steps owe 966)"),
+    ],
+)
+def test_a_run_without_a_history_shows_a_break_in_its_updates(updates, name, tmp_path):
+    schedule = {"Agent.min_replay_history": 100, "Agent.update_period": 3, "Agent.update_horizon": 1}
+    run = write_run(tmp_path, "dqn", PONG, 0, [1, 2, 3], settings=schedule | {"Runner.num_envs": 4})
+    amend(run, {"updates": updates}, versions=[{"munchausen": "0.2.0"}])
+    assert compare(tmp_path).agents == [name]
+
+
+def test_the_runs_of_earlier_releases_are_not_taken_for_broken():
+    assert not load_runs(ROOT / "tests/formats")["broken"].any()
+
+
+def test_a_later_releases_setting_tells_runs_apart_only_away_from_its_default(tmp_path):
+    old = {"Atari.noop_max": 0, "Mine.size": 1}
+    for seed, added in enumerate([{}, {}, {"Atari.mode": None, "Mine.rate": 1}, {"Atari.mode": 2, "Mine.rate": 1}]):
+        write_run(tmp_path, "dqn", PONG, seed, [1], settings=old | added)
+    write_run(tmp_path, "dqn", PONG, 4, [1], settings=old | {"Atari.mode": 2, "Mine.rate": 2})
+    comparison = compare(tmp_path)
+    assert comparison.scores["agent"].tolist() == [*["dqn"] * 3, "dqn,Atari.mode=2", "dqn,Atari.mode=2,Mine.rate=2"]
+    assert said(comparison, "protocols differ", "Atari.mode = 2 for")
+
+
+def test_a_score_with_cut_episodes_is_named(tmp_path):
+    for agent, cut in (("early", [2, 0]), ("late", [0, 2])):
+        run = write_run(tmp_path, agent, "Endless-v0", 0, [1, 2], evaluation=[3, 4])
+        amend(run, {"eval_cut_episodes": cut, "eval_average_length": [500, 1500]})
+    write_run(tmp_path, "old", "Endless-v0", 0, [1, 2], evaluation=[3, 4])
+    assert said(
+        compare(tmp_path), "cut before their end", "played: late on Endless-v0 (1 run(s), 1,500 steps an episode)."
+    )
+    assert said(compare(tmp_path, last=2), "cut before their end", "early on", "late on")
+    assert not said(compare(tmp_path, returns="train"), "cut before their end")
+
+
+def test_blank_lines_are_no_damage(tmp_path):
+    log = write_run(tmp_path, "dqn", PONG, 0, [1, 2]) / "metrics.jsonl"
+    log.write_text(log.read_text().replace("\n", "\n \n\n"))
+    assert compare(tmp_path).scores["score"].tolist() == [2]
 
 
 @pytest.mark.parametrize("by_iteration", [False, True])

@@ -8,9 +8,11 @@ import pandas as pd
 import pytest
 
 import munchausen
+from munchausen.analysis import playing
 from munchausen.cli.main import main
 from munchausen.errors import InputError
 from tests.analysis.fakes import write_run
+from tests.helpers import contents
 
 HOSTILE = "=1+1 <script>$\\frac$"
 
@@ -45,9 +47,30 @@ def test_one_run_that_has_learnt_nothing_gives_a_report_too(workdir):
     munchausen.analysis.report.check_paths(Path("report.html"))  # An earlier report may be replaced.
 
 
+def test_figures_replace_only_an_earlier_reports(workdir):
+    write_run(workdir / "runs", "dqn", "MountainCar-v0", 0, [-200])
+    munchausen.report("runs", pdf="figures")
+    comparison = munchausen.report("runs", pdf="figures")
+    munchausen.analysis.plot_curves(comparison).savefig("figures/metrics.pdf")
+    before = contents("figures")
+    with pytest.raises(InputError, match=r"metrics\.pdf exists and is not an earlier report"):
+        munchausen.report("runs", "other.html", pdf="figures")
+    assert contents("figures") == before
+    assert not Path("other.html").exists()
+
+
+def test_a_run_that_cannot_be_played_is_a_note(workdir, monkeypatch):
+    run = write_run(workdir / "runs", "dqn", "MountainCar-v0", 0, [-200])
+    (run / "attention.npz").write_text("no archive")
+    monkeypatch.setattr(playing, "trajectory", lambda run: {}["legal"])
+    munchausen.report("runs", play=True)
+    assert all(words in Path("report.html").read_text() for words in ("is not played. KeyError", "No attention"))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"pdf": "results.csv"}, "is a file, not a directory"),
         ({"out": "results.html"}, r"results\.csv exists and is not an earlier report"),
         ({"out": "page.pdf"}, r"must end in \.html"),
         ({"sources": "empty"}, "holds no run"),

@@ -1,6 +1,5 @@
 """How a sweep shares out a machine or a cluster."""
 
-import json
 import os
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from munchausen.sweeps import variants
 from munchausen.sweeps.footprint import Footprint
 from munchausen.sweeps.record import record_threads, recorded_threads
 from munchausen.sweeps.slots import Machine, environment, first_threads, slots, this_machine
-from tests.analysis.fakes import write_run
+from tests.analysis.fakes import amend, write_run
 
 GB = 1 << 30
 SHARE, DEPRECATED = "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"
@@ -41,8 +40,7 @@ def test_a_new_sweep_shares_out_the_cores_and_a_later_start_keeps_to_its_threads
 def test_a_sweep_without_a_record_inherits_from_its_runs(tmp_path):
     assert recorded_threads(tmp_path) is None
     for seed, threads in enumerate([1, 4, 4]):
-        manifest = write_run(tmp_path, "dqn", "A-v0", seed, [1], folder=f"dqn/A-v0/seed_{seed}") / "run.json"
-        manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"cpu_threads": threads}))
+        amend(write_run(tmp_path, "dqn", "A-v0", seed, [1], folder=f"dqn/A-v0/seed_{seed}"), cpu_threads=threads)
     assert recorded_threads(tmp_path) == 4
     record_threads(tmp_path, 2)
     record_threads(tmp_path, 3)

@@ -1,0 +1,54 @@
+"""What has happened to a run on its way that an unbroken one does not share."""
+
+import itertools
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+from munchausen.runs.storage.configuration import meaning
+from munchausen.runs.storage.metrics import Row
+
+_RELEASES_WITHOUT_HISTORY = ("0.1.0", "0.2.0")
+
+
+def breaks_of(manifest: dict[str, Any], rows: Sequence[Row]) -> tuple[str, ...]:
+    """Each forced change and each loss of the replay, in a few words."""
+    breaks = []
+    for entry in manifest["history"]:
+        if entry.get("kind") == "replay":
+            breaks.append(_lost_replay(entry["step"]))
+        elif entry.get("kind") != "episodes":
+            breaks.append(f"{entry['change'].rstrip('.')} at step {entry['step']:,}")
+    first_release = manifest["versions"][0].get("munchausen") if manifest["versions"] else None
+    if not breaks and first_release in _RELEASES_WITHOUT_HISTORY:
+        breaks = _seen_in_updates(manifest["settings"], rows)
+    return tuple(dict.fromkeys(breaks))  # A run that is killed before its next checkpoint repeats its resume.
+
+
+def new_episodes_of(manifest: dict[str, Any]) -> tuple[int, ...]:
+    return tuple(sorted({int(entry["step"]) for entry in manifest["history"] if entry.get("kind") == "episodes"}))
+
+
+def _seen_in_updates(settings: dict[str, str], rows: Sequence[Row]) -> list[str]:
+    """An unbroken online run makes just the updates that its steps owe. A second warm-up leaves it short for good."""
+    if "Runner.num_envs" not in settings:
+        return []
+    warm_up = meaning(settings["Agent.min_replay_history"])
+    period = Fraction(meaning(settings["Agent.update_period"])).limit_denominator(1000)
+    # Updates that are owed before the first transition is complete are made later.
+    first_transition = meaning(settings["Runner.num_envs"]) * meaning(settings["Agent.update_horizon"])
+
+    def missing(row: Row) -> int:
+        return max(row["steps"] - warm_up, 0) // period - row["updates"] if row["steps"] > first_transition else 0
+
+    if not rows or not missing(rows[-1]):
+        return []
+    intact = [*itertools.takewhile(lambda row: not missing(row), rows)]
+    if intact and missing(rows[-1]) > 0:
+        return [_lost_replay(intact[-1]["steps"])]
+    # The replay was lost in the first iteration, or the schedule was changed by force.
+    return [f"{rows[-1]['updates']:,} updates where its steps owe {rows[-1]['updates'] + missing(rows[-1]):,}"]
+
+
+def _lost_replay(step: int) -> str:
+    return f"replay lost at step {step:,}"
