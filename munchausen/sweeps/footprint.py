@@ -9,7 +9,8 @@ from munchausen.spec import Tree
 # What any run takes: Python, JAX, its compiler and the environments.
 RUN_BYTES = 1 << 30
 
-_SMALL_UPDATE_BYTES = 1 << 29
+# Below the first, a bound is near enough. Above the second, no machine has the memory, and XLA may crash.
+_SMALL_UPDATE_BYTES, _ABSURD_UPDATE_BYTES = 1 << 29, 1 << 46
 _STATE_COPIES = 2  # On the host while it saves: the snapshot, and what is being written.
 
 
@@ -42,7 +43,7 @@ def temporary_bytes(update: jax.stages.Traced) -> int:
     lowered = update.lower()
     # Each temporary is written once and read at least once, so together they are at most half of the traffic.
     bound = int(lowered.cost_analysis()["bytes accessed"]) // 2
-    if bound <= _SMALL_UPDATE_BYTES:
+    if not _SMALL_UPDATE_BYTES < bound < _ABSURD_UPDATE_BYTES:
         return bound
     # Buffers are assigned before the machine code is optimised, which is what takes long.
     analysis = lowered.compile({"xla_backend_optimization_level": 0}).memory_analysis()
@@ -50,4 +51,6 @@ def temporary_bytes(update: jax.stages.Traced) -> int:
 
 
 def size(count: float) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e8 else f"{count / 1e6:,.1f} MB"
+    if count >= 1e8:
+        return f"{count / 1e9:,.1f} GB"
+    return f"{count / 1e6:,.1f} MB" if count >= 1e5 else f"{count / 1e3:,.1f} kB"

@@ -88,7 +88,7 @@ def _offline_footprint(loop: OfflineLoop) -> Footprint:
 
 
 def _start(loop: AnyLoop, footprint: Footprint) -> None:
-    if footprint.on_host(accelerated=True) > usable_memory():  # Its state cannot be made here, and may be elsewhere.
+    if footprint.on_host(accelerated=False) > usable_memory():  # It cannot start here, but may be meant for elsewhere.
         return
     source = loop.runner.initial_weights
     loop.start(Weights.read(Path(source).expanduser()) if source else None)

@@ -11,6 +11,8 @@ import pytest
 import submitit  # noqa: F401  Its import closes the log streams of the moment, which must not be a test's.
 
 import munchausen
+from munchausen.runs.storage.directory import read_manifest
+from munchausen.sweeps.board import Board
 from tests.helpers import ROOT, bindings, command, result
 
 pytestmark = [
@@ -60,7 +62,7 @@ def cluster(monkeypatch):
 
 
 def test_jobs_that_are_preempted_and_run_out_of_time_end_as_unbroken_runs_do(cluster, workdir, monkeypatch, capsys):
-    monkeypatch.setenv("PJRT_NPROC", "1")
+    monkeypatch.setenv("PJRT_NPROC", "1")  # For the unbroken run, as a job has without cpus-per-task.
     Path("slow.py").write_text(SLOW_ENV)
     Path("dawdle").touch()
     settings = {"Runner.num_envs": 1, "Runner.training_steps": 400}
@@ -91,3 +93,25 @@ def test_jobs_that_are_preempted_and_run_out_of_time_end_as_unbroken_runs_do(clu
     assert "Submitted" not in capsys.readouterr().out
     subprocess.run(command("train", "dqn", "slow:Slow-v0", "--base_dir", "unbroken", layers=[settings]), check=True)
     assert result("sweep/dqn/slow_Slow-v0/seed_0") == result("unbroken")
+
+
+def test_a_run_gets_its_jobs_cores_and_can_be_made_longer_while_it_is_queued(cluster, workdir, monkeypatch):
+    Path("slow.py").write_text(SLOW_ENV)
+    Path("dawdle").touch()
+    run = Path("sweep/dqn/slow_Slow-v0/seed_0")
+
+    def sweep(iterations, **options):
+        settings = bindings({"Runner.num_iterations": iterations})
+        slurm = {"cpus-per-task": 2}
+        return munchausen.sweep("dqn", "slow:Slow-v0", base_dir="sweep", gin_bindings=settings, slurm=slurm, **options)
+
+    sweep(1, detach=True)
+    wait_for((run / "run.json").exists)
+    steps = subprocess.getoutput("scontrol --oneliner show step").splitlines()
+    assert [" CPUs=2 " in step for step in steps if "Name=batch" not in step] == [True]
+    assert read_manifest(run)["cpu_threads"] == 2
+
+    # The first job ends only once the second command is watching it.
+    monkeypatch.setattr(Board, "refresh", lambda board: Path("dawdle").unlink(missing_ok=True))
+    assert set(sweep(2).states.values()) == {"finished"}
+    assert [row["updates"] for row in result(run)["metrics"]] == [40, 90]
