@@ -1,6 +1,7 @@
 """What has happened to a run on its way that an unbroken one does not share."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
@@ -13,15 +14,18 @@ _RELEASES_WITHOUT_HISTORY = ("0.1.0", "0.2.0")
 
 def breaks_of(manifest: dict[str, Any], rows: Sequence[Row]) -> tuple[str, ...]:
     """Each forced change and each loss of the replay, in a few words."""
+    entries = [entry for entry in manifest["history"] if entry.get("kind") != "episodes"]
     breaks = []
-    for entry in manifest["history"]:
+    first_release = manifest["versions"][0].get("munchausen") if manifest["versions"] else None
+    # After a forced change, the settings are no longer those of the earlier rows.
+    if first_release in _RELEASES_WITHOUT_HISTORY and all(entry.get("kind") == "replay" for entry in entries):
+        recorded_from = min((entry["step"] for entry in entries), default=math.inf)
+        breaks += _seen_in_updates(manifest["settings"], [row for row in rows if row["steps"] <= recorded_from])
+    for entry in entries:
         if entry.get("kind") == "replay":
             breaks.append(_lost_replay(entry["step"]))
-        elif entry.get("kind") != "episodes":
+        else:
             breaks.append(f"{entry['change'].rstrip('.')} at step {entry['step']:,}")
-    first_release = manifest["versions"][0].get("munchausen") if manifest["versions"] else None
-    if not breaks and first_release in _RELEASES_WITHOUT_HISTORY:
-        breaks = _seen_in_updates(manifest["settings"], rows)
     return tuple(dict.fromkeys(breaks))  # A run that is killed before its next checkpoint repeats its resume.
 
 

@@ -161,6 +161,10 @@ def test_a_run_without_a_history_shows_a_break_in_its_updates(updates, name, tmp
     run = write_run(tmp_path, "dqn", PONG, 0, [1, 2, 3], settings=schedule | {"Runner.num_envs": 4})
     amend(run, {"updates": updates}, versions=[{"munchausen": "0.2.0"}])
     assert compare(tmp_path).agents == [name]
+    amend(run, history=[{"step": 3000, "kind": "replay", "change": "a fresh warm-up"}])
+    (later,) = compare(tmp_path).agents
+    assert later.startswith(name.rstrip(")"))
+    assert later.endswith("replay lost at step 3,000)")
 
 
 def test_the_runs_of_earlier_releases_are_not_taken_for_broken():

@@ -14,7 +14,7 @@ import munchausen
 from munchausen.errors import InputError
 from munchausen.runs.storage.directory import locked, read_manifest
 from munchausen.runs.storage.weights import Weights
-from munchausen.sweeps import plan, slots, workers
+from munchausen.sweeps import plan, planning, slots, workers
 from munchausen.sweeps.trials import Task
 from tests.helpers import bindings, command, contents, launch, result
 
@@ -91,11 +91,14 @@ def test_a_sweep_that_gets_more_iterations_and_seeds_is_the_same_experiment(work
     assert result(RUN / "seed_0") == longer
 
     # That one has dropped its replay.
-    assert [path.name[:5] for path in RUN.glob("seed_0/checkpoints/*")] == ["state"]
+    assert not [*RUN.glob("seed_0/checkpoints/replay-*")]
     before = contents("sweep")
     with pytest.raises(InputError, match=r"(?s)1 run\(s\) have no saved replay.*seed_0\nDelete"):
         cartpole({"Runner.num_iterations": 3}, seeds=3)
     assert contents("sweep") == before
+    with monkeypatch.context() as patch:  # As if it had lost its replay only after the planning.
+        patch.setattr(planning, "has_lost_replay", lambda *_: False)
+        assert "no saved replay" in cartpole({"Runner.num_iterations": 3}).failures["dqn/CartPole-v1/seed_0"]
     cartpole({"Runner.num_iterations": 3}, force=True)
     assert len(result(RUN / "seed_0")["metrics"]) == 3
 
