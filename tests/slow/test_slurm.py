@@ -95,7 +95,7 @@ def test_jobs_that_are_preempted_and_run_out_of_time_end_as_unbroken_runs_do(clu
     assert result("sweep/dqn/slow_Slow-v0/seed_0") == result("unbroken")
 
 
-def test_a_run_gets_its_jobs_cores_and_can_be_made_longer_while_it_is_queued(cluster, workdir, monkeypatch):
+def test_a_run_gets_its_jobs_cores_as_threads_and_can_be_made_longer_while_queued(cluster, workdir, monkeypatch):
     Path("slow.py").write_text(SLOW_ENV)
     Path("dawdle").touch()
     run = Path("sweep/dqn/slow_Slow-v0/seed_0")
@@ -107,8 +107,6 @@ def test_a_run_gets_its_jobs_cores_and_can_be_made_longer_while_it_is_queued(clu
 
     sweep(1, detach=True)
     wait_for((run / "run.json").exists)
-    steps = subprocess.getoutput("scontrol --oneliner show step").splitlines()
-    assert [" CPUs=2 " in step for step in steps if "Name=batch" not in step] == [True]
     assert read_manifest(run)["cpu_threads"] == 2
 
     # The first job ends only once the second command is watching it.
