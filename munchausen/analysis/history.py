@@ -29,6 +29,12 @@ class History:
     finished: bool = True
     offline: bool = False  # Then `env` names its data set.
     settings: Mapping[str, str] = field(default_factory=dict)  # Those that decide what is learnt, bar the seed.
+    breaks: tuple[str, ...] = ()  # What has made it another experiment than an unbroken run with its settings.
+    new_episodes: tuple[int, ...] = ()  # The steps at which a resume could not restore its environments.
+
+    @property
+    def broken(self) -> bool:
+        return bool(self.breaks)
 
 
 def protocol_of(env: str, settings: Mapping[str, str]) -> str:
@@ -40,4 +46,5 @@ def protocol_of(env: str, settings: Mapping[str, str]) -> str:
 
 
 def listing(names: Sequence[str], most: int = 60) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+    text = ", ".join(names[:most])
+    return f"{text} and {len(names) - most:,} more" if len(names) > most else text
