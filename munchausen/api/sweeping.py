@@ -97,6 +97,8 @@ def sweep(
         shared,
     )
 
+    if settings is not None:
+        cluster.refuse_typed_secrets(plan)
     board = Board(plan)
     if dry_run:
         print(describe_plan(plan))

@@ -81,7 +81,7 @@ def _sweep(parser: Parser) -> None:
     add("--grid", action="append", metavar="TEXT", help="such as 'Munchausen.alpha = [0.5, 0.9]'; may be repeated")
     _run_options(parser)
     add("--parallel", type=int, metavar="N", help="runs at a time (default: what the cores, GPUs and memory take)")
-    add("--keep_replay", action="store_true", help="keep finished runs' replay, so that they can go on exactly")
+    add("--keep_replay", action="store_true", help="keep even a large replay, so that runs can be made longer")
     add("--dry_run", "--dry-run", action="store_true", help="list the runs and the disk that they need")
     add("--slurm", nargs="*", action="extend", metavar="OPTION=VALUE", help="submit a job array, with sbatch's options")
     add("--detach", action="store_true", help="do not wait for the Slurm jobs")

@@ -1,17 +1,26 @@
 """Keeps secrets out of config.gin, and reads `%env.NAME` from the environment."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from munchausen import redaction
 from munchausen.config.statements import ENVIRONMENT_MACRO, Binding, macro_name, statement_of
+from munchausen.runs.storage.configuration import Configuration
 
 
 def with_secrets(bindings: Sequence[Binding]) -> list[Binding]:
     """The bindings, with environment variables read and every secret a `redaction.Secret`."""
     secret_macros = _secret_macros(bindings)
     return [dataclasses.replace(each, value=_marked(each, _with_variables(each), secret_macros)) for each in bindings]
+
+
+def secret_variables(configuration: Configuration | None, name: str) -> list[str]:
+    """The environment variables that stand for secrets in config.gin's line for the binding `name`."""
+    text = (configuration and configuration.gin_text) or ""
+    lines = re.findall(rf"^(?:\S+\.)?{re.escape(name)} = .*", text, re.MULTILINE)
+    return re.findall(rf"%{re.escape(ENVIRONMENT_MACRO)}(\w+)", "\n".join(lines))
 
 
 def _with_variables(binding: Binding) -> Any:

@@ -25,6 +25,7 @@ MOST_RUNS = 100_000
 # Before compression. It takes in classic control and MinAtar, and not Atari.
 KEPT_REPLAY_BYTES = 200_000_000
 _LONGEST_NAME = 120
+READ_IT = "Put it in an environment variable, and write %env.NAME in its place."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,6 +122,9 @@ def _variants(
         whole = {f"{axis} = {value}": f"{axis}={value}" for axis, value in zip(axes, values, strict=True)}
         point = {binding: short for binding, short in whole.items() if not trial_of(*whole).ignores(binding)}
         label, trial = ",".join([name, *point.values()]), trial_of(*point)
+        for secret, place in trial.typed_secrets():
+            if place.removeprefix("in the binding ") in point:
+                raise InputError(f"The grid's {secret} holds a secret, which would name a folder. {READ_IT}")
         bindings = [*shared["gin_bindings"], *point, f"{owner}.name = {label!r}"]
         if _keeps_replay_unasked(trial):
             bindings.append("Runner.keep_replay = True")

@@ -4,18 +4,16 @@ import shutil
 
 from munchausen.errors import InputError
 from munchausen.machine import nearest_existing
-from munchausen.runs.storage.segments import WITHOUT_REPLAY
+from munchausen.runs.storage.segments import DISK_OVERHEAD, WITHOUT_REPLAY
 from munchausen.sweeps.footprint import size
 from munchausen.sweeps.planning import Plan
 from munchausen.sweeps.slots import Machine, device_room
-
-_DISK_OVERHEAD = 1.3  # As a run reckons: the rows' indices, and segments that are partly overwritten.
 
 
 def check_disk(plan: Plan) -> None:
     free = shutil.disk_usage(nearest_existing(plan.base_dir)).free
     for cell in plan.pending:
-        needed = cell.footprint.data * _DISK_OVERHEAD
+        needed = cell.footprint.data * DISK_OVERHEAD
         if getattr(cell.runner, "checkpoint_replay", False) and needed > free and not cell.has_begun():
             raise InputError(
                 f"{cell.variant}: Checkpoints of the replay buffer may need {size(needed)} of disk, and {size(free)} "

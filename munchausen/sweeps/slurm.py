@@ -21,7 +21,7 @@ from munchausen.sweeps import workers
 from munchausen.sweeps.board import Board
 from munchausen.sweeps.cells import Cell
 from munchausen.sweeps.footprint import RUN_BYTES
-from munchausen.sweeps.planning import Plan
+from munchausen.sweeps.planning import READ_IT, Plan
 from munchausen.sweeps.record import record_threads
 
 _LARGEST_ARRAY = 1_000  # Slurm's default limit is 1,001.
@@ -73,6 +73,13 @@ def parameters(options: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError(f"A job is told to save {numbers['signal-delay-s']} s before its end, so it needs more time.")
     named = {name.replace("-", "_"): number for name, number in numbers.items()}
     return named | {"additional_parameters": {"job-name": "munchausen", "requeue": True} | others}
+
+
+def refuse_typed_secrets(plan: Plan) -> None:
+    """A job's arguments wait in a file. Its environment variables do not."""
+    for variant in plan.variants.values():
+        for name, _ in variant.trial.typed_secrets():
+            raise InputError(f"{name} holds a secret, which a Slurm job would keep in a file. {READ_IT}")
 
 
 def run_on_slurm(plan: Plan, board: Board, settings: dict[str, Any], *, detach: bool) -> None:

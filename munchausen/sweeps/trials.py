@@ -12,8 +12,9 @@ from munchausen.config.catalog import STUDIES
 from munchausen.config.isolation import isolated
 from munchausen.config.layers import Layers
 from munchausen.config.offline import OfflineLayers
+from munchausen.config.secrets import secret_variables
 from munchausen.config.stack import Stack
-from munchausen.config.statements import Statement
+from munchausen.config.statements import ENVIRONMENT_MACRO, Statement
 from munchausen.errors import InputError, MunchausenError
 from munchausen.replay import ReplayBuffer
 from munchausen.replay.ring import row_bytes
@@ -54,6 +55,15 @@ class Trial:
     def binds(self, name: str) -> bool:
         """Whether the user's files or bindings set `name`."""
         return any(bound == name and place != "stored" for bound, place in self.statements)
+
+    def typed_secrets(self) -> list[Statement]:
+        """The typed bindings that spell out a secret, and do not read it from the environment."""
+        return [
+            (name, place)
+            for name, place in self.statements
+            if place.startswith("in the binding")
+            and any(f"%{ENVIRONMENT_MACRO}{each}" not in place for each in secret_variables(self.configuration, name))
+        ]
 
     def ignores(self, binding: str) -> bool:
         causes = [cause for (_, place), cause in self.statements.items() if place == f"in the binding {binding}"]

@@ -118,6 +118,20 @@ def test_a_secret_stays_one_through_variables_and_macros(lines, workdir, monkeyp
     assert not files_with_the_secret()
 
 
+def test_a_sweep_keeps_a_secret_out_of_its_folders_and_job_files(workdir, monkeypatch):
+    Path("sim.py").write_text(SIMULATOR)
+    monkeypatch.setenv("SIM_LICENCE", SECRET)
+    sweep = functools.partial(munchausen.sweep, "dqn", "sim:Sim-v0", base_dir="sweep")
+    with pytest.raises(InputError, match=r"name a folder.*%env"):
+        sweep(grid={"Environment.kwargs": [{"token": SECRET}]})
+    with pytest.raises(InputError, match=r"Slurm job.*%env"):
+        sweep(gin_bindings={"Environment.kwargs": {"token": SECRET}}, slurm={})
+    short = bindings(NARROW, {"Runner.num_iterations": 1, "Runner.training_steps": 8})
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    assert not sweep(gin_bindings=short, grid="Environment.kwargs = [{'token': %env.SIM_LICENCE}]").failures
+    assert not files_with_the_secret()
+
+
 def test_a_secret_among_python_arguments_reaches_no_file(workdir):
     def make(password, address):
         return probes.Chain()

@@ -13,7 +13,7 @@ from munchausen.runs.storage.archive import read_archive
 from munchausen.spec import Tree
 
 WITHOUT_REPLAY = "Runner.checkpoint_replay = False"
-_DISK_OVERHEAD = 1.3
+DISK_OVERHEAD = 1.3  # For the rows' indices, and segments that are partly overwritten.
 _MERGE_RATIO = 1.5
 
 
@@ -76,7 +76,7 @@ class SavedReplay:
     def check_disk_space(self, folder: Path, steps_left: int) -> None:
         """Refuses a run whose replay might not fit on the disk, if it does not compress."""
         ring = self._ring
-        needed = max(min(ring.size - ring.written.sum(), steps_left), 0) * ring.row_bytes * _DISK_OVERHEAD
+        needed = max(min(ring.size - ring.written.sum(), steps_left), 0) * ring.row_bytes * DISK_OVERHEAD
         free = shutil.disk_usage(nearest_existing(folder)).free
         if self.is_saved and needed > free:
             raise InputError(
