@@ -1,4 +1,4 @@
-"""The notebooks run, and draw. Their first cell would replace the package under test, so it only names its source."""
+"""The notebooks run, and draw. Their first cell would replace the package under test, so it runs without pip."""
 
 import os
 
@@ -17,8 +17,8 @@ def test_notebook(path, tmp_path):
     if "dopamine" in path.name and "DOPAMINE_BASELINES" not in os.environ:
         pytest.skip("DOPAMINE_BASELINES does not name a folder of Dopamine's published curves.")
     notebook = nbformat.read(path, 4)
-    notebook.cells[0].source, install = notebook.cells[0].source.rsplit("\n", 1)
-    assert install.startswith("%pip install")
+    assert '"pip", "install"' in notebook.cells[0].source
+    notebook.cells[0].source = notebook.cells[0].source.replace('"pip", "install"', '"pip", "--version"')
     nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     nbformat.write(notebook, tmp_path / path.name)
 

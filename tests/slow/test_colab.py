@@ -1,0 +1,108 @@
+"""The notebooks' first cell, with the real pip, in environments that start from Colab's versions.
+
+Those are from two states of googlecolab/backend-info. Each GPU case downloads CUDA, about 5 GB once installed.
+The environments take the tests' own Python, or the one that COLAB_PYTHON names.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import ROOT
+from tests.notebooks import VARIABLES, first_cell
+
+pytestmark = pytest.mark.slow
+
+
+class Colab:
+    """A new environment, and a clone whose notebooks it runs."""
+
+    def __init__(self, folder):
+        self.clone = folder / "clone"
+        self._python = folder / "venv/bin/python"
+        subprocess.run([os.environ.get("COLAB_PYTHON", sys.executable), "-m", "venv", folder / "venv"], check=True)
+        subprocess.run(["git", "clone", "--quiet", ROOT, self.clone], check=True)
+
+    def python(self, *arguments, **variables):
+        """Each call is a new process, as a restarted session is."""
+        inherited = {name: value for name, value in os.environ.items() if name not in (*VARIABLES, "PYTHONPATH")}
+        inherited |= {"PIP_NO_CACHE_DIR": "1", "PIP_COMPILE": "0"}
+        command = [self._python, *arguments]
+        return subprocess.run(
+            command, cwd=self.clone / "colab", env=inherited | variables, capture_output=True, text=True
+        )
+
+    def install(self, *requirements):
+        done = self.python("-m", "pip", "install", *requirements)
+        assert done.returncode == 0, done.stderr
+
+    def versions(self):
+        listed = json.loads(self.python("-m", "pip", "list", "--format=json").stdout)
+        return {package["name"].lower().replace("_", "-"): package["version"] for package in listed}
+
+
+@pytest.fixture
+def colab(tmp_path):
+    yield Colab(tmp_path)
+    shutil.rmtree(tmp_path / "venv")
+
+
+def load_plugin(colab, cuda):
+    """Imports the plugin, and has jaxlib import its kernels, which it does only at its own version."""
+    code = f"import jax_plugins.xla_cuda{cuda}, jaxlib.gpu_solver; assert jaxlib.gpu_solver._cusolver"
+    return colab.python("-c", code)
+
+
+def test_without_the_extra_an_old_plugin_stops_loading(colab):
+    colab.install("jax==0.7.2", "jaxlib==0.7.2", "jax-cuda12-plugin==0.7.2", "numpy==2.0.2")
+    assert load_plugin(colab, 12).returncode == 0
+    colab.install(f"munchausen[all] @ {colab.clone.as_uri()}")
+    assert colab.versions()["jax-cuda12-plugin"] == "0.7.2" != colab.versions()["jax"]
+    broken = load_plugin(colab, 12)
+    print(f"RESULT without the extra: {broken.stderr}")
+    assert broken.returncode != 0
+
+
+@pytest.mark.parametrize(("cuda", "jax", "numpy"), [(12, "0.7.2", "2.0.2"), (13, "0.11.1", "2.1.3")])
+def test_the_cell_leaves_one_cuda_plugin_that_matches_jax(cuda, jax, numpy, colab, tmp_path):
+    if cuda == 13 and colab.python("-c", "import sys; assert sys.version_info >= (3, 12)").returncode:
+        pytest.skip("JAX 0.11 needs Python 3.12. Name one in COLAB_PYTHON.")
+    colab.install(f"jax=={jax}", f"jaxlib=={jax}", f"jax-cuda{cuda}-plugin=={jax}", f"numpy=={numpy}")
+    (tmp_path / "card").touch()
+    # Colab's kernel has imported NumPy. With the card hidden, JAX cannot use one even where there is one.
+    session = ("-c", f"import numpy\n{first_cell(tmp_path / 'card')}")
+
+    first = colab.python(*session, CUDA_VISIBLE_DEVICES="")
+    versions = colab.versions()
+    print("RESULT", {name: version for name, version in versions.items() if name.startswith(("jax", "numpy"))})
+    assert ("numpy was upgraded" in first.stderr) == (versions["numpy"] != numpy), first.stderr
+    plugins = {name: version for name, version in versions.items() if name.startswith("jax-cuda")}
+    assert plugins == dict.fromkeys([f"jax-cuda{cuda}-pjrt", f"jax-cuda{cuda}-plugin"], versions["jaxlib"])
+    loaded = load_plugin(colab, cuda)
+    assert loaded.returncode == 0, loaded.stderr
+
+    restarted = colab.python(*session, CUDA_VISIBLE_DEVICES="")
+    assert "has a GPU, but JAX cannot use it" in restarted.stderr.splitlines()[-1]
+
+
+def test_on_a_tpu_pip_resolves_the_libtpu_that_jax_asks_for(colab, tmp_path):
+    """pip only plans, and the cell is cut off before it imports JAX: starting libtpu would call a metadata server."""
+    from packaging.requirements import Requirement
+
+    colab.install("jax[tpu]==0.7.2", "numpy==2.0.2")
+    session, rest = first_cell(tmp_path / "no-card").split("import jax")
+    assert "pip" not in rest
+    report = tmp_path / "report.json"
+    done = colab.python("-c", session, COLAB_TPU_1VM="1", PIP_DRY_RUN="1", PIP_REPORT=str(report))
+    assert done.returncode == 0, done.stderr
+
+    planned = {each["metadata"]["name"]: each["metadata"] for each in json.loads(report.read_text())["install"]}
+    print("RESULT", {name: planned[name]["version"] for name in ("jax", "jaxlib", "libtpu")})
+    (libtpu,) = (Requirement(line) for line in planned["jax"]["requires_dist"] if line.startswith("libtpu"))
+    assert planned["libtpu"]["version"] in libtpu.specifier
+    assert colab.versions()["libtpu"] not in libtpu.specifier
+    assert planned["jaxlib"]["version"] == planned["jax"]["version"]
