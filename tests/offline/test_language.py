@@ -19,6 +19,7 @@ from munchausen.errors import InputError
 from munchausen.networks.transformer import Dropout
 from munchausen.offline import AdamW, MarkovChain, Text
 from munchausen.offline.language import network
+from munchausen.offline.language.hub import fetch
 from munchausen.offline.language.sources import Source
 from tests.helpers import result
 from tests.offline import tasks
@@ -163,3 +164,19 @@ def test_a_failed_download_names_the_model_and_the_real_cause(cartpole, monkeypa
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
     with pytest.raises(InputError, match="openai/imagegpt-small: the hub answered HTTP 403"):
         tasks.loop("dt_igpt", cartpole)
+
+
+def test_offline_a_cached_pytorch_file_stands_in_for_absent_safetensors(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    names = ("model.safetensors", "pytorch_model.bin")
+    with pytest.raises(InputError, match=r"Cannot download model\.safetensors of the model lab/tiny: .*offline"):
+        fetch("lab/tiny", *names)
+
+    commit = "0" * 40
+    cached = tmp_path / "models--lab--tiny/snapshots" / commit / "pytorch_model.bin"
+    cached.parent.mkdir(parents=True)
+    cached.touch()
+    (tmp_path / "models--lab--tiny/refs").mkdir()
+    (tmp_path / "models--lab--tiny/refs/main").write_text(commit)
+    assert fetch("lab/tiny", *names) == cached

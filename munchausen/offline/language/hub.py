@@ -15,26 +15,37 @@ def fetch(source: str, *names: str, kind: str = "model") -> Path:
     elif folder.exists() or not _REPOSITORY.fullmatch(source) or source.startswith("runs/"):
         raise InputError(f"There is no {kind} folder at {source}. `munchausen pretrain` makes one, in its --base_dir.")
     else:
-        found = next(filter(None, (_download(source, name, kind) for name in names)), None)
+        found = _download(source, names, kind)
     if not found:
         raise InputError(f"The {kind} {source} has no {' and no '.join(names)}.")
     return found
 
 
-def _download(repository: str, name: str, kind: str) -> Path | None:
+def _download(repository: str, names: tuple[str, ...], kind: str) -> Path | None:
     require_extra(f"Downloading {repository}", "language", "huggingface_hub")
     from huggingface_hub import errors, hf_hub_download
 
-    try:
-        return Path(hf_hub_download(repository, name, repo_type=kind))
-    except Exception as error:
-        if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, errors.LocalEntryNotFoundError):
-            return None
-        # The library blames the connection for any refusal, and keeps the real answer as the cause.
-        cause = error.__cause__ or error
-        status = getattr(getattr(cause, "response", None), "status_code", None)
-        reason = f"the hub answered HTTP {status}" if status else " ".join(str(cause).split()).rstrip(".")
-        raise InputError(
-            f"Cannot download {name} of the {kind} {repository}: {reason}. There is no local folder of that name "
-            "either, which would do as well."
-        ) from error
+    uncached: dict[str, Exception] = {}
+    for name in names:
+        try:
+            return Path(hf_hub_download(repository, name, repo_type=kind))
+        except errors.LocalEntryNotFoundError as error:
+            uncached[name] = error  # The hub is out of reach, but a later name may be in the cache.
+        except errors.EntryNotFoundError:
+            continue
+        except Exception as error:
+            raise _failure(f"{name} of the {kind} {repository}", error) from error
+    if uncached:
+        name, first_error = next(iter(uncached.items()))
+        raise _failure(f"{name} of the {kind} {repository}", first_error) from first_error
+    return None
+
+
+def _failure(what: str, error: Exception) -> InputError:
+    # The library blames the connection for any refusal, and keeps the real answer as the cause.
+    cause = error.__cause__ or error
+    status = getattr(getattr(cause, "response", None), "status_code", None)
+    reason = f"the hub answered HTTP {status}" if status else " ".join(str(cause).split()).rstrip(".")
+    return InputError(
+        f"Cannot download {what}: {reason}. There is no local folder of that name either, which would do as well."
+    )
