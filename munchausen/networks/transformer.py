@@ -32,17 +32,20 @@ class Dropout:
     residual_rate: float = 0.0
     attention_rate: float = 0.0
     embedding_rate: float = 0.0
+    first_item: Array | int = 0  # Of a micro-batch, which then gets the masks that it would get in the whole batch.
 
     def __call__(self, x: Array, rate: float) -> Array:
         if self.key is None or not rate:
             return x
         self.key, key = jax.random.split(self.key)
-        return jnp.where(_random_words(key, x.shape) >= np.uint32(rate * 2**32), x / (1 - rate), 0)
+        words = _random_words(key, x.shape, self.first_item)
+        return jnp.where(words >= np.uint32(rate * 2**32), x / (1 - rate), 0)
 
 
-def _random_words(key: Array, shape: tuple[int, ...]) -> Array:
+def _random_words(key: Array, shape: tuple[int, ...], first_item: Array | int) -> Array:
     """A hash of each element's index. JAX's own generator would take a third of a small model's update."""
     offset, salt = jax.random.bits(key, (2,))
+    offset += jnp.uint32(first_item) * np.uint32(np.prod(shape[1:]))
     x = jax.lax.iota(jnp.uint32, int(np.prod(shape))).reshape(shape) + offset
     x = (x ^ x >> 16) * np.uint32(0x7FEB352D) ^ salt
     x = (x ^ x >> 15) * np.uint32(0x846CA68B)
@@ -64,6 +67,12 @@ class Transformer(CheckedModule):
         super().__post_init__()
         if self.width % self.num_heads:
             raise InputError(f"Transformer.width ({self.width}) must be a multiple of num_heads ({self.num_heads}).")
+
+    @nn.nowrap
+    def activations(self, length: int) -> int:
+        """About how many numbers the gradient needs kept, for one sequence of `length` tokens."""
+        per_token = 10 * self.width + 2 * (self.mlp_width or 4 * self.width) + 3 * self.num_heads * length
+        return self.num_layers * length * per_token
 
     @nn.compact
     def __call__(self, tokens: Array, dropout: Dropout, read: slice = slice(None)) -> Array:

@@ -18,7 +18,6 @@ from munchausen.cli.main import main
 from munchausen.errors import InputError
 from munchausen.networks.transformer import Dropout
 from munchausen.offline import AdamW, MarkovChain, Text
-from munchausen.offline.language import network
 from munchausen.offline.language.hub import fetch
 from munchausen.offline.language.sources import Source
 from tests.helpers import result
@@ -37,13 +36,6 @@ def test_pretraining_learns_and_resumes_exactly(language_model, tmp_path):
     assert result(tmp_path) == result(language_model)
     with pytest.raises(InputError, match="is a language model, not an agent"):
         munchausen.evaluate(language_model)
-
-
-def test_the_loss_is_the_same_a_sequence_at_a_time(language_model, monkeypatch):
-    source, tokens = Source(str(language_model.directory)), np.random.default_rng(0).integers(256, size=(3, 7))
-    whole = source.model.network.loss(source.params, tokens, Dropout())
-    monkeypatch.setattr(network, "_MOST_LOGITS", 0)
-    assert source.model.network.loss(source.params, tokens, Dropout()) == pytest.approx(float(whole), 1e-5)
 
 
 def test_text_as_people_save_it_gives_the_same_tokens(tmp_path):

@@ -1,9 +1,13 @@
 """Trains a Decision Transformer: on the paper's whole objective at first, and then on actions alone."""
 
+import dataclasses
+import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
+import optax
 from jax import Array
 
 from munchausen.agents.actor import AnyActor
@@ -18,6 +22,7 @@ from munchausen.offline.decision.objective import LANGUAGE, ExtraTerms
 from munchausen.offline.decision.start import Pretrained
 from munchausen.offline.decision.windows import Windows, window_columns
 from munchausen.offline.learning import Metrics, OfflineLearner, Phase, State
+from munchausen.offline.microbatches import fit_together
 from munchausen.runs.storage.directory import ATTENTION
 from munchausen.spec import Tree
 
@@ -42,9 +47,10 @@ class DecisionLearner(OfflineLearner):
         self.actor = DecisionActor(self._network, targets[0], split.has_clipped_rewards, agent.sample_actions)
         self._actors: dict[str, AnyActor] = {f"_at_{target:.12g}": self.actor.towards(target) for target in targets}
         self._attention = attention.Maps(self._network, self.data, self.rows, columns["steps_left"])
+        label = "Target clipped return" if split.has_clipped_rewards else "Target return"
         self.notes = (
             start.describe() if start else "Starting from scratch. Loss: actions.",
-            f"Target {'clipped ' * split.has_clipped_rewards}return: {', '.join(f'{each:,.8g}' for each in targets)}.",
+            f"{label}: {', '.join(f'{each:,.8g}' for each in targets)}.",
         )
 
     def pretrained(self) -> State:
@@ -65,15 +71,37 @@ class DecisionLearner(OfflineLearner):
         return Phase(self._update_with_extra if updates < self.period else self.update)
 
     def update(self, state: State, batch: _Batch, key: Array, *, with_extra: bool = False) -> tuple[State, Metrics]:
-        agent, parts = self._agent, self._trained(state, with_extra=with_extra)
-
-        def loss(parts: dict[str, Tree]) -> tuple[Array, Metrics]:
-            dropout = Dropout(key, agent.dropout, agent.attention_dropout, agent.embedding_dropout)
-            return self.loss(_with_trained(state, parts), batch, dropout, with_extra=with_extra)
-
-        grads, metrics = jax.grad(loss, has_aux=True)(parts)
-        parts, moments = agent.optimizer.step(parts, grads, state["moments"])
+        grads, metrics = self.gradient(state, batch, key, with_extra=with_extra)
+        parts = self._trained(state, with_extra=with_extra)
+        parts, moments = self._agent.optimizer.step(parts, grads, state["moments"])
         return _with_trained(state, parts) | {"moments": moments}, metrics
+
+    def gradient(self, state: State, batch: _Batch, key: Array, *, with_extra: bool) -> tuple[Tree, Metrics]:
+        """Of the whole batch's `loss`, in as many passes as its size needs."""
+        windows, text = batch
+        agent, extra = self._agent, self._extra
+        dropout = Dropout(key, agent.dropout, agent.attention_dropout, agent.embedding_dropout)
+        microbatches = windows.microbatches(self._network)
+
+        def differentiate(loss: Callable[..., tuple[Array, Metrics]], part: Tree, first_item: Array | int) -> Tree:
+            def of_parts(parts: dict[str, Tree]) -> tuple[Array, Metrics]:
+                return loss(_with_trained(state, parts), part, dataclasses.replace(dropout, first_item=first_item))
+
+            return jax.grad(of_parts, has_aux=True)(self._trained(state, with_extra=with_extra))
+
+        def without_text(state: State, part: Windows, dropout: Dropout) -> tuple[Array, Metrics]:
+            return self.loss(state, (part, None), dropout, with_extra=with_extra)
+
+        if not (extra and with_extra) or text is None:
+            return microbatches.mean(functools.partial(differentiate, without_text), windows, Windows.real_steps)
+        if fit_together(microbatches, extra.microbatches(text)):
+            return differentiate(functools.partial(self.loss, with_extra=True), batch, 0)
+
+        grads, metrics = microbatches.mean(functools.partial(differentiate, without_text), windows, Windows.real_steps)
+        # In one pass, the text's dropout keys follow the windows'. This only advances the key: XLA drops the rest.
+        without_text(state, windows, dropout)
+        text_grads, terms = extra.microbatches(text).mean(functools.partial(differentiate, extra.language), text)
+        return optax.tree.add(grads, text_grads), metrics | terms
 
     def loss(self, state: State, batch: _Batch, dropout: Dropout, *, with_extra: bool) -> tuple[Array, Metrics]:
         """The metric "loss" is the actions' alone, so that it compares between starts."""
@@ -86,7 +114,11 @@ class DecisionLearner(OfflineLearner):
         return loss + extra, terms | {"loss": loss}
 
     def measure(self, phase: Phase, state: State, batch: _Batch, key: Array) -> Metrics:
-        return self.loss(state, batch, Dropout(), with_extra=False)[1]
+        def metrics(part: Windows, _: Array | int) -> Metrics:
+            return self.loss(state, (part, None), Dropout(), with_extra=False)[1]
+
+        windows = batch[0]
+        return windows.microbatches(self._network).mean(metrics, windows, Windows.real_steps)
 
     def actors(self) -> dict[str, AnyActor]:
         return self._actors if len(self._actors) > 1 else {"": self.actor}

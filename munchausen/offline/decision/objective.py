@@ -10,6 +10,7 @@ from munchausen.offline.decision.start import Pretrained
 from munchausen.offline.decision.windows import Windows
 from munchausen.offline.language.network import windows as text_windows
 from munchausen.offline.learning import Metrics, State
+from munchausen.offline.microbatches import Microbatches
 from munchausen.spec import Tree
 
 LANGUAGE = "language"  # In the state: the tables that only the language loss uses, and that no export holds.
@@ -46,17 +47,32 @@ class ExtraTerms:
     def __call__(
         self, state: State, windows: Windows, tokens: Array, text: Array | None, dropout: Dropout
     ) -> tuple[Array, Metrics]:
-        """The weighted sum, and each term. The weights fade by the authors' sigmoid(5 − t / 500), stretched to fit."""
+        """The weighted sum, and each term."""
         start, terms, total = self._start, {}, jnp.zeros(())
         if start.uses_similarity:
             by_step = similarity_loss(tokens, state["centres"]).reshape(*windows.is_step.shape, 3).mean(-1)
             terms["similarity_loss"] = windows.mean(by_step)
             total += start.similarity_weight * terms["similarity_loss"]
         if text is not None:
-            params = state[LANGUAGE] | {name: state["params"][name] for name in self._shared}
-            terms["language_loss"] = self._network.loss(params, text, dropout)
+            terms["language_loss"] = self._language_loss(state, text, dropout)
             total += start.language_weight * terms["language_loss"]
-        return jax.nn.sigmoid(5 - 10 * state["updates"] / start.decay_updates) * total, terms
+        return self._fade(state) * total, terms
+
+    def language(self, state: State, text: Array, dropout: Dropout) -> tuple[Array, Metrics]:
+        """The weighted language term alone, for text that takes a pass of its own."""
+        loss = self._language_loss(state, text, dropout)
+        return self._fade(state) * self._start.language_weight * loss, {"language_loss": loss}
+
+    def microbatches(self, text: Array) -> Microbatches:
+        return self._network.microbatches(text)
+
+    def _language_loss(self, state: State, text: Array, dropout: Dropout) -> Array:
+        params = state[LANGUAGE] | {name: state["params"][name] for name in self._shared}
+        return self._network.loss(params, text, dropout)
+
+    def _fade(self, state: State) -> Array:
+        """The authors' sigmoid(5 − t / 500), stretched to fit."""
+        return jax.nn.sigmoid(5 - 10 * state["updates"] / self._start.decay_updates)
 
 
 def cluster(words: Array, count: int, key: Array) -> Array:

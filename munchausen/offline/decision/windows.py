@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from munchausen.offline.data.table import Split, Table
 from munchausen.offline.decision.network import DecisionNetwork
+from munchausen.offline.microbatches import Microbatches
 from munchausen.spec import Tree
 
 
@@ -30,6 +32,15 @@ class Windows(NamedTuple):
     def tokens(self, network: DecisionNetwork) -> Array:
         states = network.states(self.stacks).reshape(*self.returns.shape, -1)
         return network.tokens(self.returns, states, self.actions)
+
+    def real_steps(self) -> Array:
+        return self.is_step.sum()
+
+    def microbatches(self, network: DecisionNetwork) -> Microbatches:
+        """Besides the blocks' activations, an encoder keeps its input, and about as much again."""
+        batch_size, steps = self.is_step.shape
+        inputs = sum(leaf.size for leaf in jax.tree.leaves(self.stacks)) // batch_size
+        return Microbatches(batch_size, network.transformer.activations(3 * steps) + 2 * inputs)
 
     def mean(self, values: Array) -> Array:
         """Over the real steps, of [batch, steps]."""

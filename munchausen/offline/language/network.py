@@ -10,11 +10,10 @@ from jax import Array
 from munchausen.losses import bc_loss
 from munchausen.networks.layers import CheckedModule
 from munchausen.networks.transformer import GPT_INIT, Dropout, Transformer
+from munchausen.offline.microbatches import Microbatches
 from munchausen.runs.storage.descriptions import shipped
 from munchausen.settings import PositiveCount
 from munchausen.spec import Tree
-
-_MOST_LOGITS = 2**27  # At once. A paper-sized batch has 13 GB of them.
 
 
 @shipped
@@ -38,13 +37,13 @@ class LanguageNetwork(CheckedModule):
     def loss(self, params: Tree, tokens: Array, dropout: Dropout) -> Array:
         """The mean cross-entropy of each token [batch, time] but the first, given those before it."""
         hidden: Tree = self.apply({"params": params}, tokens[:, :-1], dropout)
+        return bc_loss(hidden @ params["words"].T, tokens[:, 1:]).mean()
 
-        def cross_entropy(pair: tuple[Array, Array]) -> Array:
-            return bc_loss(pair[0] @ params["words"].T, pair[1]).mean()
-
-        if tokens.size * self.num_words <= _MOST_LOGITS:
-            return cross_entropy((hidden, tokens[:, 1:]))
-        return jax.lax.map(jax.checkpoint(cross_entropy), (hidden, tokens[:, 1:])).mean()
+    @nn.nowrap
+    def microbatches(self, tokens: Array) -> Microbatches:
+        """How to take `loss` of these tokens. With a large vocabulary, the logits and their gradient dominate."""
+        length = tokens.shape[1] - 1
+        return Microbatches(len(tokens), self.transformer.activations(length) + 2 * length * self.num_words)
 
 
 @shipped

@@ -17,6 +17,7 @@ from munchausen.offline.language.network import LanguageNetwork, Model, windows
 from munchausen.offline.learning import HELD_OUT_SHARE, Metrics, OfflineLearner, Phase, State
 from munchausen.runs.storage.metrics import Row
 from munchausen.settings import Checked, PositiveCount, Range
+from munchausen.spec import Tree
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,10 +49,8 @@ class _Learner(OfflineLearner):
             raise InputError(f"The text has {count:,} tokens, and LanguageModel.context = {context} needs {needed:,}.")
         self.actor = Model(LanguageNetwork(model.transformer, corpus.num_words, context), corpus.tokenizer)
         self.data, self.passes = jax.device_put(corpus.tokens), context
-        self.rows, self.held_out_rows = (
-            np.arange(end - context, dtype=np.int32),
-            np.arange(end, count - context, context),
-        )
+        self.rows = np.arange(end - context, dtype=np.int32)
+        self.held_out_rows = np.arange(end, count - context, context)
         self.notes = (f"Text: {count:,} tokens of {corpus.num_words:,} kinds; the last {count - end:,} are held out.",)
 
     def init(self, key: Array, given: State) -> State:
@@ -62,13 +61,19 @@ class _Learner(OfflineLearner):
         return windows(data, rows, self._model.context)
 
     def update(self, state: State, batch: Array, key: Array) -> tuple[State, Metrics]:
-        dropout = Dropout(key, *[self._model.dropout] * 3)
-        loss, grads = jax.value_and_grad(self.actor.network.loss)(state["params"], batch, dropout)
+        network, rate = self.actor.network, self._model.dropout
+
+        def loss_and_gradient(part: Array, first_item: Array | int) -> tuple[Array, Tree]:
+            return jax.value_and_grad(network.loss)(state["params"], part, Dropout(key, rate, rate, rate, first_item))
+
+        loss, grads = network.microbatches(batch).mean(loss_and_gradient, batch)
         params, moments = self._model.optimizer.step(state["params"], grads, state["moments"])
         return state | {"params": params, "moments": moments}, {"loss": loss}
 
     def measure(self, phase: Phase, state: State, batch: Array, key: Array) -> Metrics:
-        return {"loss": self.actor.network.loss(state["params"], batch, Dropout())}
+        network = self.actor.network
+        loss = network.microbatches(batch).mean(lambda part, _: network.loss(state["params"], part, Dropout()), batch)
+        return {"loss": loss}
 
     def conclude(self, row: Row) -> Row:
         loss = row.get("held_out_loss")

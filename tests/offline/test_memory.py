@@ -1,0 +1,69 @@
+"""Micro-batches give the whole batch's gradient, and a run that cannot fit in memory is refused."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from munchausen.networks.transformer import Transformer
+from munchausen.offline import LanguageModel, Text, microbatches
+from munchausen.offline.microbatches import Microbatches
+from tests.offline import tasks
+
+
+def assert_same(found, expected):
+    jax.tree.map(lambda one, other: np.testing.assert_allclose(one, other, rtol=1e-4, atol=1e-6), found, expected)
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "item_activations", "size"),
+    [(100, 7_500_000, 100), (101, 7_500_000, 64), (512, 40_000_000, 16), (2, 10**10, 1)],
+)
+def test_the_size_of_a_microbatch_follows_from_the_sizes_alone(batch_size, item_activations, size):
+    assert Microbatches(batch_size, item_activations).size == size
+
+
+def test_a_decision_transformers_gradient_is_the_whole_batchs(language_model, text, monkeypatch):
+    """With dropout, both extra terms, windows of unequal lengths, and a batch that the micro-batches do not divide."""
+    start = {"Pretrained.source": str(language_model.directory), "Pretrained.text": str(text)}
+    sizes = {"DecisionTransformer.context": 3, "OfflineRunner.held_out_share": 0}
+    loop = tasks.loop("dt_chibit", tasks.episodes([4, 1, 2]), start, sizes)
+    learner = loop.learner
+    state = loop.updater.init(learner.pretrained()) | {"updates": 2_500}
+    key = jax.random.key(0)
+    batch = learner.batch(learner.data, jnp.asarray(learner.rows[:5]), key)
+    assert batch[0].is_step.sum(1).tolist() == [3, 3, 2, 1, 1]
+
+    def results():
+        def compute(state, batch):
+            return learner.gradient(state, batch, key, with_extra=True), learner.measure(None, state, batch, key)
+
+        return jax.jit(compute)(state, batch)
+
+    whole = results()
+    assert whole[0][1].keys() == {"loss", "similarity_loss", "language_loss"}
+    item_activations = batch[0].microbatches(learner.actor.network).item_activations
+    monkeypatch.setattr(microbatches, "_MOST_ACTIVATIONS", 2 * item_activations)
+    assert batch[0].microbatches(learner.actor.network).size == 2
+    assert learner._extra.microbatches(batch[1]).size == 1
+    assert_same(results(), whole)
+
+
+def test_a_language_models_gradient_is_the_whole_batchs(text, monkeypatch):
+    model = LanguageModel(source=Text(str(text), "bytes"), transformer=Transformer(1, 8), context=6)
+    learner = model.learner(None)
+    key = jax.random.key(0)
+    state = jax.jit(learner.init)(key, {})
+    batch = learner.batch(learner.data, jnp.arange(3), key)
+
+    def results():
+        def compute(state, batch):
+            stepped, metrics = learner.update(state, batch, key)
+            # Adam's first moment is now a multiple of the gradient.
+            return stepped["moments"], metrics, learner.measure(None, state, batch, key)
+
+        return jax.jit(compute)(state, batch)
+
+    whole = results()
+    monkeypatch.setattr(microbatches, "_MOST_ACTIVATIONS", 0)
+    assert_same(results(), whole)
