@@ -91,7 +91,8 @@ class Transformer(CheckedModule):
         def heads(name: str, inputs: Array) -> Array:
             return dense(name, inputs).reshape(*inputs.shape[:2], self.num_heads, -1)
 
-        normed, times = self._norm(f"{prefix}attention_norm")(x), np.arange(x.shape[1])
+        normed = self._norm(f"{prefix}attention_norm")(x)
+        times = jnp.arange(x.shape[1])
         x, query, key, value = x[:, read], heads("query", normed[:, read]), heads("key", normed), heads("value", normed)
         scores = jnp.einsum("bqhd,bkhd->bhqk", query, key) * key.shape[-1] ** -0.5
         weights = nn.softmax(jnp.where(times[read, None] >= times, scores, -jnp.inf))

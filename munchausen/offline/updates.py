@@ -9,12 +9,14 @@ import numpy as np
 from jax import Array
 
 from munchausen.offline.learning import Metrics, OfflineLearner, Phase, State
+from munchausen.offline.memory import check_memory
 from munchausen.runs.xla import learner_compiler_options
 from munchausen.spec import Tree
 
 # A call does about this much arithmetic, so that a stop never waits long for it.
 _CPU_FLOPS, _ACCELERATOR_FLOPS, _MOST_PER_CALL = 1.7e11, 3e12, 250
 _HELD_OUT_BATCHES = 16
+_PERIODS_SEARCHED = 10_000  # For a run's phases. Those that take turns have all come up by then.
 
 
 class Updates:
@@ -41,9 +43,17 @@ class Updates:
         whole = math.gcd(training_steps, self._learner.period)
         return max((count for count in range(1, int(most) + 1) if whole % count == 0 and in_a_loop), default=1)
 
-    def check(self, count: int) -> None:
-        """Refuses parts with the wrong shapes. The trace is reused by the first real call."""
-        self.compiled.trace(self._learner.phase(0), count, self.state_shapes, *self.inputs)
+    def check(self, count: int, updates: range) -> None:
+        """Refuses parts with the wrong shapes, and `updates` that would not fit in memory.
+
+        It compiles each of their phases, and the real calls reuse those programs.
+        """
+        # XLA cannot even compile for absurd sizes, so the state and the batch's row numbers come first.
+        check_memory(self.state_shapes, self._batch_size, self._batch_size * self._rows.dtype.itemsize)
+        for phase in self._phases(updates):
+            program = self.compiled.lower(phase, count, self.state_shapes, *self.inputs).compile()
+            if plan := program.memory_analysis():  # Not every backend gives one.
+                check_memory(self.state_shapes, self._batch_size, plan.temp_size_in_bytes)
 
     @property
     def inputs(self) -> tuple[Tree, Array, np.uint32]:
@@ -66,6 +76,11 @@ class Updates:
         measure = functools.partial(self._measure, self._learner.phase(done - 1), state, self._learner.data)
         results = jax.device_get([measure(batch) for batch in batches])
         return {name: float(np.mean([each[name] for each in results])) for name in results[0]}
+
+    def _phases(self, updates: range) -> list[Phase]:
+        period = self._learner.period
+        sampled = [*updates[::period][:_PERIODS_SEARCHED], *updates[-1:]] if period else updates[:1]
+        return list(dict.fromkeys(self._learner.phase(done) for done in sampled))
 
     def _updates(
         self, phase: Phase, count: int, state: State, data: Tree, rows: Array, seed: Array

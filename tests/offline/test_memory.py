@@ -5,9 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import munchausen
+from munchausen.errors import InputError
 from munchausen.networks.transformer import Transformer
-from munchausen.offline import LanguageModel, Text, microbatches
+from munchausen.offline import LanguageModel, Text, memory, microbatches
 from munchausen.offline.microbatches import Microbatches
+from tests.helpers import contents
 from tests.offline import tasks
 
 
@@ -67,3 +70,26 @@ def test_a_language_models_gradient_is_the_whole_batchs(text, monkeypatch):
     whole = results()
     monkeypatch.setattr(microbatches, "_MOST_ACTIVATIONS", 0)
     assert_same(results(), whole)
+
+
+@pytest.mark.parametrize(
+    ("agent", "binding", "cause"),
+    [
+        ("bc", "Mlp.hidden_sizes = (1000000, 1000000)", r"need 24,000\.\d GB.*\(1000000, 1000000\).*Mlp.hidden_sizes"),
+        ("dqn", "OfflineRunner.batch_size = 1e12", r"batch_size = 1,000,000,000,000 needs at least 4,000\.0 GB"),
+        ("bc", "OfflineRunner.batch_size = 1e6\nMlp.hidden_sizes = (1000000,)", "batch_size = 1,000,000 needs"),
+    ],
+)
+def test_a_run_that_cannot_fit_is_refused_before_anything_is_written(agent, binding, cause, cartpole, workdir):
+    with pytest.raises(InputError, match=cause):
+        munchausen.train_offline(agent, cartpole, gin_bindings=binding)
+    assert not [*workdir.iterdir()]
+
+
+def test_a_resume_is_refused_on_an_accelerator_that_is_too_small(cartpole, tmp_path, monkeypatch):
+    run = tasks.train("bc", cartpole, tmp_path, tasks.MLP, env="none")
+    before = contents(run)
+    monkeypatch.setattr(memory, "device_memory", lambda: 100)
+    with pytest.raises(InputError, match="GB free on the accelerator"):
+        munchausen.train_offline(base_dir=run, gin_bindings="OfflineRunner.num_iterations = 3")
+    assert contents(run) == before
