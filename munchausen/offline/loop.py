@@ -55,7 +55,7 @@ class OfflineLoop(AnyLoop):
         self._watched: dict[str, Any] = {}
 
     def start(self, initial: Weights | None = None) -> None:
-        self.updater.check(self.per_call)
+        self._check(done=0)
         given = self.learner.pretrained() | ({"params": initial.starting_params(self.learner.actor)} if initial else {})
         self.state = self.updater.init(given)
 
@@ -97,6 +97,7 @@ class OfflineLoop(AnyLoop):
         }
 
     def restore(self, snapshot: Tree) -> list[str]:
+        self._check(done=snapshot["steps"])
         self.state = jax.tree.map(jax.numpy.array, from_named(snapshot["learner"], self.updater.state_shapes))
         self.steps = self.updates = snapshot["steps"]
         self.tally, self.scores.best = Tally.restored(snapshot["tally"]), snapshot["best_return"]
@@ -119,6 +120,9 @@ class OfflineLoop(AnyLoop):
 
     def close(self) -> None:
         self._evaluator.close()
+
+    def _check(self, done: int) -> None:
+        self.updater.check(self.per_call, range(done, self.runner.num_iterations * self.runner.training_steps))
 
     def _prepare(self, episodes: Episodes | None) -> OfflineLearner:
         experiment, agent, spec, time_limit = self.experiment, self.runner.agent, None, None
