@@ -10,9 +10,9 @@ from jax import Array
 
 from munchausen.spec import Tree
 
-# The activations that one pass may keep for its gradient: 3 GB of float32. This never follows the machine's memory,
+# The activations that one pass may keep for its gradient: 2.4 GB of float32. This never follows the machine's memory,
 # because the split decides the order of a sum, and so the last bits of a run.
-_MOST_ACTIVATIONS = 750_000_000
+_MOST_ACTIVATIONS = 600_000_000
 
 
 @dataclasses.dataclass(frozen=True)

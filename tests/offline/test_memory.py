@@ -20,7 +20,7 @@ def assert_same(found, expected):
 
 @pytest.mark.parametrize(
     ("batch_size", "item_activations", "size"),
-    [(100, 7_500_000, 100), (101, 7_500_000, 64), (512, 40_000_000, 16), (2, 10**10, 1)],
+    [(100, 6_000_000, 100), (101, 6_000_000, 64), (512, 30_000_000, 16), (2, 10**10, 1)],
 )
 def test_the_size_of_a_microbatch_follows_from_the_sizes_alone(batch_size, item_activations, size):
     assert Microbatches(batch_size, item_activations).size == size
