@@ -49,14 +49,22 @@ class Pretrained(Checked):
         return facts | ({"the text": self.corpus.digest()} if self.corpus else {})
 
     def describe(self) -> str:
-        terms = [f"{self.similarity_weight} × similarity"] * self.uses_similarity
-        terms += [f"{self.language_weight} × language"] * bool(self.corpus)
         start = f"random weights of the size of {self.source}" if self.random_weights else self.source
-        off = " The language loss is off until Pretrained.text names files or 'wikitext-103'." * (not self.text)
-        if not self.opened.model.tokenizer:
-            off = " There is no language loss, as that model has not learnt from text."
-        return (
-            f"Starting from {start}, with {'its' if self.reuse_positions else 'new'} positions"
-            f"{' and frozen blocks' * self.frozen}. Loss: {' + '.join(['actions', *terms])}"
-            f"{f', until update {self.decay_updates:,}' * bool(terms)}.{off * bool(self.language_weight)}"
-        )
+        kept = "its positions" if self.reuse_positions else "new positions"
+        if self.frozen:
+            kept += " and frozen blocks"
+
+        loss = "actions"
+        if self.uses_similarity:
+            loss += f" + {self.similarity_weight} × similarity"
+        if self.corpus:
+            loss += f" + {self.language_weight} × language"
+        if self.uses_similarity or self.corpus:
+            loss += f", until update {self.decay_updates:,}"
+
+        description = f"Starting from {start}, with {kept}. Loss: {loss}."
+        if self.language_weight and not self.opened.model.tokenizer:
+            return f"{description} There is no language loss, as that model has not learnt from text."
+        if self.language_weight and not self.text:
+            return f"{description} The language loss is off until Pretrained.text names files or 'wikitext-103'."
+        return description
