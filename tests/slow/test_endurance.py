@@ -1,4 +1,4 @@
-"""A hundred kills, and ten wraps of the buffer."""
+"""A hundred kills of online runs, fifty of offline ones, and ten wraps of the buffer."""
 
 import random
 
@@ -6,17 +6,14 @@ import psutil
 import pytest
 
 from tests.helpers import TINY, command, finish, launch, result
-from tests.kills import CASES, kill_until_done
+from tests.kills import CASES, OFFLINE_CASES, kill_until_done, offline_arguments
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize(("case", "wanted"), [("classic", 34), ("minatar", 33), ("atari", 33)])
-def test_kills_at_random_moments_change_nothing(case, wanted, tmp_path):
-    agent, env, settings = CASES[case]
-
+def assert_kills_change_nothing(case, without_directory, wanted, tmp_path):
     def arguments(directory):
-        return command("train", agent, env, "--base_dir", directory, layers=[settings])
+        return [*without_directory, "--base_dir", str(directory)]
 
     finish(arguments(tmp_path / "unbroken"))
     kills, rng = [], random.Random(0)
@@ -25,7 +22,20 @@ def test_kills_at_random_moments_change_nothing(case, wanted, tmp_path):
         kills += kill_until_done(arguments(directory), directory, rng, most=wanted - len(kills))
         assert result(directory) == result(tmp_path / "unbroken")
     print(f"RESULT {case}: {len(kills)} kills, {sum(kills)} inside a write")
-    assert sum(kills) >= 3
+    return sum(kills)
+
+
+@pytest.mark.parametrize(("case", "wanted"), [("classic", 34), ("minatar", 33), ("atari", 33)])
+def test_kills_at_random_moments_change_nothing(case, wanted, tmp_path):
+    agent, env, settings = CASES[case]
+    inside_writes = assert_kills_change_nothing(case, command("train", agent, env, layers=[settings]), wanted, tmp_path)
+    assert inside_writes >= 3
+
+
+@pytest.mark.parametrize("case", OFFLINE_CASES)
+def test_kills_change_nothing_offline_or_in_pretraining(case, tmp_path):
+    inside_writes = assert_kills_change_nothing(case, offline_arguments(case, tmp_path / "data"), 10, tmp_path)
+    assert inside_writes >= 1
 
 
 def test_memory_and_disk_stay_flat_over_ten_wraps(tmp_path):
