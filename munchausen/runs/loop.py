@@ -75,9 +75,9 @@ class Loop(AnyLoop):
         # Tracing finds a part with the wrong shapes now, and is reused by the first real call.
         self._init = jax.jit(lambda seed, *params: self._learner.init(jax.random.key(seed), *params))
         self.state_shapes = self._init.eval_shape(np.uint32(0))
-        report = self.updater.check(self.state_shapes)
+        self._traced = self.updater.trace(self.state_shapes)
         self.actor.check(self.state_shapes.params, runner.num_envs)
-        self.metric_names = list(report.metrics)
+        self.metric_names = list(self._traced.out_info[1].metrics)
         for index, hook in enumerate(agent.hooks):
             caller = HookCaller(hook, index, self._learner, self.ring, self.state_shapes, {*self.metric_names})
             self._hooks.append(caller)
@@ -97,6 +97,7 @@ class Loop(AnyLoop):
 
     def start(self, initial: Weights | None = None) -> None:
         """Begins a new run, from any `initial` weights, with the support and the scaling that they were learnt on."""
+        self.updater.check_memory(self.state_shapes, self._traced)
         params = []
         if initial:
             self._adopt_support(initial.support)
@@ -190,6 +191,7 @@ class Loop(AnyLoop):
 
     def restore(self, snapshot: Tree) -> list[Departure]:
         """Continues from a snapshot, with the ring already loaded or left empty. Returns what was not restored."""
+        self.updater.check_memory(self.state_shapes, self._traced)
         notes = self._restore_learner(snapshot["learner"])
         self._adopt_support(snapshot["support"])
         self._adopt_scaling(rebuild(snapshot.get("scaling")))

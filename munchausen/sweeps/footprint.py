@@ -4,8 +4,6 @@ import dataclasses
 
 import jax
 
-from munchausen.spec import Tree
-
 # What any run takes: Python, JAX, its compiler and the environments.
 RUN_BYTES = 1 << 30
 
@@ -32,10 +30,6 @@ class Footprint:
         """The process's memory. Even with an accelerator, the data may stay on the host, and is read there."""
         working = self.data if accelerated else self.on_device
         return RUN_BYTES + _STATE_COPIES * self.state + working
-
-
-def tree_bytes(shapes: Tree) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
 
 
 def temporary_bytes(update: jax.stages.Traced) -> int:

@@ -18,9 +18,10 @@ from munchausen.errors import MunchausenError
 from munchausen.machine import usable_memory
 from munchausen.offline import Dataset, OfflineLoop
 from munchausen.runs import Experiment, Loop, xla
+from munchausen.runs.memory import tree_bytes
 from munchausen.runs.storage.weights import Weights
 from munchausen.runs.training import AnyLoop
-from munchausen.sweeps.footprint import Footprint, temporary_bytes, tree_bytes
+from munchausen.sweeps.footprint import Footprint, temporary_bytes
 from munchausen.sweeps.trials import Task, layers_of
 
 _ENVS = 2  # Enough to show that the environment can be copied. Each Atari game takes a while to load.
@@ -77,7 +78,7 @@ def _smaller(experiment: Experiment) -> Experiment:
 
 def _online_footprint(loop: Loop) -> Footprint:
     state = loop.state_shapes
-    update = loop.updater.compiled.trace(state, *loop.updater.example_inputs())
+    update = loop.updater.trace(state)
     return Footprint(weights=tree_bytes(state.params), state=tree_bytes(state), temporaries=temporary_bytes(update))
 
 

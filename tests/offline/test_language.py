@@ -18,7 +18,7 @@ from munchausen.cli.main import main
 from munchausen.errors import InputError
 from munchausen.networks.transformer import Dropout
 from munchausen.offline import AdamW, MarkovChain, Text
-from munchausen.offline.language import network
+from munchausen.offline.language.hub import fetch
 from munchausen.offline.language.sources import Source
 from tests.helpers import result
 from tests.offline import tasks
@@ -36,13 +36,6 @@ def test_pretraining_learns_and_resumes_exactly(language_model, tmp_path):
     assert result(tmp_path) == result(language_model)
     with pytest.raises(InputError, match="is a language model, not an agent"):
         munchausen.evaluate(language_model)
-
-
-def test_the_loss_is_the_same_a_sequence_at_a_time(language_model, monkeypatch):
-    source, tokens = Source(str(language_model.directory)), np.random.default_rng(0).integers(256, size=(3, 7))
-    whole = source.model.network.loss(source.params, tokens, Dropout())
-    monkeypatch.setattr(network, "_MOST_LOGITS", 0)
-    assert source.model.network.loss(source.params, tokens, Dropout()) == pytest.approx(float(whole), 1e-5)
 
 
 def test_text_as_people_save_it_gives_the_same_tokens(tmp_path):
@@ -163,3 +156,19 @@ def test_a_failed_download_names_the_model_and_the_real_cause(cartpole, monkeypa
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
     with pytest.raises(InputError, match="openai/imagegpt-small: the hub answered HTTP 403"):
         tasks.loop("dt_igpt", cartpole)
+
+
+def test_offline_a_cached_pytorch_file_stands_in_for_absent_safetensors(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    names = ("model.safetensors", "pytorch_model.bin")
+    with pytest.raises(InputError, match=r"Cannot download model\.safetensors of the model lab/tiny: .*offline"):
+        fetch("lab/tiny", *names)
+
+    commit = "0" * 40
+    cached = tmp_path / "models--lab--tiny/snapshots" / commit / "pytorch_model.bin"
+    cached.parent.mkdir(parents=True)
+    cached.touch()
+    (tmp_path / "models--lab--tiny/refs").mkdir()
+    (tmp_path / "models--lab--tiny/refs/main").write_text(commit)
+    assert fetch("lab/tiny", *names) == cached

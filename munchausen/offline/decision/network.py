@@ -9,8 +9,9 @@ from jax import Array
 
 from munchausen.agents.forward import only_params
 from munchausen.networks.encoding import encode
+from munchausen.networks.layers import features_of
 from munchausen.networks.transformer import GPT_INIT, Dropout, Transformer
-from munchausen.spec import Spec, Tree, expect_shape
+from munchausen.spec import Spec, Tree
 
 _STATES = slice(1, None, 3)
 _UNTILED = 2  # A language model's first positions are unlike the rest, so they occur only once.
@@ -49,9 +50,9 @@ class DecisionNetwork(nn.Module):
 
     def states(self, stacks: Tree) -> Array:
         """Embeds stacks of observations: [count, width]."""
-        features = self.encoder(encode(self.spec.seen(self.spec.observation), self.spec.seen(stacks)))
+        inputs = encode(self.spec.seen(self.spec.observation), self.spec.seen(stacks))
         count = len(jax.tree.leaves(stacks)[0])
-        return self.state_embedding(expect_shape(self.encoder, "features [batch, d]", features, [count, None]))
+        return self.state_embedding(features_of(self.encoder, "features [batch, d]", count, inputs))
 
     def tokens(self, returns: Array, states: Array, actions: Array) -> Array:
         """Interleaves [batch, steps, ...] of each into [batch, 3 · steps, width], without positions."""
