@@ -2,15 +2,18 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import munchausen
+from munchausen.config import migrations
 from munchausen.errors import InputError
+from munchausen.offline import Dataset
 from munchausen.runs.storage import archive, directory, weights
-from tests.helpers import ROOT, train
+from tests.helpers import ROOT, experiment, finish, train
 
 each_version = pytest.mark.parametrize("folder", sorted((ROOT / "tests/formats").iterdir()), ids=lambda path: path.name)
 
@@ -53,7 +56,7 @@ def test_the_command_that_started_a_run_continues_it_under_the_defaults_of_its_t
             == 0
         )
     assert "Agent.random_action_length = 1.0\n" in (run / "config.gin").read_text()
-    assert len(munchausen.analysis.load_runs(ROOT / "tests/formats")) == 6
+    assert len(munchausen.analysis.load_runs(ROOT / "tests/formats")) == 8
 
 
 def test_offline_runs_exports_language_models_and_data_sets_keep_opening(tmp_path, monkeypatch):
@@ -63,3 +66,27 @@ def test_offline_runs_exports_language_models_and_data_sets_keep_opening(tmp_pat
     before = [json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines()]
     rows = munchausen.train_offline(base_dir="run", gin_bindings="OfflineRunner.num_iterations = 3").metrics
     assert (rows[:2], rows[2]["updates"]) == (before, 6)
+
+
+def test_a_data_set_of_version_2_keeps_opening():
+    episodes = Dataset(ROOT / "tests/formats/3/data").open()
+    assert (episodes.lengths.sum(), episodes.origin.environment.id) == (40, "CartPole-v1")
+    assert episodes.returns().sum() == 40
+
+
+def test_an_earlier_run_goes_on_without_the_masks_and_with_the_action_bounds_that_it_began_with():
+    folder = ROOT / "tests/formats"
+    for version, uses_masks in (("1", False), ("2", True), ("3", True)):  # Only the second was trained under masks.
+        run = folder / version / "run"
+        continued = migrations.with_masks_as_trained(experiment("dqn", "Taxi-v4"), run, directory.read_manifest(run))
+        assert continued.environment.action_mask == uses_masks
+    assert not weights.Weights.read(folder / "1/run").description["environment"]["fields"]["action_mask"]
+    run = folder / "2/offline/run"
+    bounds = migrations.action_bounds_as_trained(run, directory.read_manifest(run))
+    assert bounds.high == munchausen.load(run).actor.spec.continuous.high
+
+
+def test_stored_agents_open_in_a_process_that_has_imported_only_the_analysis():
+    code = "import sys, munchausen.analysis; from munchausen.runs.storage.weights import Weights; import pathlib; "
+    code += "print(type(Weights.read(pathlib.Path(sys.argv[1])).actor()).__name__)"
+    assert finish([sys.executable, "-c", code, ROOT / "tests/formats/2/offline/run"]).endswith("DecisionActor\n")

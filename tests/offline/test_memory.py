@@ -8,8 +8,9 @@ import pytest
 import munchausen
 from munchausen.errors import InputError
 from munchausen.networks.transformer import Transformer
-from munchausen.offline import LanguageModel, Text, memory, microbatches
+from munchausen.offline import LanguageModel, Text, microbatches
 from munchausen.offline.microbatches import Microbatches
+from munchausen.runs import memory
 from tests.helpers import contents
 from tests.offline import tasks
 
