@@ -1,14 +1,16 @@
 """The notebooks' first cell, with the real pip, in environments that start from Colab's versions.
 
 Those are from two states of googlecolab/backend-info. Each GPU case downloads CUDA, about 5 GB once installed.
-The environments take the tests' own Python, or the one that COLAB_PYTHON names.
+The environments take the tests' own Python, or the one that COLAB_PYTHON names. Python 3.12 suits every case.
 """
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
@@ -89,20 +91,37 @@ def test_the_cell_leaves_one_cuda_plugin_that_matches_jax(cuda, jax, numpy, cola
     assert "has a GPU, but JAX cannot use it" in restarted.stderr.splitlines()[-1]
 
 
-def test_on_a_tpu_pip_resolves_the_libtpu_that_jax_asks_for(colab, tmp_path):
-    """pip only plans, and the cell is cut off before it imports JAX: starting libtpu would call a metadata server."""
-    from packaging.requirements import Requirement
+def empty_libtpu(folder, version):
+    """A wheel with no code, for pip to resolve. The real one calls a metadata server when it starts."""
+    path = folder / f"libtpu-{version}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        info = f"libtpu-{version}.dist-info"
+        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: libtpu\nVersion: {version}\n")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{info}/RECORD", "")
+    return path
 
-    colab.install("jax[tpu]==0.7.2", "numpy==2.0.2")
+
+def test_on_a_tpu_pip_resolves_the_libtpu_that_jax_asks_for(colab, tmp_path):
+    """pip only plans, and the cell is cut off before it imports JAX."""
+    report = tmp_path / "report.json"
+    only_plan = ["--dry-run", f"--report={report}"]
+
+    def plan(*arguments, **variables):
+        done = colab.python(*arguments, **variables)
+        assert done.returncode == 0, done.stderr
+        return {each["metadata"]["name"]: each["metadata"] for each in json.loads(report.read_text())["install"]}
+
+    colab.install("jax==0.7.2", "jaxlib==0.7.2", "numpy==2.0.2", empty_libtpu(tmp_path, "0.0.23"))
+    without_extra = plan("-m", "pip", "install", *only_plan, f"munchausen[all] @ {colab.clone.as_uri()}")
+    assert "libtpu" not in without_extra
+    (wanted,) = re.findall(r"libtpu==([\d.]*\d)", " ".join(without_extra["jax"]["requires_dist"]))
+    empty_libtpu(tmp_path, wanted)
+
     session, rest = first_cell(tmp_path / "no-card").split("import jax")
     assert "pip" not in rest
-    report = tmp_path / "report.json"
-    done = colab.python("-c", session, COLAB_TPU_1VM="1", PIP_DRY_RUN="1", PIP_REPORT=str(report))
-    assert done.returncode == 0, done.stderr
-
-    planned = {each["metadata"]["name"]: each["metadata"] for each in json.loads(report.read_text())["install"]}
+    session = session.replace('"--quiet"', f"*{only_plan}")
+    planned = plan("-c", session, COLAB_TPU_1VM="1", PIP_FIND_LINKS=str(tmp_path))
     print("RESULT", {name: planned[name]["version"] for name in ("jax", "jaxlib", "libtpu")})
-    (libtpu,) = (Requirement(line) for line in planned["jax"]["requires_dist"] if line.startswith("libtpu"))
-    assert planned["libtpu"]["version"] in libtpu.specifier
-    assert colab.versions()["libtpu"] not in libtpu.specifier
-    assert planned["jaxlib"]["version"] == planned["jax"]["version"]
+    assert planned["libtpu"]["version"].startswith(wanted)
+    assert planned["jax"]["version"] == without_extra["jax"]["version"]
