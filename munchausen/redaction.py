@@ -13,16 +13,17 @@ WITHHELD = "<withheld>"
 # A withheld value is taken back from the environment variable with this prefix and its name.
 PREFIX = "MUNCHAUSEN_"
 
-_ANYWHERE = re.compile(r"passw(or)?d|passphrase|secret|credential|authorization|cookie|apikey|apitoken")
-_LAST_WORD = re.compile(r"(^|_)(tokens?|key|auth|pass|pwd|bearer|jwt|sig|signature|webhook(_url)?)(_?\d+)?$")
-_KEYS = re.compile(r"(api|access|private|ssh|licen[cs]e)_keys?(_|$)")
-# These name an entry of a dict, or a word of a vocabulary.
-_HARMLESS = re.compile(
-    r"(^|_)(obs|observation|image|pixels?|state|goal|reward|action|mask|info|dict|sort|pad|eos|bos|unk)_(key|token)$"
+# Any text under one of these names is a secret.
+_CERTAIN = re.compile(
+    r"passw(or)?d|passphrase|secret|credential|authorization|cookie|^(key|tokens?)$|(^|_)(auth|creds?|pwd?|jwt|bearer)$"
+    r"|(api|access|auth|refresh|session|private|ssh|licen[cs]e|hf|wandb)_?(key|token)s?(_|$)"
 )
+# Under these it is one unless it is a plain word, as in target_key="price" or pad_token="<pad>".
+_POSSIBLE = re.compile(r"(key|tokens?|(^|_)(pass|sig|signature|webhook(_url)?))(_?\d+)?$")
+_PLAIN_WORD = re.compile(r"[<\[]?[A-Za-z_/. ]{1,24}[0-9]?[>\]]?")
 _PASSWORD = re.compile(r"passw(or)?d|(^|_)(pwd|pin)$")
-_USER_IN_ADDRESS = re.compile(r"://[^/\s]*@|://[^/\s:]+:[^\s]+@")
-_NAME_IN_TEXT = re.compile(r"""\b([\w-]+)(?:\s*=|['"]\s*:|:\s)|--([\w-]+)\s""")
+_USER_IN_ADDRESS = re.compile(r"://[^/\s]*@|(^|://)[^/\s:]+:(?!//)[^\s]+@")
+_PAIR_IN_TEXT = re.compile(r"""(?:\b([\w-]+)(?:\s*=|['"]\s*:|:\s)|--([\w-]+)\s)[\s'"]*(?=([^\s'"&;,]*))""")
 _NAMED_STRING = re.compile(r"""(?P<before>(?P<name>\w+)=|'(?P<key>[^']*)'[:,] )?(?P<string>'[^']*'|"[^"]*")""")
 
 
@@ -62,14 +63,14 @@ def is_secret(name: str, value: Any) -> bool:
     if isinstance(value, str) and holds_credentials(value):
         return True
     if isinstance(value, str | bytes):
-        return bool(value) and _is_secret_name(name)
+        return bool(value) and _is_named_as_secret(name, value)
     return type(value) is int and bool(_PASSWORD.search(_words(name)))
 
 
 def holds_credentials(text: str) -> bool:
     """Whether text has an address with a user in it, or a pair such as `token=…`, `"key": …` or `--password …`."""
-    names = (name or option for name, option in _NAME_IN_TEXT.findall(text))
-    return bool(_USER_IN_ADDRESS.search(text)) or text.startswith("Bearer ") or any(map(_is_secret_name, names))
+    has_pair = any(_is_named_as_secret(name or option, value) for name, option, value in _PAIR_IN_TEXT.findall(text))
+    return has_pair or bool(_USER_IN_ADDRESS.search(text)) or text.startswith("Bearer ")
 
 
 def marked(name: str, value: Any, path: tuple[str, ...] = ()) -> Any:
@@ -80,15 +81,12 @@ def marked(name: str, value: Any, path: tuple[str, ...] = ()) -> Any:
     path = path or (name,)
     if isinstance(value, Secret):
         return value
-    inherited = name if _is_secret_name(name) else None
-    if type(value) is dict:
-        return {key: marked(inherited or str(key), item, (*path, str(key))) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        # In ["--token", "…"] and ("Authorization", "…"), an item is named by the one before it.
-        names = [name, *(item if _is_label(item, len(value)) else name for item in value)]
-        return type(value)(
-            marked(inherited or names[index], item, (*path, str(index))) for index, item in enumerate(value)
-        )
+    if isinstance(value, dict):
+        return {key: marked(_likelier(name, str(key)), item, (*path, str(key))) for key, item in value.items()}
+    if isinstance(value, list) or type(value) is tuple:
+        labels = ["", *(_label(item, len(value)) for item in value)]
+        items = [marked(_likelier(name, labels[index]), item, (*path, str(index))) for index, item in enumerate(value)]
+        return items if isinstance(value, list) else tuple(items)
     if not is_secret(name, value):
         return value
     kind = _SecretText if isinstance(value, str) else _SecretBytes if isinstance(value, bytes) else _SecretNumber
@@ -113,9 +111,13 @@ def scrubbed(name: str, text: str) -> str:
         return text
     with contextlib.suppress(ValueError, SyntaxError):
         value = marked(name.rpartition(".")[2], ast.literal_eval(text))
-        if has_secret(value):
-            return repr(value)
+        return repr(value) if has_secret(value) else text
     return _NAMED_STRING.sub(withheld, text)
+
+
+def placeholder(variable: str) -> Secret:
+    """Stands for the secret in an environment variable that has not been read."""
+    return _SecretText(WITHHELD).held_by(variable)
 
 
 def from_environment(variable: str, owner: str) -> Secret:
@@ -125,18 +127,31 @@ def from_environment(variable: str, owner: str) -> Secret:
     if variable.startswith(PREFIX):
         raise MissingSecretError(
             f"A value in {owner} is a secret, so it was withheld from the stored files. "
-            f"Bind it again, or put it in the environment variable {variable}."
+            f"Put it in the environment variable {variable}, or give that whole binding again."
         )
     raise MissingSecretError(f"{owner} reads the environment variable {variable}, which is not set.")
 
 
-def _is_secret_name(name: str) -> bool:
-    words = _words(name)
-    return any(each.search(words) for each in (_ANYWHERE, _LAST_WORD, _KEYS)) and not _HARMLESS.search(words)
+def _is_named_as_secret(name: str, value: str | bytes) -> bool:
+    if _CERTAIN.search(_words(name)):
+        return True
+    return bool(_POSSIBLE.search(_words(name))) and not (isinstance(value, str) and _PLAIN_WORD.fullmatch(value))
 
 
-def _is_label(item: Any, length: int) -> bool:
-    return isinstance(item, str) and (item.startswith("-") or length == 2)
+def _likelier(outer: str, inner: str) -> str:
+    """Of a container's name and an item's, the one that is more surely a secret's; or else the item's."""
+    for pattern in (_CERTAIN, _POSSIBLE):
+        for name in (inner, outer):
+            if pattern.search(_words(name)):
+                return name
+    return inner or outer
+
+
+def _label(item: Any, length: int) -> str:
+    """The name that an item gives the next one, as in ["--token", "…"] and ("Authorization", "…")."""
+    if not isinstance(item, str) or not (item.startswith("-") or length == 2):
+        return ""
+    return "some_key" if item == "key" else item  # ("key", "door") is likelier a list of things.
 
 
 def _words(name: str) -> str:

@@ -60,11 +60,8 @@ class Field:
 
     @property
     def meaning(self) -> Any:
-        """What two fields must share for one network to read both: the shape, and what the values stand for."""
-        if self.categorical:
-            return self.shape, self.low, self.high
-        # Pixels from 0 to 255 and pixels from 0 to 1 are not the same numbers.
-        return self.shape, self.is_image and self.dtype == "uint8" and np.max(self.high) > 1
+        """What two fields must share for one network to read both. Pixels up to 255 are not pixels up to 1."""
+        return self.shape, bool(self.is_image and self.dtype == "uint8" and np.max(self.high) > 1)
 
     @property
     def nbytes(self) -> int:
@@ -78,6 +75,10 @@ class Field:
     def scaled_as(self, learnt: "Field") -> "Field":
         """This array, to be scaled as the `learnt` one was."""
         low, high = learnt.low, learnt.high
+        if (self.categorical or learnt.categorical) and self.summary() != learnt.summary():
+            raise InputError(
+                f"The initial weights were learnt on {learnt.summary()} where this run has {self.summary()}."
+            )
         if not self.is_image and (self.dtype == "bool") != (learnt.dtype == "bool"):
             # Flags are passed as they are, and so are numbers between −1 and 1.
             if learnt.dtype != "bool":
@@ -191,6 +192,27 @@ class Spec:
         """Copies observations, as an environment gives them, into arrays with a batch axis."""
         return _pack(self.observation, observations)
 
+    def check_precision(self, observations: Sequence[Any]) -> None:
+        """Refuses observations, as an environment gives them, that float32 could not tell apart."""
+        wide = jax.tree.map(lambda field: dataclasses.replace(field, dtype="float64"), self.observation)
+        for array in jax.tree.leaves(_pack(wide, observations)):
+            check_precision(array, "The observations")
+
+
+def check_precision(values: np.ndarray, owner: str) -> None:
+    """Refuses [steps, ...] in which a number's changes are lost in float32 beside its size, as a timestamp's are."""
+    if not values.size or values.itemsize < 8 or np.abs(values).max() < 2**24:
+        return
+    columns = values.reshape(len(values), -1).astype(np.float64)
+    with np.errstate(all="ignore"):  # What is not finite is refused elsewhere.
+        error, change = np.abs(columns.astype(np.float32) - columns).max(0), np.ptp(columns, axis=0)
+    lost = np.flatnonzero((change > 0) & (error >= 0.5) & (error >= change / 4) & np.isfinite(error))
+    if len(lost):
+        raise InputError(
+            f"{owner} have a number (index {lost[0]}) near {columns[0, lost[0]]:,.0f} that changes by only "
+            f"{change[lost[0]]:g}, which a network's float32 cannot hold. Subtract a fixed offset from it."
+        )
+
 
 def expect_shape(part: Any, what: str, value: Any, shape: Sequence[int | None]) -> Any:
     """Returns `value`, or refuses the `part` that gave it. None in `shape` stands for any size."""
@@ -229,6 +251,8 @@ def _pack(spec: Tree, observations: Sequence[Any]) -> Tree:
 
 def _cast(given: np.ndarray, dtype: str) -> np.ndarray:
     """Floats may be rounded to fewer digits, but no other cast may change a value."""
+    if given.dtype.hasobject:  # As a row of a table with mixed columns is.
+        given = given.astype(np.float64)
     if given.dtype.kind not in "biuf":
         raise TypeError
     with np.errstate(invalid="ignore"):

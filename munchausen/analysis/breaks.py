@@ -14,7 +14,7 @@ _RELEASES_WITHOUT_HISTORY = ("0.1.0", "0.2.0")
 
 def breaks_of(manifest: dict[str, Any], rows: Sequence[Row]) -> tuple[str, ...]:
     """Each forced change and each loss of the replay, in a few words."""
-    entries = [entry for entry in manifest["history"] if entry.get("kind") != "episodes"]
+    entries = [entry for entry in manifest["history"] if entry.get("kind") in (None, "forced", "replay")]
     breaks = []
     first_release = manifest["versions"][0].get("munchausen") if manifest["versions"] else None
     # After a forced change, the settings are no longer those of the earlier rows.
@@ -31,6 +31,11 @@ def breaks_of(manifest: dict[str, Any], rows: Sequence[Row]) -> tuple[str, ...]:
 
 def new_episodes_of(manifest: dict[str, Any]) -> tuple[int, ...]:
     return tuple(sorted({int(entry["step"]) for entry in manifest["history"] if entry.get("kind") == "episodes"}))
+
+
+def doubts_of(manifest: dict[str, Any]) -> list[str]:
+    """What its resumes said may have changed it, although its episodes and its replay went on."""
+    return [entry["change"] for entry in manifest["history"] if entry.get("kind") in ("attributes", "scores")]
 
 
 def _seen_in_updates(settings: dict[str, str], rows: Sequence[Row]) -> list[str]:

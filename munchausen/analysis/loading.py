@@ -88,7 +88,7 @@ def _find(source: str, notes: list[str]) -> Iterator[History]:
             continue
         count += 1
         try:
-            history = _read_run(folder) if MANIFEST in files else dopamine.logged(logs, agent, env)
+            history = _read_run(folder, notes) if MANIFEST in files else dopamine.logged(logs, agent, env)
             yield dataclasses.replace(history, agent=agent or history.agent)
         except (DamagedFileError, InputError) as error:
             notes.append(f"Left out {folder}: {error.message}")
@@ -96,7 +96,7 @@ def _find(source: str, notes: list[str]) -> Iterator[History]:
         raise InputError(f"{source} holds no run, and none of Dopamine's logs.")
 
 
-def _read_run(directory: Path) -> History:
+def _read_run(directory: Path, notes: list[str]) -> History:
     manifest, log = read_manifest(directory), directory / metrics.FILE_NAME
     if manifest is None:
         raise InputError(f"{directory / MANIFEST} is not a run's.")
@@ -107,8 +107,12 @@ def _read_run(directory: Path) -> History:
         if not all(isinstance(row, dict) and "steps" in row for row in rows):
             raise ValueError("a line is not an iteration's metrics")
     with reading(directory / MANIFEST):
+        notes.extend(f"{directory} was resumed: {doubt}" for doubt in dict.fromkeys(breaks.doubts_of(manifest)))
         settings = manifest["settings"]
         learnt = {name: text for name, text in settings.items() if name not in _NOT_LEARNT}
+        # A script's own settings tell its runs apart too, bar the seed that it passes on.
+        variables = manifest["variables"].items()
+        learnt |= {label: digest for label, digest in variables if digest and "seed" not in label.lower()}
         # From here on, an offline run's settings go by the online names.
         settings = {
             name.replace("OfflineRunner.name", "Agent.name").replace("OfflineR", "R"): text

@@ -15,12 +15,14 @@ from munchausen import runs
 from munchausen.api.arguments import Bindings, PathLike, as_list
 from munchausen.config import trust
 from munchausen.config.isolation import isolated
+from munchausen.config.reader import RunConfig
 from munchausen.config.stack import Stack
 from munchausen.config.statements import OBJECT_NOTE
 from munchausen.errors import InputError
+from munchausen.redaction import WITHHELD
 from munchausen.runs import xla
 from munchausen.runs.storage.configuration import DATA
-from munchausen.runs.storage.directory import CONFIG, read_manifest
+from munchausen.runs.storage.directory import read_manifest
 from munchausen.runs.storage.metrics import Row
 from munchausen.runs.tracking import WandbTracker
 from munchausen.runs.training import AnyLoop
@@ -59,7 +61,10 @@ class Request:
         self._callbacks = [checked("A callback", each, Callable) for each in as_list(self.callbacks)]
         self.directory = None if self.base_dir is None else Path(self.base_dir).expanduser()
         self.manifest = read_manifest(self.directory) if self.directory else None
-        self.files, self.bindings = [*map(Path, as_list(self.gin_files))], as_list(self.gin_bindings)
+        self.files: list[Path | RunConfig] = [*map(Path, as_list(self.gin_files))]
+        self.bindings = as_list(self.gin_bindings)
+        if self.directory and not (self.manifest or self.agent or self.files or self.bindings):
+            raise InputError(f"There is no run in {self.directory} to continue. A new one needs an agent.")
         if not all(isinstance(each, str | Mapping) for each in self.bindings):
             raise InputError("A binding must be text, or a dict of values by name.")
         if self.directory and self.manifest:
@@ -67,7 +72,7 @@ class Request:
                 raise InputError(f"{self.directory} holds a run of `munchausen {command}`.")
             if self.agent is None and not self.files:
                 trust.check(self.directory, trust=self.trust)
-                self.files = [self.directory / CONFIG]
+                self.files = [RunConfig(self.directory, prefers_copy=False)]
         if self.seed is not None:
             runner = "Runner" if self.command == "train" else "OfflineRunner"
             self.bindings.append(f"{runner}.seed = {checked('The seed', self.seed, Count)}")
@@ -89,6 +94,10 @@ class Request:
             greeting = f"Training {layers.title}. To continue it: {again}"
             if layers.without_effect:
                 greeting = "\n  ".join(["These bindings have no effect:", *layers.without_effect]) + f"\n{greeting}"
+            if withheld := [name for name, text in configuration.settings.items() if WITHHELD in text]:
+                greeting += (
+                    f"\nSecrets in {', '.join(withheld)} are withheld from all files, so no resume compares them."
+                )
             trust.remember(configuration)
             callbacks = [*self._callbacks, *trackers]
             return runs.train(loop, directory, configuration, force=self.force, greeting=greeting, callbacks=callbacks)

@@ -13,6 +13,7 @@ from munchausen.api.arguments import Bindings, PathLike, as_list
 from munchausen.config import trust as trusting
 from munchausen.config.isolation import isolated
 from munchausen.config.layers import Layers
+from munchausen.config.reader import RunConfig
 from munchausen.config.statements import environment_macro
 from munchausen.envs import EnvBatch, Environment
 from munchausen.errors import InputError
@@ -67,7 +68,7 @@ def set_up(
 ) -> Setup:
     """Use it inside `isolated()`. A run's config.gin names its code; an export names at most its environment's."""
     source, description = Path(source).expanduser(), weights.description
-    files = [*_config_of(source, trust=trust), *map(Path, as_list(gin_files))]
+    files: list[Path | RunConfig] = [*_config_of(source, trust=trust), *map(Path, as_list(gin_files))]
     if description["environment"] is None and env is None:
         raise InputError("This agent was trained without an environment, so name one, as --env or env=.")
 
@@ -78,7 +79,7 @@ def set_up(
     if fields or description["max_steps_per_episode"]:
         stored["Runner.max_steps_per_episode"] = description["max_steps_per_episode"]
     bindings = [{"Environment.action_mask": bool(weights.spec and weights.spec.masked)}, *as_list(gin_bindings)]
-    layers = Layers(None, env, files, bindings, stored=stored)
+    layers = Layers(None, env, files, bindings, stored=stored, spec=weights.spec)
     layers.check_only_environment()
     environment = layers.experiment.environment
     if fields and describe(WithoutText) in fields["wrappers"]["tuple"]:  # Its data had text, which it never saw.
@@ -87,8 +88,13 @@ def set_up(
         if fields and fields[name].get(kind, True) and not getattr(environment, name) and not callable(env):
             raise InputError(
                 f"This agent's Environment.{name} are code. "
-                "Give their gin file with --gin_files, or as env= a function that applies them."
+                "Give them again with --gin_files or gin_bindings, or as env= a function that applies them."
             )
+    dropped = fields["kwargs"].get("dict", {}).keys() - environment.kwargs.keys() if fields else ()
+    if dropped and not callable(env):
+        print(
+            f"Playing without {', '.join(sorted(dropped))}, which training had in Environment.kwargs.", file=sys.stderr
+        )
     _say_if_edited(source, layers)
     actor = weights.actor([*as_list(own), *layers.own_parts()])
     return Setup(
@@ -100,20 +106,19 @@ def own_parts(source: PathLike, weights: Weights) -> list[Any]:
     """The user's parts that a trusted run's config.gin names. Its environment is not opened."""
     if not (config := _config_of(Path(source).expanduser(), trust=True)):
         return []
-    # Any environment would do, as only the parts' classes are used; this one's domain is known from its name.
     with isolated():
-        plain: dict[str, Any] = {"Environment.kwargs": {}, "Environment.wrappers": ()}
-        return Layers(
-            None, "ALE/Pong-v5", config, [plain], stored={"Agent.name": weights.description["agent"]}
-        ).own_parts()
+        # Only the agent is wanted, so a stand-in for the environment spares its code and its secrets.
+        stand_in: dict[str, Any] = {"Environment.kwargs": {}, "Environment.wrappers": ()}
+        name = {"Agent.name": weights.description["agent"]}
+        return Layers(None, "CartPole-v1", config, [stand_in], stored=name, spec=weights.spec).own_parts()
 
 
-def _config_of(source: Path, *, trust: bool) -> list[Path]:
+def _config_of(source: Path, *, trust: bool) -> list[RunConfig]:
     """A run's config.gin, if it has one and may be opened."""
-    if not (config := source / CONFIG).exists():
+    if not (source / CONFIG).exists():
         return []
     trusting.check(source, trust=trust)
-    return [config]
+    return [RunConfig(source, prefers_copy=True)]
 
 
 def _say_if_edited(source: Path, layers: Layers) -> None:

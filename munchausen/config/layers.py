@@ -14,6 +14,7 @@ from munchausen.config.stack import Files, Stack, Texts, bind, build, domain_of
 from munchausen.config.statements import Binding
 from munchausen.errors import InputError
 from munchausen.runs import Experiment
+from munchausen.spec import Spec
 
 EPSILON_SCHEDULE = [f"Agent.epsilon_{name}" for name in ("initial", "train", "decay", "decay_period", "off_step")]
 
@@ -32,8 +33,9 @@ class Layers(Stack):
         manifest: dict[str, Any] | None = None,
         stored: Mapping[str, Any] | None = None,
         in_sweep: bool = False,
+        spec: Spec | None = None,
     ) -> None:
-        """`manifest` is that of the run to continue."""
+        """`manifest` is that of the run to continue. A trained agent's `spec` saves opening the environment for it."""
         stored = {"Runner.keep_replay": False} if in_sweep else stored or {}
         super().__init__(agent, env, files, bindings, stored=stored, in_sweep=in_sweep)
         if self._is_given("OfflineRunner", "agent") and not stored.keys() - {"Runner.keep_replay"}:
@@ -45,7 +47,8 @@ class Layers(Stack):
 
         base = self._default_parts(Agent) + [each for each in self._given if each.is_shipped]
         bind(base + self._own)
-        base += self._read_domain(domain_of(environment := self._environment(), lambda: environment.probe().spec))
+        environment = self._environment()
+        base += self._read_domain(domain_of(environment, lambda: spec or environment.probe().spec))
         base += [binding for binding in self._given if binding.is_domains]  # One that the user includes beats those.
         meant = self._agents_own if in_sweep else self._own
         if any(each.key[1:] == ("munchausen.Agent", "epsilon_train") and not each.is_shipped for each in meant):

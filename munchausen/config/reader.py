@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gin
 from gin import config_parser
@@ -25,7 +25,14 @@ from munchausen.config.statements import (
 )
 from munchausen.errors import InputError, unknown
 from munchausen.runs.storage import sources
-from munchausen.runs.storage.directory import CONFIG, is_run
+from munchausen.runs.storage.directory import CONFIG
+
+
+class RunConfig(NamedTuple):
+    """A run's config.gin, which is read although the user has not named it. Call `trust.check` first."""
+
+    directory: Path
+    prefers_copy: bool  # Whether its copy of the user's code comes before the originals, which may have been edited.
 
 
 class Reader:
@@ -41,7 +48,8 @@ class Reader:
         self.agents: list[str] = []  # The shipped agents read so far, each after those that it builds on.
         self._open: list[Path] = []
 
-    def file(self, path: Path) -> list[Binding]:
+    def file(self, source: Path | RunConfig) -> list[Binding]:
+        run, path = (source, source.directory / CONFIG) if isinstance(source, RunConfig) else (None, Path(source))
         resolved = (path := path.expanduser()).resolve()
         if resolved in self._open:
             raise InputError(f"{path} includes itself.")
@@ -52,7 +60,7 @@ class Reader:
         except UnicodeDecodeError:
             raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
         if not is_shipped(resolved):
-            sys.path[:0] = _module_folders(resolved, text)
+            _search_for_modules(path.absolute() if run else resolved, text, run)
         self._open.append(resolved)
         bindings = self.text(text, path)
         self._open.pop()
@@ -131,13 +139,16 @@ class Reader:
         return self._is_dopamines(statement, in_dopamine_file=False) and statement.selector != "create_optimizer"
 
 
-def _module_folders(path: Path, text: str) -> list[str]:
-    """Where a gin file's modules are looked for first: beside it, or for a run in its copy and where they were."""
-    recorded = re.findall(f"^{FOLDER_NOTE}(.+)$", text, re.MULTILINE)
-    if path.name != CONFIG or not is_run(path.parent):
-        return [str(path.parent), *recorded]
+def _search_for_modules(path: Path, text: str, run: RunConfig | None) -> None:
+    """Has modules looked for beside a gin file, where a run's were, and in a run's copy of them."""
     # A run that names no code needs no trust, so nothing in it may be imported, even in a library's place.
-    return [str(path.parent / sources.FOLDER), *recorded] if trust.code_in(text, path) else []
+    if run and not trust.code_in(text, path):
+        return
+    recorded, copy = re.findall(f"^{FOLDER_NOTE}(.+)$", text, re.MULTILINE), str(path.parent / sources.FOLDER)
+    if run and run.prefers_copy:
+        sys.path[:0] = [copy, *recorded]
+    else:
+        sys.path[:] = [*([] if run else [str(path.parent)]), *recorded, *sys.path, copy]
 
 
 def _shipped(name: str) -> str:

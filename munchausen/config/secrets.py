@@ -44,11 +44,22 @@ def _secret_macros(bindings: Sequence[Binding]) -> set[str]:
     """The macros that stand under a secret's name, such as `X` in `{'token': %X}`, and those that they stand for."""
     found: set[str] = set()
     while True:
-        names = (_marked(each, _mapped(macro_name, each.value), found) for each in bindings)
-        secret = {str(name) for tree in names for name in _leaves(tree) if isinstance(name, redaction.Secret)}
+        names = (_marked(each, _mapped(_stand_in, each.value), found) for each in bindings)
+        secret = {
+            str(name).removeprefix("%")
+            for tree in names
+            for name in _leaves(tree)
+            if isinstance(name, redaction.Secret)
+        }
         if secret <= found:
             return found
         found |= secret
+
+
+def _stand_in(value: Any) -> str | None:
+    """Text for a macro, which `redaction` then judges by where it stands."""
+    name = macro_name(value)
+    return name and f"%{name}"
 
 
 def _mapped(function: Callable[[Any], Any], value: Any) -> Any:

@@ -13,7 +13,7 @@ import gin
 from munchausen.config import catalog, dopamine
 from munchausen.config.names import SHIPPED
 from munchausen.config.operative import is_built, operative_configuration, own_statements
-from munchausen.config.reader import Reader
+from munchausen.config.reader import Reader, RunConfig
 from munchausen.config.secrets import with_secrets
 from munchausen.config.statements import Binding, Key, Statement, statement_of
 from munchausen.envs import Environment
@@ -21,7 +21,7 @@ from munchausen.errors import InputError, unknown
 from munchausen.runs.storage.configuration import Configuration
 from munchausen.spec import Spec
 
-Files = Sequence[str | Path]
+Files = Sequence[str | Path | RunConfig]
 Texts = Sequence[str | Mapping[str, Any]]
 
 _SMALLEST_SCREEN = 36  # The Atari torso needs at least this many pixels a side.
@@ -51,7 +51,9 @@ class Stack:
         self._function, self._in_sweep = env if callable(env) else None, in_sweep
         given = [reader.shipped_name(name, stored[name], Binding(("", "", ""), None, "stored")) for name in stored]
         self._agents_own = [] if agent is None else self._read_agent(os.fspath(agent))
-        given += self._agents_own + [binding for file in files for binding in reader.file(Path(file))]
+        given += self._agents_own + [
+            binding for file in files for binding in reader.file(file if isinstance(file, RunConfig) else Path(file))
+        ]
         for each in bindings:
             given += reader.text(each) if isinstance(each, str) else reader.values(each)
         given = [each for each in given if not (in_sweep and each.key[1] == "munchausen.Study")]

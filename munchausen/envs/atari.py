@@ -39,6 +39,7 @@ class AtariBackend:
     """`count` copies of a game, stepped by ALE's own threads."""
 
     time_limit: int | None = None
+    looks_inside_wrappers = False
     reseed_period = 10_000  # Seeding reloads the ROM, which takes as long as several hundred steps.
 
     def __init__(self, game: str, count: int, protocol: Atari, render: bool = False) -> None:

@@ -26,6 +26,7 @@ class Backend(Protocol):
     spec: Spec
     time_limit: int | None  # The limit that it applies itself.
     classes: list[type]  # The environment's and its wrappers'.
+    looks_inside_wrappers: bool  # Whether a wrapper may make its scores differ from its rewards.
     notes: list[str]  # What it has assumed, for the start of a run.
     frame_rate: float  # Steps a second, when filmed.
     reseed_period: int  # Steps between reseedings of a row: fewer restore sooner, but cost more.

@@ -107,8 +107,10 @@ class EnvBatch:
             self._replay(state)
         except Exception:  # An environment that has strayed from its log may refuse the logged actions.
             return False
-        reached = {name: value for name, value in self.state()["progress"].items() if name in state["progress"]}
-        return jax.tree.all(jax.tree.map(np.array_equal, reached, state["progress"]))
+        # Checkpoints of format 1 have no sums of rewards, and their returns are a wrapper's.
+        compared = ["observation", "lengths", *(["returns", "rewards"] if "rewards" in state["progress"] else [])]
+        reached, saved = ([each["progress"][name] for name in compared] for each in (self.state(), state))
+        return jax.tree.all(jax.tree.map(np.array_equal, reached, saved))
 
     @property
     def logged_steps(self) -> int:

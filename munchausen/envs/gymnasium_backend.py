@@ -51,12 +51,14 @@ class GymnasiumBackend:
         *outer, scored = scores.scored_layers(layers)
         changing = [type(wrapper).__name__ for wrapper in outer if scores.may_change_rewards(wrapper)]
         self._meters = [scores.Meter(scores.scored_layers(each)) for each in self._layers] if changing else []
+        self.looks_inside_wrappers = bool(changing)
         self._has_monitor = scores.is_monitor(scored)
         self.notes = [f"Action masks come from {_MASK_PLACES[masks]}."] if masks else []
         if changing:
             self.notes.append(
-                f"Scores are the rewards of {type(scored).__name__}, before any reshaping by {', '.join(changing)}. "
-                "To score the reshaped ones, add gymnasium.wrappers.RecordEpisodeStatistics as the last wrapper."
+                f"Scores are the rewards of {type(scored).__name__}, before any reshaping by {', '.join(changing)}, "
+                "unless a wrapper takes several steps and does not add up their rewards. To score the reshaped "
+                "rewards, add gymnasium.wrappers.RecordEpisodeStatistics as the last wrapper."
             )
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray | None) -> Tree:
@@ -146,6 +148,17 @@ def _stated_return(info: dict) -> float | None:
     return None if stated is None or np.size(stated) != 1 else float(np.asarray(stated).item())
 
 
+def _check_mask_is_of_outer_actions(env: gymnasium.Env) -> None:
+    for layer in _layers_of(env):
+        if hasattr(layer, "action_masks"):
+            return
+        if isinstance(layer, gymnasium.ActionWrapper):
+            raise InputError(
+                f"{type(layer).__name__} changes the actions, so the action_masks() beneath it is of other ones. "
+                "Give that wrapper an action_masks() of its own, or bind Environment.action_mask = False."
+            )
+
+
 def _try_out(env: gymnasium.Env, use_masks: bool) -> Source | None:
     """Takes one step, to refuse a faulty environment before a run starts. Says where its action masks are, if any."""
     for layer in _layers_of(env):
@@ -164,12 +177,15 @@ def _try_out(env: gymnasium.Env, use_masks: bool) -> Source | None:
     use_masks = use_masks and not spec.continuous
     masks = mask_source(env, start[1]) if use_masks else None
     action = spec.action_range()[0] if spec.continuous else np.zeros(1, int)
+    if masks == "method":
+        _check_mask_is_of_outer_actions(env)
     if masks:
         action[0] = MaskInObservation(env, masks).joined(start[0], start[1])[MASK].argmax()
     step: tuple = env.step(spec.to_environment(action)[0])
     if not isinstance(step, tuple | list) or len(step) != 5 or not isinstance(step[4], dict):
         raise InputError("The environment's step must return (observation, reward, terminated, truncated, info).")
     spec.pack([step[0]])
+    spec.check_precision([start[0], step[0]])
     for name, value, dtype in zip(
         ("reward", "terminated", "truncated"), step[1:4], (np.float64, bool, bool), strict=True
     ):

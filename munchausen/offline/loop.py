@@ -48,6 +48,7 @@ class OfflineLoop(AnyLoop):
         self.scores = Scores(None)
         self._split: Split | None = None
         self._notes: list[str] = []
+        self._inherits_scaling = False
         self._use(self._prepare(episodes))
 
         # The data's episodes tell how long one may take in an environment that has no time limit.
@@ -71,7 +72,7 @@ class OfflineLoop(AnyLoop):
     def assumptions(self) -> list[str]:
         lines = [*self._notes]
         if self._split:
-            lines.append(spaces_line(self._split.spec, is_inherited=self.runner.initial_weights is not None))
+            lines.append(spaces_line(self._split.spec, is_inherited=self._inherits_scaling))
         if isinstance(self.runner.agent, Agent):
             lines += support_lines(self.runner.agent.head, self.learner.actor.head)
         return [*lines, *self.learner.notes]
@@ -110,7 +111,7 @@ class OfflineLoop(AnyLoop):
         return {
             "learner": finite_copy(self.state, self.steps),
             "steps": self.steps,
-            "scaling": describe(self._split.spec) if self._split and self.runner.initial_weights else None,
+            "scaling": describe(self._split.spec) if self._split and self._inherits_scaling else None,
             "tally": dataclasses.asdict(self.tally),
             "best_return": self.scores.best,
             "watched": copy.deepcopy(self._watched),
@@ -178,6 +179,7 @@ class OfflineLoop(AnyLoop):
     def _adopt_scaling(self, learnt: Spec | None) -> None:
         """Reads observations as the initial weights learnt to, and not by this data's own statistics."""
         if learnt and self._split:
+            self._inherits_scaling = True
             split = dataclasses.replace(self._split, spec=self._split.spec.scaled_as(learnt))
             del self.learner, self.updater  # The device may have no room for the data twice.
             self._use(self._learner_on(split))

@@ -29,6 +29,7 @@ from munchausen.runs.progress import say
 from munchausen.runs.storage.configuration import Configuration
 from munchausen.runs.storage.descriptions import describe, rebuild
 from munchausen.runs.storage.directory import Departure
+from munchausen.runs.storage.fingerprints import is_own
 from munchausen.runs.storage.metrics import Row
 from munchausen.runs.storage.segments import SavedReplay
 from munchausen.runs.storage.trees import finite_copy, from_named, to_named
@@ -88,6 +89,7 @@ class Loop(AnyLoop):
         self._rng = np.random.default_rng([runner.seed, TRAINING])
         self._warm_up_start = 0
         self._longest_episode = 0
+        self._inherits_scaling = False
         self._debt = 0  # Steps since warm-up that have had no update, in the agent's exact fraction.
         self._watch = ClippingWatch()
         self._actions = np.zeros(runner.num_envs, np.int32)
@@ -109,7 +111,7 @@ class Loop(AnyLoop):
     def assumptions(self) -> list[str]:
         runner = self.runner
         lines = [
-            spaces_line(self.actor.spec, is_inherited=runner.initial_weights is not None),
+            spaces_line(self.actor.spec, is_inherited=self._inherits_scaling),
             episodes_line(self.envs.time_limit, clip_rewards=runner.clip_rewards),
             *self.envs.backend.notes,
         ]
@@ -160,7 +162,13 @@ class Loop(AnyLoop):
         return Weights.of(snapshot, self.agent.name, self.actor, environment, max_steps, longest_episode=longest)
 
     def configuration(self, given: Configuration | None) -> Configuration:
-        return (given or Configuration.of(self.experiment)).with_code(self.envs.backend.classes)
+        classes, environment = self.envs.backend.classes, self.experiment.environment
+        configuration = (given or Configuration.of(self.experiment)).with_code(classes)
+        if callable(environment.id) or not is_own(classes[-1]):
+            return configuration
+        registered = environment.registration()  # A notebook may register the same id again, with other arguments.
+        values = {"the registration": registered.kwargs | {"max_episode_steps": registered.max_episode_steps}}
+        return dataclasses.replace(configuration, values=values)
 
     def close(self) -> None:
         self.envs.close()
@@ -175,7 +183,7 @@ class Loop(AnyLoop):
             "support": (head.vmin, head.vmax) if isinstance(head, Categorical) and head.has_support else None,
             "envs": jax.tree.map(np.array, self.envs.state()),
             "env_attributes": self.envs.backend.attributes(),
-            "scaling": describe(self.actor.spec) if self.runner.initial_weights else None,
+            "scaling": describe(self.actor.spec) if self._inherits_scaling else None,
             "longest_episode": self._longest_episode,
             "actions": self._actions.copy(),
             "was_random": self._was_random.copy(),
@@ -204,6 +212,11 @@ class Loop(AnyLoop):
         self._warm_up_start, self._actions = snapshot["warm_up_start"], snapshot["actions"]
         self._was_random = snapshot.get("was_random", self._was_random)
 
+        if "rewards" not in snapshot["envs"]["progress"] and self.envs.backend.looks_inside_wrappers:
+            change = (
+                "From here on, scores are measured inside any reward wrappers. Release 0.2.0 measured outside them."
+            )
+            notes.append(Departure("scores", change))
         if not self.ring.written.any():  # Learning from a handful of transitions would wreck the agent.
             self._warm_up_start, self._debt = self.steps, 0
             change = "There is no saved replay: new episodes start, and learning waits for a fresh warm-up."
@@ -225,7 +238,7 @@ class Loop(AnyLoop):
             f"{', '.join(names[:5])} could not be restored by replaying the last episodes. If rewards or "
             "observations depend on that, this run now differs from an unbroken one."
         )
-        return [Departure("episodes", change)]
+        return [Departure("attributes", change)]
 
     def _restore_learner(self, arrays: dict[str, np.ndarray]) -> list[Departure]:
         try:
@@ -256,6 +269,7 @@ class Loop(AnyLoop):
 
     def _adopt_scaling(self, learnt: Spec | None) -> None:
         if learnt:
+            self._inherits_scaling = True
             self._use(self.agent, self.envs.spec.scaled_as(learnt))
 
     def _begin_episodes(self) -> None:

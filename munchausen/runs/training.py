@@ -194,7 +194,7 @@ class _Trainer:
                 try:
                     for callback in callbacks:
                         callback(dict(row))
-                except Exception:
+                except BaseException:
                     self._save(log)
                     raise
                 if is_due or self._iteration == runner.num_iterations:

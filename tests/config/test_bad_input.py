@@ -75,7 +75,7 @@ def test_arguments(arguments, expected, workdir, capsys):
         ("ReplayBuffer.batch_size = 1e12", "at ReplayBuffer.batch_size = 1,000,000,000,000 needs"),
         ("Mlp.hidden_sizes = (1e6, 1e6)", "The networks and their optimiser need"),
         ("Mlp.hidden_sizes = (1e6,)\nReplayBuffer.batch_size = 1e6", "needs at least 4,000."),
-        ("RATE = 0.9\nRATE = %RATE\nAgent.gamma = %RATE", "RATE is defined by itself"),
+        ("RATE = %RATE", "RATE is defined by itself"),
         ("Agent.torso = @Agent()", "Agent needs Agent"),
         ("Agent.name = %env.NOT_SET_ANYWHERE", "NOT_SET_ANYWHERE, which is not set"),
         ("Environment.kwargs = {'sutton_barto_rewrd': True}", "Did you mean 'sutton_barto_reward'?"),

@@ -1,5 +1,6 @@
 """A user's parts and environments, in files outside the package."""
 
+import contextlib
 import functools
 import shutil
 import sys
@@ -198,12 +199,20 @@ def test_everything_works_from_plain_python(tmp_path):
 NOTEBOOK = """
 from tests.probes import Probe
 
-CONFIG, LOG = {"pay": [1.0], "api_key": "first"}, []
+CONFIG, LOG = {"pay": [1.0], "api_key": "first", "calls": 0}, []
+CONFIG["cycle"] = {}
+CONFIG["cycle"]["itself"] = CONFIG["cycle"]
 
 
 class Payer(Probe):
+    GOAL, copies = 1, 0
+
+    def __init__(self):
+        Payer.copies += 1
+
     def respond(self, action):
         LOG.append(action)
+        CONFIG["calls"] += 1
         return sum(CONFIG[name][0] for name in ["pay"]), True
 """
 
@@ -217,8 +226,13 @@ def test_a_changed_variable_is_noticed_a_log_is_no_change_and_force_is_recorded(
     cell(1)
     scope["CONFIG"]["api_key"] = "rotated"
     cell(2)
-    scope["CONFIG"]["pay"][0] = 2.0
-    with pytest.raises(InputError, match=r"CONFIG, which Payer\.respond reads: its value has changed"):
+    scope["Payer"].GOAL = 2
+    with pytest.raises(InputError, match="GOAL, which Payer reads"):
+        cell(3)
+    scope["Payer"].GOAL, scope["CONFIG"]["pay"][0] = 1, 2.0
+    train("dqn", scope["Payer"], tmp_path.with_name("other"), NARROW, {"Runner.num_iterations": 1}, seed=1)
+    assert munchausen.analysis.load_runs([tmp_path, tmp_path.with_name("other")])["agent"].nunique() == 2
+    with pytest.raises(InputError, match=r"CONFIG\['pay'\], which Payer\.respond reads: its value has changed"):
         cell(3)
     cell(3, force=True)
     history = read_manifest(tmp_path)["history"]
@@ -252,3 +266,14 @@ def test_modules_that_cannot_be_a_torso_are_refused_with_advice_that_works(workd
         run = with_torso(torso)
         assert run.metrics[-1]["updates"] == 90
         assert munchausen.load(run, network=torso).q_values([0, 0, 0, 0]).shape == (2,)
+
+
+def test_an_id_that_is_registered_again_with_other_arguments_is_a_change(tmp_path):
+    for pay, expectation in ((1.0, contextlib.nullcontext()), (2.0, pytest.raises(InputError, match="registration"))):
+        gymnasium.registry.pop("Payer-v0", None)
+        exec(
+            ENVIRONMENT.replace("max_episode_steps", f"kwargs={{'pay': {pay}}}, max_episode_steps"),
+            {"__name__": "cell"},
+        )
+        with expectation:
+            train("dqn", "Payer-v0", tmp_path, NARROW, {"Runner.training_steps": 8})

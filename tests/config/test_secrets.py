@@ -1,6 +1,8 @@
 """No file holds a secret, and a resume takes it from the command or from the environment."""
 
+import collections
 import copy
+import dataclasses
 import functools
 import json
 import shutil
@@ -13,8 +15,10 @@ from hypothesis import strategies as st
 import munchausen
 from munchausen import redaction
 from munchausen.config.statements import literal
+from munchausen.envs import Environment
 from munchausen.errors import InputError
-from munchausen.runs.storage.descriptions import describe, without_secrets
+from munchausen.runs.storage.configuration import Configuration
+from munchausen.runs.storage.descriptions import describe, rebuild, without_secrets
 from munchausen.runs.storage.directory import read_manifest
 from tests import probes
 from tests.helpers import ROOT, bindings, result, train
@@ -43,12 +47,14 @@ def files_with_the_secret():
 
 
 NAMES = ["token", "api_key", "apiKey", "X-Api-Key", "PASSWORD", "db_passwd", "client_secret", "auth", "hf_token", "key"]
+NAMES += ["authtoken", "pw", "creds", "openai_key"]
 HIDING_PLACES = st.one_of(
     st.sampled_from(NAMES).flatmap(
         lambda name: st.sampled_from([{name: SECRET}, {name: ["me", SECRET]}, (name, SECRET), [f"--{name}", SECRET, 1]])
     ),
     st.sampled_from(NAMES).map(lambda name: f"https://sim.example/v1?size=3&{name}={SECRET}"),
     st.sampled_from([f"postgres://me:{SECRET}@db/x", f"https://{SECRET}@git/x", f"Server=db;Password={SECRET};"]),
+    st.just(f"me:{SECRET}@tcp(db:3306)/x"),
 )
 
 
@@ -72,11 +78,36 @@ def test_a_secret_at_any_depth_works_and_is_never_written(value):
     [
         {"num_tokens": 100, "tokenizer": "openai-community/gpt2", "has_key": True, "key": 3},
         {"filter_keys": ["image", "direction"], "obs_key": "pixels", "monkey": "business"},
+        {"target_key": "price", "pad_token": "<pad>", "columns": ("has_key", "position"), "pair": ("key", "door")},
+        {"items": ["key", "door", "goal"], "contact": "me@example.org"},
         {"id": "my_key:Door-v0", "url": "https://sim.example:8080/v1?size=3", "desc": ["SFFF", "FHFG"]},
     ],
 )
 def test_ordinary_settings_are_kept(value):
     assert not redaction.has_secret(redaction.marked("kwargs", value))
+    assert redaction.scrubbed("Environment.kwargs", repr(value)) == repr(value)
+
+
+def test_a_secret_in_any_kind_of_dict_is_withheld():
+    assert SECRET not in json.dumps(describe(Environment("Sim-v0", {"db": collections.OrderedDict(password=SECRET)})))
+
+
+def test_a_value_that_has_become_a_secret_is_no_change_and_is_never_quoted_as_one():
+    now = Configuration({"TOK": "'<withheld>'", "Environment.kwargs": "{'server': '<withheld>', 'size': 2}"})
+    before = {"TOK": repr(SECRET), "Environment.kwargs": repr({"server": SECRET, "size": 2})}
+    assert now.differences(before) == []
+    (change,) = now.differences(before | {"Environment.kwargs": repr({"server": SECRET, "size": 3})})
+    assert SECRET not in change
+
+
+def test_a_part_never_takes_its_default_in_place_of_a_withheld_value():
+    @dataclasses.dataclass
+    class Reads:
+        key: str = "left"
+
+    with pytest.raises(InputError, match="MUNCHAUSEN_READS_KEY"):
+        rebuild(describe(Reads("right")), [Reads()])
+    assert rebuild(describe(Reads("right")), [Reads("right")]) == Reads("right")
 
 
 def test_a_typed_secret_reaches_no_file_and_is_taken_back_from_the_environment(workdir, monkeypatch):

@@ -56,6 +56,12 @@ def test_a_run_of_shipped_parts_opens_anywhere_and_nothing_in_it_is_imported(wor
     assert len(munchausen.evaluate(".", episodes=1).returns) == 1
     with pytest.raises(InputError, match="Cannot import planted"):
         munchausen.evaluate(".", gin_bindings="import planted")
+    monkeypatch.chdir(workdir)
+    (run / "run.json").unlink()
+    (run / "config.gin").rename(run / "other.gin")
+    (run / "config.gin").symlink_to("other.gin")
+    with pytest.raises(InputError, match="Cannot import planted"):
+        munchausen.evaluate(run, gin_bindings="import planted")
 
 
 def test_a_run_with_code_opens_for_its_owner_while_unedited_and_for_others_on_trust(workdir, monkeypatch):

@@ -87,7 +87,7 @@ def test_the_default_switches_give_the_native_game(protocol):
         games("Breakout", 2, sticky_action_probability=0, **protocol, **own) for own in ({}, {"mode": 0})
     )
     ends = 0
-    for actions in np.random.default_rng(0).integers(4, size=(200, 2), dtype=np.int32):
+    for actions in np.random.default_rng(0).integers(4, size=(300, 2), dtype=np.int32):
         expected, found = native.step(actions), switched.step(actions)
         for name in ("reward", "terminated", "finished", "returns"):
             np.testing.assert_equal(getattr(found, name), getattr(expected, name))

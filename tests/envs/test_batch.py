@@ -100,6 +100,7 @@ def test_a_function_that_returns_one_shared_environment_is_refused():
         ),
         ({"observation_space": gymnasium.spaces.Dict({1: gymnasium.spaces.Discrete(3)})}, "must be strings"),
         ({"observation_space": gymnasium.spaces.Text(3)}, "no fixed size"),
+        ({"observe": lambda self: np.float64([1.7e9 + self.time])}, "Subtract a fixed offset"),
         ({"respond": lambda self, action: (np.ones(2), False)}, "reward must be a single value"),
         ({"respond": lambda self, action: (1.0, [False, True])}, "terminated must be a single value"),
     ],
@@ -118,6 +119,10 @@ def test_an_observation_arrives_as_it_is_or_is_refused(dtype, whole, fraction):
     else:
         with pytest.raises(InputError, match=dtype):
             spec.pack([[value]])
+
+
+def test_a_row_of_mixed_columns_is_an_observation():
+    assert Spec(Field((2,), "float32", 0, 1), 2).pack([np.array([0.5, True], object)]).tolist() == [[0.5, 1]]
 
 
 def test_a_fraction_is_refused_at_whichever_step_it_comes():

@@ -149,3 +149,11 @@ def test_a_loaded_policy_finds_the_mask_in_the_observation(tmp_path):
     observation = kind().reset()[0]
     assert {policy.act(observation) for _ in range(20)} == {2}
     assert policy.q_values(observation).shape == (3,)
+
+
+def test_a_mask_beneath_a_wrapper_that_changes_the_actions_is_refused():
+    def reversed_actions(env):
+        return gymnasium.wrappers.TransformAction(env, lambda action: 2 - action, env.action_space)
+
+    with pytest.raises(InputError, match="TransformAction changes the actions"):
+        Environment(with_mask_in("method"), wrappers=[reversed_actions]).probe()

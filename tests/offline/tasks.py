@@ -55,7 +55,9 @@ def episodes(lengths, *, terminated=(), actions=None, shape=(3,), seed=0):
         made.append(
             {
                 "observations": rng.integers(1, 256, size, np.uint8) if shape[1:] else rng.random(size, np.float32),
-                "actions": rng.integers(actions, size=length) if actions else rng.random((length, 2), np.float32),
+                "actions": rng.integers(actions, size=length)
+                if actions
+                else 2 * rng.random((length, 2), np.float32) - 1,
                 "rewards": rng.integers(-3, 4, length).astype(np.float32),
                 "terminations": is_last & (index in terminated),
                 "truncations": is_last & (index not in terminated),

@@ -54,7 +54,9 @@ def test_a_run_and_its_export_record_the_same_episodes_with_nested_observations(
         munchausen.collect(each, probes.Mixed, steps=30, out=tmp_path / name, noise=0.5)
         for name, each in policies.items()
     ]
-    assert len({Dataset(each).open().digest() for each in sets}) == 1
+    opened = [Dataset(each).open() for each in sets]
+    assert opened[0].digest() == opened[1].digest()
+    assert opened[2].lengths.sum() == 30  # A loaded policy has no ε, so its noise falls on other steps.
     cloned = tasks.train("bc", sets[0], tmp_path / "bc", tasks.MLP, env=probes.Mixed)
     assert munchausen.load(cloned).act(probes.Mixed().reset()[0]) in (5, 6, 7)
 

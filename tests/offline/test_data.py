@@ -18,6 +18,7 @@ import munchausen
 from munchausen.errors import DamagedFileError, InputError
 from munchausen.offline import Bc, Dataset, OfflineExperiment, OfflineRunner
 from munchausen.offline.data.table import Transitions
+from munchausen.spec import Field
 from tests import helpers, probes
 from tests.offline import tasks
 from tests.offline.tasks import episodes, flat
@@ -25,9 +26,9 @@ from tests.offline.tasks import episodes, flat
 MADE = episodes([4, 1, 7, 3, 5], terminated={1, 2})
 
 
-def split(source, **settings):
-    dataset = Dataset(source, **settings)
-    return OfflineExperiment(OfflineRunner(agent=Bc(), held_out_share=0), dataset).split(dataset.open(), None)
+def split(source, bounds=None, **settings):
+    dataset, runner = Dataset(source, **settings), OfflineRunner(agent=Bc(), held_out_share=0)
+    return OfflineExperiment(runner, dataset, action_bounds=bounds).split(dataset.open(), None)
 
 
 def batch(source, horizon=1, stack_size=1, **settings):
@@ -75,7 +76,7 @@ def save_dqn_replay(folder, made, number=0, spare=5):
 )
 def test_transitions_are_those_of_a_naive_list(shapes, horizon, stack_size):
     made = episodes([length for length, _ in shapes], terminated={i for i, (_, ends) in enumerate(shapes) if ends})
-    found, row = batch(flat(made), horizon, stack_size), 0
+    found, row = batch(flat(made), horizon, stack_size, bounds=Field((2,), "float32", -1, 1)), 0
     for episode in made:
         length, padded = len(episode["rewards"]), np.pad(episode["observations"], [(stack_size - 1, 0), (0, 0)])
         for time in range(length):
@@ -214,7 +215,7 @@ def with_value(key, row, value):
         (flat(MADE) | {"rewards": np.zeros((20, 2))}, "one number a step"),
         (flat(MADE) | {"actions": np.array(["left"] * 20)}, "array of numbers"),
         (flat(MADE) | {"observations": [{"a": 1}] * 20}, "several parts are a dict"),
-        (flat(MADE, without=["next_observations"]) | {"observations": np.full(20, 3 * 10**9)}, "beyond int32"),
+        (flat(MADE, without=["next_observations"]) | {"observations": np.full(20, 3 * 10**9)}, "too large for int32"),
         (flat(episodes([1_200]), without=["next_observations", "timeouts"]), "1,200 steps without an end"),
         ([MADE[0], MADE[0] | {"observations": np.zeros((5, 4))}], r"both the shape \(3,\) and \(4,\)"),
         ([MADE[0] | {"terminations": np.ones(4)}], "marked as over at step 0"),
@@ -268,3 +269,19 @@ def test_data_that_does_not_fit_the_environment_is_refused_before_anything_is_wr
     with pytest.raises(InputError, match=cause):
         munchausen.train_offline("bc", made, env=env, base_dir=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "cause"),
+    [
+        ("observations", 1.7e9 + np.arange(8.0)[:, None], "Subtract a fixed offset"),
+        ("actions", np.tile([0.0, 20_000_001.0], 4), "Number codes from 0"),
+        ("actions", np.tile([0, 3_000_000_001], 4), "Number codes from 0"),
+    ],
+)
+def test_numbers_that_float32_cannot_tell_apart_are_refused(key, values, cause):
+    arrays = {"observations": 1.7e9 + 1e6 * np.arange(8.0)[:, None], "actions": np.arange(8) % 2}
+    arrays |= {"rewards": np.ones(8), "terminals": np.arange(8) == 7}
+    assert len(Dataset(arrays).open()) == 1
+    with pytest.raises(InputError, match=cause):
+        Dataset(arrays | {key: values}).open()

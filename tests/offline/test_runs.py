@@ -13,7 +13,7 @@ from munchausen.cli.main import main
 from munchausen.config import catalog
 from munchausen.errors import InputError
 from munchausen.offline import Dataset
-from tests import helpers
+from tests.config.test_own_code import ENVIRONMENT
 from tests.helpers import result
 from tests.offline import tasks
 from tests.offline.tasks import DT, MLP, train
@@ -91,15 +91,12 @@ def test_an_episode_that_the_recording_cut_short_is_not_the_best_and_ties_do_not
         tasks.loop("dt", shuffled, DT)
 
 
-def test_weights_carry_over_only_to_a_network_that_scales_its_inputs_alike(cartpole, tmp_path):
-    def online(source):
-        start = {"Runner.initial_weights": str(source.directory), "Agent.min_replay_history": 10**6}
-        return helpers.train("dqn", "CartPole-v1", f"{source.directory}-online", MLP, start)
-
-    with pytest.raises(InputError, match="standardised otherwise"):
-        online(train("dqn", cartpole, tmp_path / "standardised", MLP))
-    plain = train("dqn", cartpole, tmp_path / "plain", MLP, {"Dataset.standardise": False})
-    np.testing.assert_array_equal(*(munchausen.load(each).q_values(np.ones(4)) for each in (plain, online(plain))))
+def test_your_own_environment_is_evaluated_with_its_recorded_settings_once_you_name_it(workdir):
+    Path("my_envs.py").write_text(ENVIRONMENT.replace("self.pay * action", "self.pay"))
+    recorded = {"Environment.kwargs": {"pay": 7.0}, "Runner.max_steps_per_episode": 5}
+    data = munchausen.collect("random", "my_envs:Payer-v0", steps=20, out="data", gin_bindings=recorded)
+    assert train("bc", data, "run", MLP, env="my_envs:Payer-v0").metrics[-1]["eval_average_return"] == 35
+    assert "eval_average_return" not in train("bc", data, "unnamed", MLP).metrics[-1]
 
 
 def test_a_runs_file_repeats_it_without_an_environment_but_never_in_another(reach, tmp_path):

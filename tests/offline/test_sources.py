@@ -62,7 +62,7 @@ def edit_metadata(folder, change):
 
 
 def said(data, *layers):
-    return "\n".join(tasks.loop("bc", data, *layers).notes)
+    return "\n".join(tasks.loop("bc", data, *layers).assumptions())
 
 
 def test_an_atari_games_settings_are_restored_and_a_change_is_named():

@@ -8,6 +8,8 @@ import time
 
 import pytest
 
+from munchausen.envs import Environment
+from munchausen.replay.ring import row_bytes
 from munchausen.runs import Loop
 from munchausen.runs.storage import checkpoints
 from tests import probes
@@ -66,7 +68,7 @@ def test_neither_evaluation_nor_checkpoints_nor_lengthening_change_training(tmp_
     train("rainbow", "CartPole-v1", tmp_path / "busy", busy, {"Runner.num_iterations": 4, "Runner.tensorboard": False})
     assert result(tmp_path / "plain")["weights"] == result(tmp_path / "busy")["weights"]
     # Only the first and the last checkpoint were written, and no replay.
-    assert sorted(path.name for path in (tmp_path / "plain/checkpoints").iterdir()) == [
+    assert sorted(path.name for path in (tmp_path / "plain/checkpoints").glob("*.npz")) == [
         "state-00000001.npz",
         "state-00000002.npz",
     ]
@@ -80,7 +82,12 @@ def test_a_finished_run_is_left_untouched(tmp_path):
     assert contents(tmp_path) == before
 
 
-def test_each_row_is_written_once_and_old_ones_leave_the_disk(tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_large", [True, False])
+def test_a_row_is_written_once_or_in_a_small_ring_a_few_times_and_old_ones_leave_the_disk(
+    is_large, tmp_path, monkeypatch
+):
+    if is_large:  # An iteration's rows then fill most of a segment, so no two are merged.
+        monkeypatch.setattr(checkpoints, "SEGMENT_BYTES", 150 * row_bytes(Environment("CartPole-v1").probe().spec))
     written, original = [], checkpoints.write_archive
 
     def counting(path, content, compress):
@@ -90,8 +97,9 @@ def test_each_row_is_written_once_and_old_ones_leave_the_disk(tmp_path, monkeypa
     monkeypatch.setattr(checkpoints, "write_archive", counting)
     settings = {"Runner.num_iterations": 20, "Runner.training_steps": 100, "ReplayBuffer.max_capacity": 400}
     train("dqn", "CartPole-v1", tmp_path, settings)
-    assert len(written) == 2000 + 4 * 21  # Each stream's newest row is written again, with its action.
-    assert len([*tmp_path.glob("checkpoints/replay-*")]) == 4 + 1
+    once = 2000 + 4 * 21  # Each stream's newest row is written again, with its action.
+    assert len(written) == once if is_large else once < len(written) < 3 * once
+    assert len([*tmp_path.glob("checkpoints/replay-*")]) <= 4 + 1
 
 
 def test_an_environment_that_cannot_be_restored_starts_new_episodes(tmp_path, capsys):

@@ -57,7 +57,11 @@ class OfflineLayers(OfflineStack):
         origin = self.episodes.origin
         recorded = origin.environment
         if named:
-            is_recorded = bool(recorded and isinstance(named.id, str) and recorded.id == named.id.rpartition(":")[2])
+            recorded = recorded or origin.own_environment
+            ids = [each.name.rpartition(":")[2] for each in (recorded, named) if each]
+            is_recorded = bool(recorded and isinstance(named.id, str) and ids[0] == ids[1])
+            if recorded and is_recorded:
+                recorded = dataclasses.replace(recorded, id=named.id)
         else:
             recorded = None if origin.lacks_wrappers else recorded
             is_recorded = bool(recorded and data.use_environment)

@@ -11,7 +11,7 @@ import numpy as np
 from munchausen.envs import Environment
 from munchausen.errors import InputError
 from munchausen.machine import usable_memory
-from munchausen.spec import Spec, Tree
+from munchausen.spec import Spec, Tree, check_precision
 
 OBSERVATIONS, ACTIONS, REWARDS = "observations", "actions", "rewards"
 
@@ -25,6 +25,8 @@ class Origin:
     name: str = "arrays"
     spec: Spec | None = None
     environment: Environment | None = None
+    # One of the user's own, which is not imported. Its settings apply if the user names it.
+    own_environment: Environment | None = None
     max_steps: int | None = None  # In place of the environment's own time limit.
     reference_scores: tuple[float, float] | None = None
     has_clipped_rewards: bool = False
@@ -65,10 +67,17 @@ class Episodes:
                 raise InputError(f"Its {column} have both the shape {array.shape[1:]} and {new.shape[1:]}.")
             if not np.can_cast(new.dtype, array.dtype, "same_kind"):
                 raise InputError(f"Its {column} are both {array.dtype} and {new.dtype}.")
+            if column != REWARDS and array.dtype.kind == "f":
+                check_precision(new, f"Its {column}")
             with np.errstate(over="ignore"):  # `finish` names what has become infinite.
                 array[rows] = new
-            if array.dtype.kind == "i" and new.dtype != array.dtype and not np.array_equal(array[rows], new):
-                raise InputError(f"Its {column} hold whole numbers beyond {array.dtype}. Save them as floats.")
+            # Actions may be codes, and those must come back exactly.
+            is_exact = array.dtype.kind == "i" or (column == ACTIONS and np.isfinite(new).all() and not (new % 1).any())
+            if is_exact and new.dtype != array.dtype and not np.array_equal(array[rows], new):
+                raise InputError(
+                    f"Its {column} hold whole numbers too large for {array.dtype}. Number codes from 0, "
+                    "and save amounts as floats in a larger unit."
+                )
 
     def write_masks(self, key: str, rows: np.ndarray | slice, values: np.ndarray) -> None:
         values = np.asarray(values).reshape(len(values), -1)

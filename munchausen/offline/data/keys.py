@@ -27,11 +27,11 @@ NAMES = {
     ACTIONS: [ACTIONS],
     REWARDS: [REWARDS],
     NEXT: [NEXT, "next_observation", "next_obs", "new_obs"],
-    MASKS: [*MASK_KEYS, *(_INFOS + key for key in MASK_KEYS)],
+    MASKS: [*MASK_KEYS, *(_INFOS + key for key in MASK_KEYS), "legal_actions", "valid_actions"],
     NEXT_MASKS: [f"next_{key}" for key in MASK_KEYS],
     TERMINALS: [TERMINALS, "terminations", "terminated", "terminal", "terminateds", "termination"],
     TIMEOUTS: [
-        *(TIMEOUTS, "truncations", "truncated", "timeout", "truncateds", "truncation"),
+        *(TIMEOUTS, "truncations", "truncated", "timeout", "truncateds", "truncation", "trunc"),
         *("TimeLimit.truncated", f"{_INFOS}TimeLimit.truncated"),
     ],
     DONES: [DONES, "done"],
@@ -41,13 +41,13 @@ NAMES = {
         *(IDS, "episode_ids", "episode", "episodes", "episode_index", "episode_idx", "eps_id", "ep_id"),
         *("trajectory_id", "trajectory_ids", "trajectory", "traj_id", "traj_ids"),
     ],
-    TIMES: [TIMES, "steps", "t", "time", "timestep", "timesteps", "time_step", "step_index", "episode_step"],
+    TIMES: [TIMES, "steps", "t", "timestep", "timesteps", "time_step", "step_index", "episode_step"],
 }
 ROLES = {name: role for role, names in NAMES.items() for name in names}
 
 # Any other key with one of these words may mark episodes, unless it also has one of the second kind.
 _MARKING_WORDS = re.compile(
-    r"episode\w*|ep|eps|traj\w*|rollouts?|sessions?|ids?|idx|index|indices|dones?|termin\w+|truncat\w+|timeouts?|"
+    r"episode\w*|ep|eps|traj\w*|rollouts?|sessions?|ids?|idx|index|indices|dones?|termin\w+|trunc\w*|trials?|runs?|games?|match|over|timeouts?|"
     r"resets?|firsts?|lasts?|starts?|ends?|boundar\w+|lengths?|discounts?|masks?|continues?|step|timestep"
 )
 _OTHER_WORDS = re.compile(r"returns?|rewards?|scores?|actions?|obs|observations?")

@@ -19,7 +19,7 @@ from munchausen.offline.data import recorded
 from munchausen.offline.data.arrays import Reading, gather_episodes
 from munchausen.offline.data.episodes import OBSERVATIONS, REWARDS, Episodes, Origin, spread
 from munchausen.offline.data.keys import sort_keys
-from munchausen.offline.data.stored import known_environment
+from munchausen.offline.data.stored import known_environment, own_environment
 from munchausen.offline.data.text import numeric_space
 from munchausen.offline.data.wording import brief
 from munchausen.runs.storage.files import check_version
@@ -134,10 +134,19 @@ def _origin(folder: Path, metadata: dict[str, Any], storage: Any, stated: dict[s
     check_version(folder / METADATA, own["format"], FORMAT)
     environment, notes = known_environment(own["environment"]), []
     if not environment:
-        notes.append("The data was recorded in an environment that needs its author's code, or a withheld secret.")
+        notes.append(
+            "The data was recorded in an environment that needs its author's code, or a withheld secret. Under the "
+            "same --env its arguments and time limit are restored, and any Environment.wrappers must be bound again."
+        )
     if metadata["total_steps"] < own.get("planned_steps", 0):
         notes.append(f"Collecting stopped after {metadata['total_steps']:,} of {own['planned_steps']:,} steps.")
-    return dataclasses.replace(origin, environment=environment, max_steps=own["max_steps_per_episode"], notes=(*notes,))
+    return dataclasses.replace(
+        origin,
+        environment=environment,
+        own_environment=own_environment(own["environment"]),
+        max_steps=own["max_steps_per_episode"],
+        notes=(*notes,),
+    )
 
 
 def _with_agents_frames(episode: dict[str, Any], atari: Atari, is_stacked: bool) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from munchausen.errors import InputError
 from munchausen.offline.data.episodes import ACTIONS, OBSERVATIONS, REWARDS, Episodes, Origin, spread
-from munchausen.offline.data.stored import known_environment
+from munchausen.offline.data.stored import known_environment, own_environment
 from munchausen.replay.windows import NO_ACTION, TERMINATED
 from munchausen.runs.storage import checkpoints
 from munchausen.runs.storage.archive import read_archive
@@ -66,6 +66,7 @@ def _origin(run: Path) -> Origin:
         run.resolve().name,
         rebuild(description["actor"]["fields"]["network"]["fields"]["spec"]),
         known_environment(description["environment"]),
+        own_environment(description["environment"]),
         description["max_steps_per_episode"],
         has_clipped_rewards=settings.get("Runner.clip_rewards") == "True",
     )

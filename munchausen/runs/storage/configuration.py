@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from dataclasses import field
 from typing import Any
 
-from munchausen.redaction import marked
+from munchausen.redaction import WITHHELD, marked, scrubbed
 from munchausen.runs.storage.fingerprints import fingerprint, is_own, settings_of
-from munchausen.runs.storage.objects import object_fingerprint, variable_digest, variables_read_by
+from munchausen.runs.storage.objects import object_fingerprint
+from munchausen.runs.storage.variables import variable_digests, variables_read_by
 
 # An offline run's settings that no binding names.
 DATA, DATA_NAME, REFERENCE_SCORES = "the data", "the name of the data", "the reference scores"
@@ -44,6 +45,7 @@ class Configuration:
     gin_text: str | None = None
     sources: dict[str, str] = field(default_factory=dict)  # The user's modules, by relative path.
     objects: tuple[Any, ...] = ()  # The parts and functions that may hold code of the user's.
+    values: dict[str, Any] = field(default_factory=dict)  # Other data that such code depends on, by a label.
 
     @classmethod
     def of(cls, experiment: Any) -> "Configuration":
@@ -69,8 +71,7 @@ class Configuration:
 
     def variables(self) -> dict[str, str]:
         """A digest of each outside variable that such code reads, as it is at this moment."""
-        read = variables_read_by(self.objects, self._modules)
-        return {label: variable_digest(label, value) for label, value in read.items()}
+        return variable_digests(variables_read_by(self.objects, self._modules) | self.values)
 
     @property
     def _modules(self) -> set[str]:
@@ -88,11 +89,20 @@ class Configuration:
     def differences(self, before: dict[str, str]) -> list[str]:
         """One line for each change that matters. A setting that a later release adds is none, at its default."""
         added = self.defaults - before.keys()
-        return [
-            f"{name}: {before.get(name, '(unset)')} -> {self.settings.get(name, '(unset)')}"
-            for name in sorted((before.keys() | self.settings.keys()) - FREE_SETTINGS - added)
-            if meaning(before.get(name)) != meaning(self.settings.get(name))
-        ]
+        changes = []
+        for name in sorted((before.keys() | self.settings.keys()) - FREE_SETTINGS - added):
+            then, now = (scrubbed(name, settings.get(name, "(unset)")) for settings in (before, self.settings))
+            if not _is_same(meaning(then), meaning(now)):
+                # What is a secret now was probably one then, and this line goes into run.json.
+                changes.append(f"{name}: {WITHHELD if WITHHELD in now and WITHHELD not in then else then} -> {now}")
+        return changes
+
+
+def _is_same(then: Any, now: Any) -> bool:
+    """A value that is withheld now cannot be compared, and counts as the same."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        return then.keys() == now.keys() and all(_is_same(then[key], now[key]) for key in now)
+    return now in (then, WITHHELD) and then != "(unset)"
 
 
 def meaning(text: str | None) -> Any:

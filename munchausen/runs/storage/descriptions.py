@@ -1,6 +1,5 @@
 """Parts as JSON, and back. Only shipped classes and those that the caller passes are ever built."""
 
-import contextlib
 import dataclasses
 import functools
 import importlib
@@ -125,10 +124,18 @@ def rebuild(description: Any, own: Sequence[Any] = (), withheld: Callable[[str],
 
 def _with_stored(part: Any, fields: dict[str, Any]) -> Any:
     """The caller's instance, with the values that it was trained with. Fields that are code stay the caller's."""
-    names, stored = {field.name for field in dataclasses.fields(part)} if dataclasses.is_dataclass(part) else (), {}
-    for name in fields.keys() & names:
-        with contextlib.suppress(MissingCodeError, redaction.MissingSecretError):
+    defaults = (
+        {field.name: field.default for field in dataclasses.fields(part)} if dataclasses.is_dataclass(part) else {}
+    )
+    stored = {}
+    for name in fields.keys() & defaults.keys():
+        try:
             stored[name] = rebuild(fields[name])
+        except MissingCodeError:
+            continue
+        except redaction.MissingSecretError:
+            if getattr(part, name) is defaults[name]:  # The caller has not given it, and the default may be wrong.
+                raise
     return dataclasses.replace(part, **stored) if stored else part
 
 

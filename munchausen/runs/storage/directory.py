@@ -27,9 +27,9 @@ _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "gymnasium", "ale-py")
 
 
 class Departure(NamedTuple):
-    """A way in which a resumed run differs from an unbroken one: by force, or by the loss of its replay or episodes."""
+    """A way in which a resumed run differs, or may differ, from an unbroken one."""
 
-    kind: Literal["forced", "replay", "episodes"]
+    kind: Literal["forced", "replay", "episodes", "attributes", "scores"]
     change: str
 
 
@@ -60,9 +60,7 @@ def read_manifest(directory: Path) -> dict[str, Any] | None:
 
 def is_run(directory: Path) -> bool:
     """Whether it holds a run's files, even damaged ones. Other programs write a run.json too."""
-    return (directory / MANIFEST).exists() and (
-        (directory / CONFIG).exists() or (directory / "weights.safetensors").exists()
-    )
+    return sum((directory / name).exists() for name in (MANIFEST, CONFIG, "weights.safetensors")) >= 2
 
 
 @contextlib.contextmanager
@@ -118,6 +116,7 @@ def record(
         "variables": {},
         "history": [],
     }
+    earlier_settings = manifest.get("settings", {})
     entries = [{"step": step, **departure._asdict()} for departure in departures]
     manifest["history"] += [entry for entry in entries if entry not in manifest["history"]]
     changing = {label: None for label, digest in manifest["variables"].items() if digest is None}
@@ -138,10 +137,13 @@ def record(
     _write_manifest(directory, manifest | {"settings": configuration.settings})
     if configuration.gin_text is not None:
         write_bytes(directory / CONFIG, configuration.gin_text.encode())
-    for relative, source in configuration.sources.items():
-        # A copy that is there already must not fall behind a forced change.
-        if copy_code or (directory / sources.FOLDER / relative).exists():
+    if copy_code or (directory / sources.FOLDER).exists():  # A copy must not fall behind a forced change.
+        for relative, source in configuration.sources.items():
             write_bytes(directory / sources.FOLDER / relative, source.encode())
+        for copy in (directory / sources.FOLDER).rglob("*.py"):
+            relative = copy.relative_to(directory / sources.FOLDER).as_posix()
+            if f"the code in {relative}" in earlier_settings and relative not in configuration.sources:
+                copy.unlink()
 
 
 def forget_changing_variables(directory: Path, variables: Mapping[str, str]) -> None:

@@ -1,20 +1,17 @@
-"""Tells whether Python objects, and the variables that the user's code reads, are those that a run started with."""
+"""Tells whether a part that was passed as a Python object is the one that a run started with."""
 
-import argparse
 import contextlib
 import dataclasses
-import dis
 import functools
 import hashlib
 import inspect
 import types
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
-from munchausen.redaction import marked
 from munchausen.runs.storage.fingerprints import fingerprint, is_own, is_written
 
 
@@ -25,56 +22,6 @@ def object_fingerprint(value: Any) -> str:
     return f"{names} #{hashlib.sha256(repr(_facts(value, ())).encode()).hexdigest()[:12]}"
 
 
-def variables_read_by(objects: Iterable[Any], skipped_modules: Collection[str]) -> dict[str, Any]:
-    """The data that the user's code within these objects reads from outside itself, such as a notebook's `CONFIG`."""
-    found: dict[str, Any] = {}
-    read: dict[str, Any]
-    waiting, seen = [*objects], {}
-    while waiting:
-        value = waiting.pop()
-        if id(value) in seen:
-            continue
-        seen[id(value)] = value  # Keeping it alive keeps its id from being used again.
-        if isinstance(value, functools.partial):
-            owner, read = value.func, {"an argument": (value.args, value.keywords)}
-        elif isinstance(value, types.MethodType):
-            owner, read = value, {"self": value.__self__}
-            waiting.append(value.__func__)
-        elif isinstance(value, types.FunctionType) and is_own(value) and value.__module__ not in skipped_modules:
-            owner, read = value, _outside_variables(value)
-        else:
-            owner, read = value, {}
-        for name, item in read.items():
-            if isinstance(item, type | types.FunctionType | functools.partial):
-                waiting.append(item)
-            elif not isinstance(item, types.ModuleType):
-                found[f"{name}, which {getattr(owner, '__qualname__', 'a function')} reads"] = item
-        waiting.extend(each for each in _held(value) if not isinstance(each, str | int | float))
-    return found
-
-
-def variable_digest(label: str, value: Any) -> str:
-    """A digest that no secret enters. `label` is one of those of `variables_read_by`."""
-    if isinstance(value, argparse.Namespace | types.SimpleNamespace):
-        value = vars(value)
-    if isinstance(value, set | frozenset):
-        value = sorted(map(fingerprint, value))
-    return "#" + object_fingerprint([marked(label.partition(",")[0], value)]).rpartition("#")[2]
-
-
-def _outside_variables(function: types.FunctionType) -> dict[str, Any]:
-    def names(code: types.CodeType) -> Iterator[str]:
-        yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
-        for inner in code.co_consts:  # Comprehensions and inner functions have code of their own.
-            yield from names(inner) if isinstance(inner, types.CodeType) else ()
-
-    found = {name: function.__globals__[name] for name in names(function.__code__) if name in function.__globals__}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # A cell is empty if its variable was never assigned.
-            found[name] = cell.cell_contents
-    return found
-
-
 def _facts(value: Any, seen: tuple[int, ...]) -> Any:
     if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
         value = jax.random.key_data(value)
@@ -82,11 +29,12 @@ def _facts(value: Any, seen: tuple[int, ...]) -> Any:
         value = value.tolist()
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         return hashlib.sha256(np.asarray(value).tobytes()).hexdigest()
-    inner = [_facts(each, (*seen, id(value))) for each in _held(value) if id(each) not in seen]
+    inner = [_facts(each, (*seen, id(value))) for each in held(value) if id(each) not in seen]
     return fingerprint(value), getattr(value, "__name__", None), inner
 
 
-def _held(value: Any) -> Iterator[Any]:
+def held(value: Any) -> Iterator[Any]:
+    """The values directly within one, of those that can matter to a run."""
     if isinstance(value, dict):
         yield from value.items()
     elif isinstance(value, list | tuple):

@@ -93,7 +93,11 @@ class Weights:
 
     def starting_params(self, actor: Any) -> Tree:
         """The parameters for a new run, whose outputs must mean what theirs did. Its inputs take their scaling."""
-        params, scale = self.params(actor), _network(self.description).get("return_scale")
+        if (kind := self.description["actor"].get("part")) != type(actor).__name__:
+            raise InputError(
+                f"The initial weights are of another family of agents: a {kind}, not a {type(actor).__name__}."
+            )
+        scale = _network(self.description).get("return_scale")
         if scale != getattr(actor.network, "return_scale", None):
             raise InputError(f"The initial weights need DecisionTransformer.return_scale = {scale}.")
         learnt, head = self.description["actor"]["fields"].get("head"), describe(getattr(actor, "head", None))
@@ -105,7 +109,7 @@ class Weights:
                 "The atoms of the initial weights stand for other returns than this run's. Bind "
                 "Categorical.vmin = {!r} and Categorical.vmax = {!r}.".format(*self.support)
             )
-        return params
+        return self.params(actor)
 
 
 def is_export(path: Path) -> bool:
