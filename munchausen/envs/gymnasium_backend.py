@@ -77,7 +77,7 @@ class GymnasiumBackend:
             _one_each("truncated", truncated, bool),
             score=np.array([meter.take()[-1][1] for meter in self._meters]) if self._meters else None,
         )
-        if self._has_monitor or not (any(terminated) or any(truncated)):
+        if self._has_monitor or not any(infos):
             return outcome
         ended = np.flatnonzero(outcome.terminated | outcome.truncated).tolist()
         stated = {row: _stated_return(infos[row]) for row in ended}
