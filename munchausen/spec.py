@@ -69,7 +69,7 @@ class Field:
 
     def summary(self) -> str:
         if self.categorical:
-            return f"{self.shape} from {_brief(self.low)} to {_brief(self.high)}"
+            return f"{self.shape} from {reprlib.repr(self.low)} to {reprlib.repr(self.high)}"
         return f"{self.shape} {self.dtype}"
 
     def scaled_as(self, learnt: "Field") -> "Field":
@@ -136,10 +136,10 @@ class Spec:
         if len(fields) > _MOST_LISTED:
             observations += f" and {len(fields) - _MOST_LISTED} more parts"
         if self.continuous:
-            actions = f"actions from {_brief(self.continuous.low)} to {_brief(self.continuous.high)}"
+            actions = f"actions from {reprlib.repr(self.continuous.low)} to {reprlib.repr(self.continuous.high)}"
         else:
             actions = "discrete actions under masks" if self.masked else "discrete actions"
-            actions += f" with the codes {_brief([*self.codes])}" if self.action_codes else ""
+            actions += f" with the codes {reprlib.repr([*self.codes])}" if self.action_codes else ""
         return f"observations {observations} and {self.num_actions} {actions}"
 
     def scaled_as(self, learnt: "Spec") -> "Spec":
@@ -224,10 +224,6 @@ def expect_shape(part: Any, what: str, value: Any, shape: Sequence[int | None]) 
         given = f"a {type(value).__name__}" if found is None else list(found)
         raise InputError(f"{name} must return {what}, here of shape [{wanted}], not {given}.")
     return value
-
-
-def _brief(values: Any) -> str:
-    return reprlib.repr(values)
 
 
 def _pack(spec: Tree, observations: Sequence[Any]) -> Tree:

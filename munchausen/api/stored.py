@@ -78,8 +78,9 @@ def set_up(
         stored |= _stored_environment(fields, is_named=env is not None, has_files=bool(files), trust=trust)
     if fields or description["max_steps_per_episode"]:
         stored["Runner.max_steps_per_episode"] = description["max_steps_per_episode"]
-    bindings = [{"Environment.action_mask": bool(weights.spec and weights.spec.masked)}, *as_list(gin_bindings)]
-    layers = Layers(None, env, files, bindings, stored=stored, spec=weights.spec)
+    spec = weights.spec
+    bindings = [{"Environment.action_mask": bool(spec and spec.masked)}, *as_list(gin_bindings)]
+    layers = Layers(None, env, files, bindings, stored=stored, spec=spec)
     layers.check_only_environment()
     environment = layers.experiment.environment
     if fields and describe(WithoutText) in fields["wrappers"]["tuple"]:  # Its data had text, which it never saw.

@@ -19,6 +19,7 @@ from munchausen.errors import InputError
 from munchausen.offline.decision import DecisionActor, DecisionPolicy
 from munchausen.runs import evaluation, xla
 from munchausen.runs.storage import weights as weights_file
+from munchausen.runs.storage.descriptions import without_secrets
 from munchausen.runs.storage.directory import is_run
 from munchausen.runs.storage.files import foreign_file
 from munchausen.runs.storage.weights import Weights
@@ -55,7 +56,8 @@ def export(run: PathLike, file: PathLike) -> Path:
         raise InputError(f"{path} holds a run's own weights. Give the export another name.")
     if path.exists() and not weights_file.is_export(path):
         raise foreign_file(path)
-    Weights.read(Path(run).expanduser()).write(path)
+    weights = Weights.read(Path(run).expanduser())
+    dataclasses.replace(weights, description=without_secrets(weights.description)).write(path)
     return path
 
 

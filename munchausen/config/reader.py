@@ -48,7 +48,7 @@ class Reader:
         self.agents: list[str] = []  # The shipped agents read so far, each after those that it builds on.
         self._open: list[Path] = []
 
-    def file(self, source: Path | RunConfig) -> list[Binding]:
+    def file(self, source: str | Path | RunConfig) -> list[Binding]:
         run, path = (source, source.directory / CONFIG) if isinstance(source, RunConfig) else (None, Path(source))
         resolved = (path := path.expanduser()).resolve()
         if resolved in self._open:

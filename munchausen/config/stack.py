@@ -51,9 +51,7 @@ class Stack:
         self._function, self._in_sweep = env if callable(env) else None, in_sweep
         given = [reader.shipped_name(name, stored[name], Binding(("", "", ""), None, "stored")) for name in stored]
         self._agents_own = [] if agent is None else self._read_agent(os.fspath(agent))
-        given += self._agents_own + [
-            binding for file in files for binding in reader.file(file if isinstance(file, RunConfig) else Path(file))
-        ]
+        given += self._agents_own + [binding for file in files for binding in reader.file(file)]
         for each in bindings:
             given += reader.text(each) if isinstance(each, str) else reader.values(each)
         given = [each for each in given if not (in_sweep and each.key[1] == "munchausen.Study")]

@@ -10,6 +10,7 @@ from typing import Any
 from munchausen.redaction import WITHHELD, marked, scrubbed
 from munchausen.runs.storage.fingerprints import fingerprint, is_own, settings_of
 from munchausen.runs.storage.objects import object_fingerprint
+from munchausen.runs.storage.sources import module_name
 from munchausen.runs.storage.variables import variable_digests, variables_read_by
 
 # An offline run's settings that no binding names.
@@ -75,7 +76,7 @@ class Configuration:
 
     @property
     def _modules(self) -> set[str]:
-        return {path.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for path in self.sources}
+        return set(map(module_name, self.sources))
 
     def with_facts(self, facts: dict[str, str]) -> "Configuration":
         """Adds what no binding says, such as the digest of the data."""

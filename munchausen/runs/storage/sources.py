@@ -44,11 +44,16 @@ def _is_own(file: Path) -> bool:
     return file.suffix == ".py" and file.exists() and not is_installed(file)
 
 
+def module_name(relative: str) -> str:
+    """The name by which the module at a relative path is imported."""
+    return relative.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
 def folders_of(sources: Iterable[str]) -> list[str]:
     """The folders from which these modules, given by relative path, were imported."""
     folders = set()
     for relative in sources:
-        module = sys.modules[relative.removesuffix(".py").removesuffix("/__init__").replace("/", ".")]
+        module = sys.modules[module_name(relative)]
         folders.add(Path(module.__file__ or "").resolve().parents[relative.count("/")])
     return sorted(
         str(folder) for folder in folders if folder.name != FOLDER or not (folder.parent / "run.json").exists()

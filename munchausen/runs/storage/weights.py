@@ -15,7 +15,7 @@ from munchausen import __version__
 from munchausen.agents import extra_losses
 from munchausen.envs import Environment
 from munchausen.errors import DamagedFileError, InputError
-from munchausen.runs.storage.descriptions import describe, rebuild, without_secrets
+from munchausen.runs.storage.descriptions import describe, rebuild
 from munchausen.runs.storage.files import check_version, reading, write_bytes
 from munchausen.runs.storage.trees import from_named
 from munchausen.spec import Spec, Tree
@@ -50,7 +50,7 @@ class Weights:
         return cls(arrays, description | more)
 
     def write(self, path: Path) -> None:
-        text = json.dumps(without_secrets(self.description))
+        text = json.dumps(self.description)
         header = {"format": FORMAT, "description": text, "crc32": _checksum(self.arrays, text)}
         # One entry: safetensors orders several at random, and equal weights should give equal files.
         write_bytes(path, safetensors.numpy.save(self.arrays, {"munchausen": json.dumps(header)}))
