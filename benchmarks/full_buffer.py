@@ -23,7 +23,7 @@ def stage(directory: str, env: str, bindings: list[str], interrupt_at: int | Non
     """One call of `train`, in a process of its own, with timers around the work of saving and restoring."""
     import munchausen
     from munchausen.runs import Loop, training
-    from munchausen.runs.storage import background, checkpoints
+    from munchausen.storage import background, checkpoints
 
     spent: dict[str, float] = collections.defaultdict(float)
 

@@ -12,7 +12,7 @@ import munchausen
 from munchausen.config import migrations
 from munchausen.errors import InputError
 from munchausen.offline import Dataset
-from munchausen.runs.storage import archive, directory, weights
+from munchausen.storage import archive, directory, weights
 from tests.helpers import ROOT, experiment, finish, train
 
 each_version = pytest.mark.parametrize("folder", sorted((ROOT / "tests/formats").iterdir()), ids=lambda path: path.name)
@@ -87,6 +87,6 @@ def test_an_earlier_run_goes_on_without_the_masks_and_with_the_action_bounds_tha
 
 
 def test_stored_agents_open_in_a_process_that_has_imported_only_the_analysis():
-    code = "import sys, munchausen.analysis; from munchausen.runs.storage.weights import Weights; import pathlib; "
+    code = "import sys, munchausen.analysis; from munchausen.storage.weights import Weights; import pathlib; "
     code += "print(type(Weights.read(pathlib.Path(sys.argv[1])).actor()).__name__)"
     assert finish([sys.executable, "-c", code, ROOT / "tests/formats/2/offline/run"]).endswith("DecisionActor\n")

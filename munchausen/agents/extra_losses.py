@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from munchausen.agents.forward import Passes, only_params
+from munchausen.agents.value.forward import Passes, only_params
 from munchausen.errors import InputError
 from munchausen.replay import Batch
 from munchausen.spec import Tree, expect_shape

@@ -7,8 +7,8 @@ from typing import Any, Protocol, runtime_checkable
 import flax.linen as nn
 from jax import Array
 
-from munchausen.agents.forward import example_arguments
 from munchausen.agents.state import LearnerState
+from munchausen.agents.value.forward import example_arguments
 from munchausen.networks import QNetwork
 from munchausen.replay import Batch
 from munchausen.spec import Tree

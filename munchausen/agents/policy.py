@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from munchausen.agents.actor import Actor, AnyActor, Seen, push_frames
+from munchausen.agents.value.actor import Actor, AnyActor, Seen, push_frames
 from munchausen.envs.masks import mask_key, read_mask, split_mask
 from munchausen.errors import InputError
 from munchausen.spec import MASK, SEEN, Tree

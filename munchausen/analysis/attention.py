@@ -11,9 +11,9 @@ from matplotlib.patches import Patch
 from munchausen.analysis import drawing
 from munchausen.analysis.comparison import Comparison
 from munchausen.errors import InputError, MunchausenError
-from munchausen.runs.storage.archive import read_archive
-from munchausen.runs.storage.directory import ATTENTION
-from munchausen.runs.storage.files import reading
+from munchausen.storage.archive import read_archive
+from munchausen.storage.directory import ATTENTION
+from munchausen.storage.files import reading
 
 TOKENS = ("return-to-go", "state", "action")
 

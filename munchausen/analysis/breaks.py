@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
-from munchausen.runs.storage.configuration import meaning
-from munchausen.runs.storage.metrics import Row
+from munchausen.storage.configuration import meaning
+from munchausen.storage.metrics import Row
 
 _RELEASES_WITHOUT_HISTORY = ("0.1.0", "0.2.0")
 

@@ -12,8 +12,8 @@ import numpy as np
 from munchausen.analysis.history import History
 from munchausen.analysis.paths import GAMES, UNKNOWN_ENV, environment_in
 from munchausen.errors import DamagedFileError, InputError
-from munchausen.runs.storage.files import reading
-from munchausen.runs.storage.pickles import Unpickler
+from munchausen.storage.files import reading
+from munchausen.storage.pickles import Unpickler
 
 _UNKNOWN_PROTOCOL = "not recorded in Dopamine's logs"
 _PUBLISHED_ITERATION = 250_000

@@ -7,7 +7,7 @@ from typing import Any
 
 from munchausen.envs import Atari
 from munchausen.envs.atari import ATARI_TIME_LIMIT
-from munchausen.runs.storage.configuration import meaning
+from munchausen.storage.configuration import meaning
 
 STANDARD = "standard"
 

@@ -15,10 +15,10 @@ from munchausen.analysis.history import STANDARD, History, listing, protocol_of
 from munchausen.analysis.naming import distinct_seeds
 from munchausen.analysis.paths import agents_at
 from munchausen.errors import DamagedFileError, InputError
-from munchausen.runs.storage import metrics
-from munchausen.runs.storage.configuration import DATA, DATA_NAME, FREE_SETTINGS, REFERENCE_SCORES, SEEDS, meaning
-from munchausen.runs.storage.directory import MANIFEST, read_manifest
-from munchausen.runs.storage.files import reading
+from munchausen.storage import metrics
+from munchausen.storage.configuration import DATA, DATA_NAME, FREE_SETTINGS, REFERENCE_SCORES, SEEDS, meaning
+from munchausen.storage.directory import MANIFEST, read_manifest
+from munchausen.storage.files import reading
 
 PathLike = str | os.PathLike
 

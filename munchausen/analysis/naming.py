@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from munchausen.analysis.defaults import UNSET_BY_DEFAULT, with_later_settings
 from munchausen.analysis.history import History, listing
-from munchausen.runs.storage.configuration import meaning
+from munchausen.storage.configuration import meaning
 
 
 def distinct_seeds(histories: list[History], notes: list[str]) -> list[History]:

@@ -13,7 +13,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from munchausen.agents import Actor
-from munchausen.agents.loss import action_gap
+from munchausen.agents.value.loss import action_gap
 from munchausen.analysis import drawing
 from munchausen.analysis.comparison import Comparison
 from munchausen.analysis.notes import cause_of
@@ -21,9 +21,9 @@ from munchausen.envs import EnvBatch
 from munchausen.errors import InputError
 from munchausen.losses import Categorical
 from munchausen.runs.evaluation import Player
-from munchausen.runs.storage.descriptions import rebuild
-from munchausen.runs.storage.directory import MANIFEST
-from munchausen.runs.storage.weights import Weights
+from munchausen.storage.descriptions import rebuild
+from munchausen.storage.directory import MANIFEST
+from munchausen.storage.weights import Weights
 
 _STEPS, _SMOOTHING, _MOMENTS = 1_000, 25, 4
 _MOST_ACTIONS = 8

@@ -11,7 +11,7 @@ from munchausen.analysis import page
 from munchausen.analysis.comparison import TABLES, Comparison
 from munchausen.errors import InputError
 from munchausen.machine import nearest_existing
-from munchausen.runs.storage.files import atomic, reading, write_bytes
+from munchausen.storage.files import atomic, reading, write_bytes
 
 FORMAT = 1
 

@@ -16,10 +16,9 @@ from munchausen.api.arguments import Bindings, PathLike, as_list
 from munchausen.api.stored import Setup, aimed, read_agent, set_up
 from munchausen.config.isolation import isolated
 from munchausen.config.layers import Layers
+from munchausen.datasets import minari_sets, minari_writer
 from munchausen.errors import import_or_refuse, unknown
-from munchausen.offline import collecting
-from munchausen.offline.data import minari_sets, minari_writer
-from munchausen.runs import xla
+from munchausen.runs import collecting, xla
 from munchausen.runs.interrupts import deferred_signals
 from munchausen.runs.progress import Progress, say
 from munchausen.settings import Count, NonNegative, PositiveCount, Share, checked

@@ -21,12 +21,12 @@ from munchausen.config.statements import OBJECT_NOTE
 from munchausen.errors import InputError
 from munchausen.redaction import WITHHELD
 from munchausen.runs import xla
-from munchausen.runs.storage.configuration import DATA
-from munchausen.runs.storage.directory import read_manifest
-from munchausen.runs.storage.metrics import Row
 from munchausen.runs.tracking import WandbTracker
 from munchausen.runs.training import AnyLoop
 from munchausen.settings import Count, checked
+from munchausen.storage.configuration import DATA
+from munchausen.storage.directory import read_manifest
+from munchausen.storage.metrics import Row
 
 Callbacks = Callable[[Row], object] | Sequence[Callable[[Row], object]]
 

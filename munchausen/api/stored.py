@@ -15,16 +15,16 @@ from munchausen.config.isolation import isolated
 from munchausen.config.layers import Layers
 from munchausen.config.reader import RunConfig
 from munchausen.config.statements import environment_macro
+from munchausen.datasets.text import WithoutText
 from munchausen.envs import EnvBatch, Environment
 from munchausen.errors import InputError
-from munchausen.offline.data.text import WithoutText
-from munchausen.offline.decision import DecisionActor
-from munchausen.offline.language.sources import is_language_model
 from munchausen.runs.evaluation import open_batch
-from munchausen.runs.storage.descriptions import MissingCodeError, describe, rebuild
-from munchausen.runs.storage.directory import CONFIG, read_manifest
-from munchausen.runs.storage.weights import Weights
 from munchausen.spec import Tree
+from munchausen.storage.descriptions import MissingCodeError, describe, rebuild
+from munchausen.storage.directory import CONFIG, read_manifest
+from munchausen.storage.weights import Weights
+from munchausen.transformers.decision import DecisionActor
+from munchausen.transformers.language.sources import is_language_model
 
 
 class Setup(NamedTuple):

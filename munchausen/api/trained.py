@@ -16,16 +16,16 @@ from munchausen.config.isolation import isolated
 from munchausen.envs import Environment
 from munchausen.envs.screens import as_frame
 from munchausen.errors import InputError
-from munchausen.offline.decision import DecisionActor, DecisionPolicy
 from munchausen.runs import evaluation, xla
-from munchausen.runs.storage import weights as weights_file
-from munchausen.runs.storage.descriptions import without_secrets
-from munchausen.runs.storage.directory import is_run
-from munchausen.runs.storage.files import foreign_file
-from munchausen.runs.storage.weights import Weights
 from munchausen.runs.video import check_video_path, film
 from munchausen.settings import Count, PositiveCount, Share, checked
+from munchausen.storage import weights as weights_file
+from munchausen.storage.descriptions import without_secrets
+from munchausen.storage.directory import is_run
+from munchausen.storage.files import foreign_file
+from munchausen.storage.weights import Weights
 from munchausen.suites import reference_scores
+from munchausen.transformers.decision import DecisionActor, DecisionPolicy
 
 
 def load(source: PathLike, *, network: Any = (), epsilon: float = 0.0, seed: int = 0, trust: bool = False) -> Policy:

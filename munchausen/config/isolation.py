@@ -11,7 +11,7 @@ from pathlib import Path
 import gin
 
 from munchausen.errors import InputError
-from munchausen.runs.storage.directory import is_run
+from munchausen.storage.directory import is_run
 
 
 @contextlib.contextmanager

@@ -6,8 +6,8 @@ from typing import Any
 
 from munchausen.errors import MunchausenError
 from munchausen.runs import Experiment
-from munchausen.runs.storage import weights
 from munchausen.spec import Field, Spec
+from munchausen.storage import weights
 
 # Format 1 knew neither held random actions nor action masks.
 _ABSENT_IN_1 = {"Agent.random_action_length": "1.0", "Environment.action_mask": "False"}

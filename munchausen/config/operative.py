@@ -18,10 +18,10 @@ from munchausen.config.statements import (
     statement_of,
 )
 from munchausen.envs import Environment
-from munchausen.runs.storage import sources
-from munchausen.runs.storage.configuration import Configuration
-from munchausen.runs.storage.fingerprints import fingerprint
-from munchausen.runs.storage.objects import object_fingerprint
+from munchausen.storage import sources
+from munchausen.storage.configuration import Configuration
+from munchausen.storage.fingerprints import fingerprint
+from munchausen.storage.objects import object_fingerprint
 
 
 def own_statements(bindings: Iterable[Binding]) -> dict[Statement, bool]:

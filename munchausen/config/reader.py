@@ -24,8 +24,8 @@ from munchausen.config.statements import (
     parse,
 )
 from munchausen.errors import InputError, unknown
-from munchausen.runs.storage import sources
-from munchausen.runs.storage.directory import CONFIG
+from munchausen.storage import sources
+from munchausen.storage.directory import CONFIG
 
 
 class RunConfig(NamedTuple):

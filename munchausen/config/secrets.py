@@ -7,7 +7,7 @@ from typing import Any
 
 from munchausen import redaction
 from munchausen.config.statements import ENVIRONMENT_MACRO, Binding, macro_name, statement_of
-from munchausen.runs.storage.configuration import Configuration
+from munchausen.storage.configuration import Configuration
 
 
 def with_secrets(bindings: Sequence[Binding]) -> list[Binding]:

@@ -18,8 +18,8 @@ from munchausen.config.secrets import with_secrets
 from munchausen.config.statements import Binding, Key, Statement, statement_of
 from munchausen.envs import Environment
 from munchausen.errors import InputError, unknown
-from munchausen.runs.storage.configuration import Configuration
 from munchausen.spec import Spec
+from munchausen.storage.configuration import Configuration
 
 Files = Sequence[str | Path | RunConfig]
 Texts = Sequence[str | Mapping[str, Any]]

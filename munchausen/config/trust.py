@@ -20,10 +20,10 @@ from munchausen.config.names import SHIPPED
 from munchausen.config.statements import ENVIRONMENT_MACRO, Reference, macro_name, parse
 from munchausen.envs import Environment
 from munchausen.errors import InputError
-from munchausen.runs.storage import sources
-from munchausen.runs.storage.configuration import Configuration
-from munchausen.runs.storage.directory import CONFIG
-from munchausen.runs.storage.files import reading
+from munchausen.storage import sources
+from munchausen.storage.configuration import Configuration
+from munchausen.storage.directory import CONFIG
+from munchausen.storage.files import reading
 
 # Gymnasium's wrappers that only compute: none opens a file or a window, or imports a module.
 _WRAPPERS = """AddRenderObservation ClipAction ClipReward DelayObservation DiscretizeAction DiscretizeObservation

@@ -1,12 +1,12 @@
 """Learning from logged data: data sets, the baselines, and the Decision Transformer with its language models."""
 
+from munchausen.datasets import Dataset, Episodes
 from munchausen.offline.adamw import AdamW
 from munchausen.offline.baselines import Awr, Bc, Brac, Conservative, Cql, Td3Bc
-from munchausen.offline.data import Dataset, Episodes
-from munchausen.offline.decision import DecisionTransformer, Pretrained
-from munchausen.offline.experiment import OfflineExperiment, OfflineRunner
-from munchausen.offline.language import LanguageModel, MarkovChain, Text
-from munchausen.offline.loop import OfflineLoop
+from munchausen.runs.loops.compiled import OfflineLoop
+from munchausen.runs.offline import OfflineExperiment, OfflineRunner
+from munchausen.transformers.decision import DecisionTransformer, Pretrained
+from munchausen.transformers.language import LanguageModel, MarkovChain, Text
 
 __all__ = [
     "AdamW", "Awr", "Bc", "Brac", "Conservative", "Cql", "Dataset", "DecisionTransformer", "Episodes", "LanguageModel",

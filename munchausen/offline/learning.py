@@ -8,10 +8,10 @@ import numpy as np
 import optax
 from jax import Array
 
-from munchausen.agents.actor import AnyActor
-from munchausen.offline.data.table import Split
-from munchausen.runs.storage.metrics import Row
+from munchausen.agents.value.actor import AnyActor
+from munchausen.datasets.prepared import Split
 from munchausen.spec import Tree
+from munchausen.storage.metrics import Row
 
 # "params" are what acts and is exported. The loop keeps "updates", their number so far.
 State = dict[str, Tree]

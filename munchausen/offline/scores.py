@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Iterator
 
+from munchausen.datasets.prepared import Split
+from munchausen.datasets.text import WithoutText
+from munchausen.datasets.wording import listed
 from munchausen.envs import Environment
-from munchausen.offline.data.table import Split
-from munchausen.offline.data.text import WithoutText
-from munchausen.offline.data.wording import listed
 from munchausen.runs.evaluation import Evaluation, References, normalised
-from munchausen.runs.storage.metrics import Row
+from munchausen.storage.metrics import Row
 
 _MOST_KEYS = 50
 

@@ -2,7 +2,7 @@
 
 from munchausen.runs.evaluation import Evaluation
 from munchausen.runs.experiment import Experiment, Runner
-from munchausen.runs.loop import Loop
+from munchausen.runs.loops.host import Loop
 from munchausen.runs.study import Study
 from munchausen.runs.training import Run, train
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import scipy.special
 
-from munchausen.agents.actor import AnyActor, Seen
+from munchausen.agents.value.actor import AnyActor, Seen
 from munchausen.envs import EnvBatch, Environment, Step
 from munchausen.envs.gymnasium_backend import CannotCopyError, cannot_copy
 from munchausen.runs.experiment import EVALUATION, Schedule

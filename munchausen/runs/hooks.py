@@ -12,8 +12,8 @@ from munchausen.agents.metrics import means
 from munchausen.agents.state import strongly_typed
 from munchausen.errors import InputError
 from munchausen.replay import Batch, Ring
-from munchausen.runs.storage.trees import named_leaves
 from munchausen.settings import PositiveCount, checked
+from munchausen.storage.trees import named_leaves
 
 
 class HookCaller:

@@ -7,8 +7,8 @@ import jax
 from munchausen.errors import InputError
 from munchausen.machine import usable_memory
 from munchausen.replay.buffer import device_memory
-from munchausen.runs.storage.trees import named_leaves
 from munchausen.spec import Tree
+from munchausen.storage.trees import named_leaves
 
 _NETWORK_SIZES = "Mlp.hidden_sizes, Hidden.sizes, ConvNet.filters, or Transformer.width and num_layers"
 

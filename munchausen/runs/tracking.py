@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from munchausen.errors import RunError, require_extra
-from munchausen.runs.storage.configuration import DATA_NAME, meaning
-from munchausen.runs.storage.directory import read_manifest
-from munchausen.runs.storage.files import write_bytes
-from munchausen.runs.storage.metrics import Row
+from munchausen.storage.configuration import DATA_NAME, meaning
+from munchausen.storage.directory import read_manifest
+from munchausen.storage.files import write_bytes
+from munchausen.storage.metrics import Row
 
 _ID_FILE = "wandb-id"
 

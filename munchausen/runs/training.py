@@ -13,18 +13,18 @@ from munchausen.runs.assumptions import device_line
 from munchausen.runs.experiment import Schedule
 from munchausen.runs.interrupts import Stopped, deferred_signals
 from munchausen.runs.progress import Progress, say
-from munchausen.runs.storage import directory as run_directory
-from munchausen.runs.storage import metrics, weights
-from munchausen.runs.storage.archive import write_archive
-from munchausen.runs.storage.background import BackgroundWriter
-from munchausen.runs.storage.checkpoints import FOLDER, Checkpoints
-from munchausen.runs.storage.configuration import Configuration
-from munchausen.runs.storage.directory import Departure
-from munchausen.runs.storage.metrics import MetricsLog, Row, parse_rows
-from munchausen.runs.storage.segments import SavedReplay
-from munchausen.runs.storage.weights import Weights
 from munchausen.runs.tally import Tally
 from munchausen.spec import Tree
+from munchausen.storage import directory as run_directory
+from munchausen.storage import metrics, weights
+from munchausen.storage.archive import write_archive
+from munchausen.storage.background import BackgroundWriter
+from munchausen.storage.checkpoints import FOLDER, Checkpoints
+from munchausen.storage.configuration import Configuration
+from munchausen.storage.directory import Departure
+from munchausen.storage.metrics import MetricsLog, Row, parse_rows
+from munchausen.storage.segments import SavedReplay
+from munchausen.storage.weights import Weights
 
 
 class AnyLoop(Protocol):

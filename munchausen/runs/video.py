@@ -8,13 +8,13 @@ from typing import BinaryIO
 
 import numpy as np
 
-from munchausen.agents.actor import AnyActor
+from munchausen.agents.value.actor import AnyActor
 from munchausen.envs import EnvBatch
 from munchausen.errors import InputError, require_extra
 from munchausen.machine import nearest_existing
 from munchausen.runs.evaluation import Player
-from munchausen.runs.storage.files import atomic, foreign_file
 from munchausen.spec import Tree
+from munchausen.storage.files import atomic, foreign_file
 
 _LEAST_HEIGHT = 200
 _LONGEST = 27_000  # Steps, for an episode that has no time limit and may never end.

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from munchausen.runs.experiment import Runner, Schedule
-from munchausen.runs.storage import checkpoints
-from munchausen.runs.storage.files import writing
+from munchausen.storage import checkpoints
+from munchausen.storage.files import writing
 from munchausen.sweeps.footprint import Footprint
 
 _LOG_TAIL = 8_192

@@ -8,9 +8,9 @@ from pathlib import Path
 import filelock
 
 from munchausen.errors import DamagedFileError, InputError
-from munchausen.runs.storage import checkpoints
-from munchausen.runs.storage.archive import read_archive
-from munchausen.runs.storage.directory import locked
+from munchausen.storage import checkpoints
+from munchausen.storage.archive import read_archive
+from munchausen.storage.directory import locked
 
 _POLL_SECONDS, _MOST_NAMED = 0.5, 10
 

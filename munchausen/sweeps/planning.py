@@ -13,7 +13,7 @@ from typing import Any
 
 from munchausen.errors import DamagedFileError, InputError
 from munchausen.offline import Dataset
-from munchausen.runs.storage.directory import MANIFEST, check_unchanged
+from munchausen.storage.directory import MANIFEST, check_unchanged
 from munchausen.sweeps.cells import Cell
 from munchausen.sweeps.continuing import has_lost_replay, is_held
 from munchausen.sweeps.grid import refuse_repeats

@@ -6,9 +6,9 @@ import statistics
 from pathlib import Path
 
 from munchausen.errors import DamagedFileError, InputError
-from munchausen.runs.storage.directory import MANIFEST, read_manifest
-from munchausen.runs.storage.files import check_version, reading, write_bytes
 from munchausen.settings import PositiveCount, checked
+from munchausen.storage.directory import MANIFEST, read_manifest
+from munchausen.storage.files import check_version, reading, write_bytes
 
 FORMAT = 1
 FILE_NAME = "sweep.json"

@@ -19,8 +19,8 @@ from munchausen.machine import usable_memory
 from munchausen.offline import Dataset, OfflineLoop
 from munchausen.runs import Experiment, Loop, xla
 from munchausen.runs.memory import tree_bytes
-from munchausen.runs.storage.weights import Weights
 from munchausen.runs.training import AnyLoop
+from munchausen.storage.weights import Weights
 from munchausen.sweeps.footprint import Footprint, temporary_bytes
 from munchausen.sweeps.trials import Task, layers_of
 

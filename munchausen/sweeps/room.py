@@ -4,7 +4,7 @@ import shutil
 
 from munchausen.errors import InputError
 from munchausen.machine import nearest_existing
-from munchausen.runs.storage.segments import DISK_OVERHEAD, WITHOUT_REPLAY
+from munchausen.storage.segments import DISK_OVERHEAD, WITHOUT_REPLAY
 from munchausen.sweeps.footprint import size
 from munchausen.sweeps.planning import Plan
 from munchausen.sweeps.slots import Machine, device_room

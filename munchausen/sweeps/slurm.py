@@ -13,10 +13,10 @@ from typing import Any
 import psutil
 
 from munchausen.errors import DamagedFileError, InputError, RunError, require_extra
-from munchausen.runs.storage import checkpoints
-from munchausen.runs.storage.configuration import meaning
-from munchausen.runs.storage.directory import read_manifest
-from munchausen.runs.storage.files import write_bytes
+from munchausen.storage import checkpoints
+from munchausen.storage.configuration import meaning
+from munchausen.storage.directory import read_manifest
+from munchausen.storage.files import write_bytes
 from munchausen.sweeps import workers
 from munchausen.sweeps.board import Board
 from munchausen.sweeps.cells import Cell

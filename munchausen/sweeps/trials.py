@@ -19,8 +19,8 @@ from munchausen.errors import InputError, MunchausenError
 from munchausen.replay import ReplayBuffer
 from munchausen.replay.ring import row_bytes
 from munchausen.runs.experiment import Runner, Schedule
-from munchausen.runs.storage.configuration import SEEDS, Configuration
 from munchausen.spec import Field, Spec
+from munchausen.storage.configuration import SEEDS, Configuration
 
 
 class Task(NamedTuple):

@@ -8,7 +8,7 @@ from collections.abc import Collection, Generator, Mapping
 from typing import Any, NamedTuple
 
 from munchausen.errors import InputError
-from munchausen.runs.storage.configuration import DATA, FREE_SETTINGS, REFERENCE_SCORES, SEEDS, meaning
+from munchausen.storage.configuration import DATA, FREE_SETTINGS, REFERENCE_SCORES, SEEDS, meaning
 from munchausen.sweeps import workers
 from munchausen.sweeps.footprint import Footprint
 from munchausen.sweeps.trials import Trial

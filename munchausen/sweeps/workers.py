@@ -7,7 +7,7 @@ import subprocess
 import sys
 from typing import Any
 
-from munchausen.runs.storage.files import writing
+from munchausen.storage.files import writing
 from munchausen.sweeps.cells import Cell
 from munchausen.sweeps.slots import environment
 

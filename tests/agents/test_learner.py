@@ -11,8 +11,8 @@ import pytest
 from munchausen import losses
 from munchausen.agents import Agent, Learner, NoisyLayers, RandomShift, Softmax, create_optimizer
 from munchausen.agents.epsilon import epsilon_greedy
-from munchausen.agents.forward import init_params
-from munchausen.agents.loss import action_gap
+from munchausen.agents.value.forward import init_params
+from munchausen.agents.value.loss import action_gap
 from munchausen.networks import Hidden, Mlp
 from munchausen.replay import Batch
 from munchausen.spec import Field, Spec

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from munchausen.agents import Agent
-from munchausen.agents.forward import init_params
+from munchausen.agents.value.forward import init_params
 from munchausen.envs.spaces import read_spaces
 from munchausen.networks import ConvNet, NoisyDense
 from munchausen.networks.convolution import convolve

@@ -2,8 +2,8 @@
 
 import json
 
-from munchausen.runs.storage.configuration import DATA, DATA_NAME, REFERENCE_SCORES
-from munchausen.runs.storage.directory import FORMAT
+from munchausen.storage.configuration import DATA, DATA_NAME, REFERENCE_SCORES
+from munchausen.storage.directory import FORMAT
 
 
 def write_run(base, agent, env, seed, returns, *, evaluation=None, length=None, every=1000, settings=None, folder=None):

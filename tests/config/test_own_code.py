@@ -20,8 +20,8 @@ from munchausen.envs import Environment
 from munchausen.errors import InputError
 from munchausen.networks import Mlp
 from munchausen.replay import ReplayBuffer
-from munchausen.runs.storage.directory import read_manifest
-from munchausen.runs.storage.weights import Weights
+from munchausen.storage.directory import read_manifest
+from munchausen.storage.weights import Weights
 from tests.helpers import ROOT, bindings, contents, result, train
 from tests.runs.test_probes import LEARN, NARROW
 

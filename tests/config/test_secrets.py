@@ -17,9 +17,9 @@ from munchausen import redaction
 from munchausen.config.statements import literal
 from munchausen.envs import Environment
 from munchausen.errors import InputError
-from munchausen.runs.storage.configuration import Configuration
-from munchausen.runs.storage.descriptions import describe, rebuild, without_secrets
-from munchausen.runs.storage.directory import read_manifest
+from munchausen.storage.configuration import Configuration
+from munchausen.storage.descriptions import describe, rebuild, without_secrets
+from munchausen.storage.directory import read_manifest
 from tests import probes
 from tests.helpers import ROOT, bindings, result, train
 from tests.runs.test_probes import NARROW

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import munchausen
 from munchausen import losses
 from munchausen.agents.epsilon import epsilon_greedy
-from munchausen.agents.loss import action_gap
+from munchausen.agents.value.loss import action_gap
 from munchausen.envs import EnvBatch, Environment
 from munchausen.errors import InputError
 from tests import probes

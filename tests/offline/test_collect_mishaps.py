@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 
 import munchausen
+from munchausen.datasets import minari_writer
+from munchausen.datasets.staging import staging_folder
 from munchausen.errors import InputError, RunError
 from munchausen.offline import Dataset
-from munchausen.offline.data import minari_writer
-from munchausen.offline.data.staging import staging_folder
 from tests.helpers import ROOT
 
 
@@ -90,7 +90,7 @@ def test_a_full_disk_keeps_the_episodes_that_fit(unbroken, workdir, monkeypatch)
 
 KILLED_IN_A_WRITE = """
 import itertools, signal, munchausen
-from munchausen.offline.data import minari_writer
+from munchausen.datasets import minari_writer
 write, writes = minari_writer._write_file, itertools.count(1)
 minari_writer._GROUP_BYTES = 0
 minari_writer._write_file = lambda *given: signal.raise_signal(signal.SIGKILL) if next(writes) == 11 else write(*given)

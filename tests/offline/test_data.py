@@ -15,9 +15,9 @@ from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
 import munchausen
+from munchausen.datasets.prepared import Transitions
 from munchausen.errors import DamagedFileError, InputError
 from munchausen.offline import Bc, Dataset, OfflineExperiment, OfflineRunner
-from munchausen.offline.data.table import Transitions
 from munchausen.spec import Field
 from tests import helpers, probes
 from tests.offline import tasks

@@ -11,12 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import munchausen
-from munchausen.agents.actor import Seen
+from munchausen.agents.value.actor import Seen
 from munchausen.errors import InputError
 from munchausen.networks.transformer import Dropout
-from munchausen.offline.decision import DecisionPolicy
-from munchausen.offline.decision.objective import cluster
-from munchausen.offline.decision.windows import Windows
+from munchausen.transformers.decision import DecisionPolicy
+from munchausen.transformers.decision.objective import cluster
+from munchausen.transformers.decision.windows import Windows
 from tests.helpers import result
 from tests.offline import tasks
 

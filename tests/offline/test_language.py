@@ -18,8 +18,8 @@ from munchausen.cli.main import main
 from munchausen.errors import InputError
 from munchausen.networks.transformer import Dropout
 from munchausen.offline import AdamW, MarkovChain, Text
-from munchausen.offline.language.hub import fetch
-from munchausen.offline.language.sources import Source
+from munchausen.transformers.language.hub import fetch
+from munchausen.transformers.language.sources import Source
 from tests.helpers import result
 from tests.offline import tasks
 

@@ -8,9 +8,10 @@ import pytest
 import munchausen
 from munchausen.errors import InputError
 from munchausen.networks.transformer import Transformer
-from munchausen.offline import LanguageModel, Text, microbatches
-from munchausen.offline.microbatches import Microbatches
+from munchausen.offline import LanguageModel, Text
 from munchausen.runs import memory
+from munchausen.transformers import microbatches
+from munchausen.transformers.microbatches import Microbatches
 from tests.helpers import contents
 from tests.offline import tasks
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from munchausen.errors import InputError
 from munchausen.replay import Prioritized, ReplayBuffer, Ring, Uniform
 from munchausen.replay.frames import DeviceFrames, HostFrames, write_in_place
-from munchausen.runs.storage.archive import read_archive, write_archive
 from munchausen.spec import Field, Spec
+from munchausen.storage.archive import read_archive, write_archive
 
 SPEC, ATARI, GAMMA = Spec(Field((), "float32", 0, 0), 100), Spec(Field((84, 84), "uint8", 0, 255), 4), 0.5
 STORAGES = pytest.mark.parametrize("storage", [HostFrames, DeviceFrames])

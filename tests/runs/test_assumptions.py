@@ -9,7 +9,7 @@ from munchausen import machine
 from munchausen.envs import Environment
 from munchausen.errors import InputError
 from munchausen.runs import assumptions
-from munchausen.runs.storage.directory import read_manifest
+from munchausen.storage.directory import read_manifest
 from tests import probes
 from tests.helpers import bindings, experiment, result, train
 from tests.runs.test_probes import NARROW

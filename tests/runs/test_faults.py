@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import munchausen
 from munchausen.errors import DamagedFileError, InputError, RunError
-from munchausen.runs.storage import checkpoints
-from munchausen.runs.storage.archive import read_archive, write_archive
+from munchausen.storage import checkpoints
+from munchausen.storage.archive import read_archive, write_archive
 from tests import probes
 from tests.helpers import contents, result, train
 

@@ -11,7 +11,7 @@ import safetensors.numpy
 import munchausen
 from munchausen.errors import InputError
 from munchausen.runs import xla
-from munchausen.runs.storage import checkpoints, files
+from munchausen.storage import checkpoints, files
 from tests.helpers import ROOT, command, finish, result, train
 from tests.runs.test_probes import NARROW
 

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 import pytest
 
-from munchausen.agents.actor import push_frames
+from munchausen.agents.value.actor import push_frames
 from munchausen.config import catalog
-from munchausen.runs.updates import Call
+from munchausen.runs.loops.updates import Call
 from tests import probes
 from tests.helpers import TINY, events, started_loop, train
 

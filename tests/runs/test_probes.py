@@ -7,7 +7,7 @@ import pytest
 
 import munchausen
 from munchausen.errors import RunError
-from munchausen.runs.storage.weights import Weights
+from munchausen.storage.weights import Weights
 from tests import probes
 from tests.helpers import train
 

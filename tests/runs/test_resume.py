@@ -11,7 +11,7 @@ import pytest
 from munchausen.envs import Environment
 from munchausen.replay.ring import row_bytes
 from munchausen.runs import Loop
-from munchausen.runs.storage import checkpoints
+from munchausen.storage import checkpoints
 from tests import probes
 from tests.helpers import TINY, command, contents, finish, launch, result, train
 from tests.kills import CASES, kill_until_done

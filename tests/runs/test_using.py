@@ -15,8 +15,8 @@ from PIL import Image
 
 import munchausen
 from munchausen.agents import Agent
-from munchausen.agents.actor import Actor, AnyActor
-from munchausen.agents.forward import init_params
+from munchausen.agents.value.actor import Actor, AnyActor
+from munchausen.agents.value.forward import init_params
 from munchausen.cli.main import main
 from munchausen.envs import EnvBatch, Environment
 from munchausen.envs.screens import as_frame
@@ -24,7 +24,7 @@ from munchausen.errors import DamagedFileError, InputError
 from munchausen.networks import Mlp
 from munchausen.runs import Evaluation, evaluation
 from munchausen.runs.evaluation import evaluate
-from munchausen.runs.storage.weights import Weights
+from munchausen.storage.weights import Weights
 from tests import probes
 from tests.helpers import TINY, contents, train
 

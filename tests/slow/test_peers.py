@@ -11,7 +11,7 @@ import optax
 import pytest
 
 from benchmarks.dopamine_import import allow_dopamine_import
-from munchausen.agents.forward import init_params
+from munchausen.agents.value.forward import init_params
 from tests.agents.test_networks import PONG
 from tests.helpers import experiment
 from tests.losses.cases import ATOMS, BATCH, N_PRIME, N, case

@@ -11,7 +11,7 @@ import pytest
 import submitit  # noqa: F401  Its import closes the log streams of the moment, which must not be a test's.
 
 import munchausen
-from munchausen.runs.storage.directory import read_manifest
+from munchausen.storage.directory import read_manifest
 from munchausen.sweeps.board import Board
 from tests.helpers import ROOT, bindings, command, result
 

@@ -6,7 +6,7 @@ import pytest
 
 from munchausen.networks.transformer import Dropout
 from munchausen.offline import Text
-from munchausen.offline.language.sources import Source
+from munchausen.transformers.language.sources import Source
 from tests.offline import tasks
 
 pytestmark = pytest.mark.slow

@@ -12,8 +12,8 @@ import pytest
 
 import munchausen
 from munchausen.errors import InputError
-from munchausen.runs.storage.directory import locked, read_manifest
-from munchausen.runs.storage.weights import Weights
+from munchausen.storage.directory import locked, read_manifest
+from munchausen.storage.weights import Weights
 from munchausen.sweeps import plan, planning, slots, workers
 from munchausen.sweeps.trials import Task
 from tests.helpers import bindings, command, contents, launch, result

@@ -15,17 +15,17 @@ from munchausen.config.offline.idle import idle_settings
 from munchausen.config.offline.stack import OfflineStack
 from munchausen.config.stack import Files, Texts, build, domain_of
 from munchausen.config.statements import Binding, PythonObject, Statement, literal, statement_of
+from munchausen.datasets.action_spaces import Kind
+from munchausen.datasets.fitting import own_spec
+from munchausen.datasets.masks import has_masks
+from munchausen.datasets.text import WithoutText
 from munchausen.envs import Environment
 from munchausen.envs.backend import Backend
 from munchausen.errors import InputError
 from munchausen.offline import Dataset, Episodes
-from munchausen.offline.data.action_spaces import Kind
-from munchausen.offline.data.fitting import own_spec
-from munchausen.offline.data.masks import has_masks
-from munchausen.offline.data.text import WithoutText
-from munchausen.offline.experiment import needed_kind
-from munchausen.runs.storage.directory import CONFIG
+from munchausen.runs.offline import needed_kind
 from munchausen.spec import Spec
+from munchausen.storage.directory import CONFIG
 
 _NO_ENVIRONMENT = "none"
 _BASELINES = (offline.Awr, offline.Bc, offline.Brac, offline.Cql, offline.Td3Bc)

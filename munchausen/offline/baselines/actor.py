@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from munchausen.agents.actor import AnyActor, Seen, push_frames
+from munchausen.agents.value.actor import AnyActor, Seen, push_frames
 from munchausen.offline.actions import choose, masked
 from munchausen.offline.baselines.networks import Network
 from munchausen.spec import Tree

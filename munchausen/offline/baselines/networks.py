@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from munchausen.agents.forward import only_params
+from munchausen.agents.value.forward import only_params
 from munchausen.errors import InputError
 from munchausen.networks import ConvNet, Mlp
 from munchausen.networks.encoding import encode

@@ -8,15 +8,15 @@ import numpy as np
 from jax import Array
 
 from munchausen.agents import Agent, Learner, LearnerState
-from munchausen.agents.support import ClippingWatch, fit_support, with_support
+from munchausen.agents.value.support import ClippingWatch, fit_support, with_support
+from munchausen.datasets.prepared import Split, Transitions
 from munchausen.errors import InputError
 from munchausen.losses import Categorical
 from munchausen.losses.categorical import OUTSIDE_SUPPORT
-from munchausen.offline.data.table import Split, Transitions
 from munchausen.offline.learning import Metrics, OfflineLearner, State
 from munchausen.replay import Batch, Uniform
-from munchausen.runs.storage.weights import Weights
 from munchausen.spec import Spec
+from munchausen.storage.weights import Weights
 
 
 def check_value_based(agent: Agent, spec: Spec) -> None:

@@ -1,0 +1,1 @@
+"""Agents for continuous actions, with a policy and critics."""

@@ -1,0 +1,1 @@
+"""The value-based agent: head × operator × replay × exploration."""

@@ -1,0 +1,6 @@
+"""Logged episodes: reading them in any format, fitting them to an environment, and batches of them on the device."""
+
+from munchausen.datasets.dataset import Dataset
+from munchausen.datasets.episodes import Episodes
+
+__all__ = ["Dataset", "Episodes"]

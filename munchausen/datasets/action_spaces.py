@@ -1,0 +1,136 @@
+"""Decides what a log's actions are where no environment says: continuous, or a choice among which codes."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from munchausen.datasets.episodes import ACTIONS, Episodes
+from munchausen.datasets.masks import logged_masks
+from munchausen.datasets.wording import listed
+from munchausen.errors import InputError
+from munchausen.spec import Field, Spec
+
+Kind = Literal["discrete", "continuous"]
+# A code is a number, or a tuple of them where an action has several columns.
+Codes = tuple[int | float | tuple[int | float, ...], ...]
+
+ROUNDING = 1e-3  # Of the radius: an action that is no further outside its bounds is clipped without a word.
+_MOST_CODES = 100_000
+
+
+def own_actions(episodes: Episodes, given: Kind | Codes | None, needed: Kind | None) -> tuple[Spec, str]:
+    """A spec that has only the actions, and what decided their kind.
+
+    `given` is Dataset.actions, and `needed` the kind that the agent takes, if it takes only one.
+    """
+    actions, declared = episodes.columns[ACTIONS][episodes.step_rows()], episodes.origin.spec
+    if isinstance(given, tuple):
+        return _with_codes(given, declared), "Dataset.actions says"
+    if given:
+        kind, reason = given, "Dataset.actions says"
+    elif declared:
+        kind, reason = kind_of(declared), "the data set says"
+    else:
+        kind, reason = _kind_from_values(actions, needed)
+
+    if declared and kind != kind_of(declared):
+        declared = None
+    if kind == "continuous":
+        return declared or _continuous(actions), reason
+    masks = logged_masks(episodes).masks
+    if masks is not None:  # A mask has a place for every action, logged or not.
+        return declared or Spec(None, masks[0].size), reason
+    # An action that the log never has gets no gradient, and without an environment nothing would show the harm.
+    codes = logged_codes(actions)
+    if declared and codes != tuple(declared.codes):
+        return Spec(None, len(codes), action_codes=codes), reason
+    return _with_codes(codes, declared), reason
+
+
+def kind_of(spec: Spec) -> Kind:
+    return "continuous" if spec.continuous else "discrete"
+
+
+def logged_codes(actions: np.ndarray) -> Codes:
+    """The distinct actions, in rising order."""
+    distinct = _distinct(actions)[0]
+    if len(distinct) > _MOST_CODES:
+        raise InputError(f"The data has {len(distinct):,} distinct actions, which are too many to be discrete.")
+    return tuple(map(_as_code, distinct))
+
+
+def counted(actions: np.ndarray, codes: Sequence[Any]) -> np.ndarray:
+    """Each action's place among the codes, or −1 if it is none of them."""
+    distinct, inverse = _distinct(actions)
+    # Fractions are compared as the data stores them.
+    stored = np.array(codes, np.float32 if actions.dtype.kind == "f" else None).reshape(len(codes), -1)
+    places = {tuple(code): place for place, code in enumerate(stored.tolist())}
+    return np.array([places.get(tuple(action), -1) for action in distinct.tolist()], np.int32)[inverse]
+
+
+def check_given(given: Kind | Codes | None, spec: Spec, owner: str) -> None:
+    """An environment's actions are what they are, so Dataset.actions can only agree with them."""
+    if given is None or given == kind_of(spec) or (not spec.continuous and given == tuple(spec.codes)):
+        return
+    has = "continuous actions" if spec.continuous else f"the discrete actions {listed(spec.codes)}"
+    raise InputError(f"Dataset.actions does not fit {owner}, which has {has}. Unbind it, or train with --env none.")
+
+
+def _kind_from_values(actions: np.ndarray, needed: Kind | None) -> tuple[Kind, str]:
+    if (actions % 1 != 0).any():
+        if needed == "discrete":
+            raise InputError(
+                "This agent needs discrete actions, and the data's have fractions. For continuous ones there are bc, "
+                "td3_bc, cql, brac, awr and dt. If they are a few fixed values, bind Dataset.actions = 'discrete'."
+            )
+        return "continuous", "they have fractions"
+    is_single = actions.size == len(actions)
+    if is_single and needed != "continuous":
+        if actions.dtype.kind != "f":
+            return "discrete", "they are integers"
+        distinct = np.unique(actions)
+        if np.array_equal(distinct, np.arange(len(distinct))):
+            return "discrete", "they count from 0"
+    if needed:
+        return needed, "the agent needs"
+    values = listed(map(_as_code, _distinct(actions)[0][:4]))
+    raise InputError(
+        f"The data's actions are whole numbers, such as {values}, which may be codes or amounts. "
+        "Bind Dataset.actions = 'discrete' or 'continuous'."
+    )
+
+
+def _with_codes(codes: Codes, declared: Spec | None) -> Spec:
+    if declared and not declared.continuous and codes == tuple(declared.codes):
+        return declared
+    first = codes[0]
+    if isinstance(first, int) and first <= 0 and codes == tuple(range(first, first + len(codes))):
+        return Spec(None, len(codes), first)
+    return Spec(None, len(codes), action_codes=codes)
+
+
+def _continuous(actions: np.ndarray) -> Spec:
+    """Most tasks have actions in [−1, 1]. Any others have no known bounds, and will be given the data's range.
+
+    That includes a number that never changes its sign, such as a throttle, whose other half nobody has tried.
+    """
+    has_both_signs = ((actions.min(0) < 0) & (actions.max(0) > 0)).all()
+    bounds = (-1.0, 1.0) if abs(actions).max() <= 1 + ROUNDING and has_both_signs else (-np.inf, np.inf)
+    return Spec(None, actions[0].size, continuous=Field(actions.shape[1:] or (1,), "float32", *bounds))
+
+
+def _distinct(actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct actions [count, numbers], and which of them each row has."""
+    rows = actions.reshape(len(actions), -1)
+    if rows.shape[1] == 1:  # Sorting numbers is far quicker than sorting rows.
+        distinct, inverse = np.unique(rows[:, 0], return_inverse=True)
+        return distinct[:, None], inverse
+    distinct, inverse = np.unique(rows, axis=0, return_inverse=True)
+    return distinct, inverse.ravel()
+
+
+def _as_code(action: np.ndarray) -> Any:
+    # Through its text, the float32 nearest to 0.1 becomes 0.1 again.
+    numbers = [int(number) if number % 1 == 0 else float(str(number)) for number in action]
+    return numbers[0] if len(numbers) == 1 else tuple(numbers)

@@ -1,0 +1,189 @@
+"""Checks episodes against an environment's spaces, or works out spaces for them."""
+
+import copy
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from munchausen.datasets import action_spaces
+from munchausen.datasets.action_spaces import ROUNDING, Codes, Kind
+from munchausen.datasets.episodes import ACTIONS, OBSERVATIONS, Episodes
+from munchausen.datasets.masks import fit_masks, has_mask_part, logged_masks
+from munchausen.datasets.wording import brief, listed
+from munchausen.envs.masks import split_mask
+from munchausen.errors import InputError
+from munchausen.spec import MASK, SEEN, Field, Spec, Tree
+
+_MOST_CLASSES = 100_000
+_LEAST_DEVIATION = 1e-3
+
+
+class Fitted(NamedTuple):
+    """The spaces, and the columns as networks take them: actions count from 0, or lie in [−1, 1]."""
+
+    episodes: Episodes
+    spec: Spec
+    observations: Tree
+    actions: np.ndarray
+    notes: list[str]
+
+
+def own_spec(episodes: Episodes, given: Kind | Codes | None, needed: Kind | None) -> tuple[Spec, str]:
+    """The spaces that the data states, or else that its values suggest, and what decided the kind of action.
+
+    `given` is Dataset.actions, and `needed` the kind that the agent takes, if it takes only one.
+    """
+    spec, reason = action_spaces.own_actions(episodes, given, needed)
+    rows, declared = episodes.step_rows(), episodes.origin.spec
+    if declared:
+        fields = declared.observation
+    else:
+        fields = jax.tree.map(lambda array: _inferred_field(array, rows), episodes.columns[OBSERVATIONS])
+    masked = logged_masks(episodes).masks is not None and not spec.continuous
+    if masked:
+        seen = split_mask(fields)[0] if has_mask_part(fields) else fields
+        fields = {SEEN: seen, MASK: Field((spec.num_actions,), "bool", 0, 1)}
+    return dataclasses.replace(spec, observation=fields, masked=masked), reason
+
+
+def fit(episodes: Episodes, spec: Spec, owner: str, reason: str, *, clip_actions: bool) -> Fitted:
+    """Fits the episodes to the `spec` of `owner`. `reason` is what decided the kind of action."""
+    rows, logged, fields = episodes.step_rows(), logged_masks(episodes), spec.seen(spec.observation)
+    # An environment whose masks are switched off shows one that is in its observation as any other part.
+    observations = episodes.columns[OBSERVATIONS] if has_mask_part(fields) else logged.seen
+    shapes = jax.tree.map(lambda array: _Shape(array.shape[1:]), observations)
+    wanted = jax.tree.map(lambda field: _Shape(field.shape), fields)
+    if shapes != wanted:
+        raise InputError(
+            f"The data's observations have the shape {brief(shapes)}, and those of {owner} {brief(wanted)}."
+        )
+    observations = jax.tree.map(lambda field, array: _fit_observations(field, array, rows, owner), fields, observations)
+
+    actions = episodes.columns[ACTIONS].reshape(episodes.size + 1, -1)
+    if actions.shape[1] != (spec.num_actions if spec.continuous else np.size(spec.codes[0])):
+        kind = f"are {spec.num_actions}" if spec.continuous else f"are discrete: {listed(spec.codes)}"
+        raise InputError(f"The data's actions are {actions.shape[1]} number(s) each, and those of {owner} {kind}.")
+    if spec.continuous:
+        spec = spec if spec.continuous.is_bounded.all() else _with_data_bounds(spec, actions[rows])
+        actions = _fit_continuous(spec, actions, episodes, owner, clip_actions)
+    else:
+        actions = _fit_discrete(spec, actions, episodes, owner)
+    notes = _describe_actions(spec, actions[rows], reason)
+
+    if spec.masked:
+        masks = fit_masks(episodes, actions, spec.num_actions)
+        observations = {SEEN: observations, MASK: masks.legal}
+        episodes = copy.copy(episodes)  # A sweep fits the same episodes again, perhaps without masks.
+        episodes.has_final = masks.has_final
+        notes += masks.notes
+    elif logged.masks is not None:
+        notes.append(f"The data's {logged.key!r} is not used as a mask, as this run's actions have none.")
+    return Fitted(episodes, spec, observations, actions, notes)
+
+
+def standardised(spec: Spec, observations: Tree, rows: np.ndarray) -> Spec:
+    """Gives each vector of floats its mean and deviation over `rows`."""
+
+    def with_statistics(field: Field, array: np.ndarray) -> Field:
+        if field.is_image or array.dtype.kind != "f":
+            return field
+        values = array[rows]
+        mean, deviation = values.mean(0, np.float64), values.std(0, np.float64) + _LEAST_DEVIATION
+        return dataclasses.replace(field, mean=mean.tolist(), deviation=deviation.tolist())
+
+    return dataclasses.replace(spec, observation=jax.tree.map(with_statistics, spec.observation, observations))
+
+
+class _Shape:
+    """Axes of size 1 make no difference: files often have one where spaces have none."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._shape, self._longer = shape, [size for size in shape if size != 1]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Shape) and self._longer == other._longer
+
+    def __repr__(self) -> str:
+        return str(self._shape)
+
+
+def _fit_observations(field: Field, array: np.ndarray, rows: np.ndarray, owner: str) -> np.ndarray:
+    array = array.reshape(len(array), *field.shape)
+    with np.errstate(invalid="ignore"):
+        cast = array.astype(field.dtype, copy=False)
+    if cast.dtype.kind != "f" and cast is not array and not np.array_equal(cast, array):
+        raise InputError(
+            f"The observations of {owner} are {field.dtype}, and the data's {array.dtype} ones do not fit."
+        )
+    low, high = field.bounds
+    if field.categorical and ((cast[rows] < low) | (cast[rows] > high)).any():
+        raise InputError(
+            f"The data has observations outside those of {owner}, which are {brief(field.low)} to {brief(field.high)}."
+        )
+    return cast
+
+
+def _fit_continuous(spec: Spec, actions: np.ndarray, episodes: Episodes, owner: str, clip: bool) -> np.ndarray:
+    scaled, rows = spec.to_unit(actions).astype(np.float32), episodes.step_rows()
+    outside = rows[(abs(scaled[rows]) > 1 + ROUNDING).any(1)]
+    if len(outside) and not clip:
+        raise InputError(
+            f"{len(outside):,} of the data's actions are outside the bounds of {owner}, {_bounds(spec)}: "
+            f"the first is {brief(actions[outside[0]])}, at {episodes.place(outside[0])}. "
+            "If the environment clipped them, bind Dataset.clip_actions = True."
+        )
+    return scaled.clip(-1, 1)
+
+
+def _fit_discrete(spec: Spec, actions: np.ndarray, episodes: Episodes, owner: str) -> np.ndarray:
+    counted, rows = action_spaces.counted(actions, spec.codes), episodes.step_rows()
+    wrong = rows[counted[rows] < 0]
+    if len(wrong):
+        codes = listed(spec.codes) if spec.action_codes else f"the whole numbers {spec.codes[0]} to {spec.codes[-1]}"
+        found = ", ".join(f"{number:g}" for number in actions[wrong[0]])
+        raise InputError(
+            f"The actions of {owner} are {codes}, but the data has {brief(found)} at {episodes.place(wrong[0])}."
+        )
+    return counted.clip(0)  # The rows without an action are blank, which need not be a code.
+
+
+def _describe_actions(spec: Spec, actions: np.ndarray, reason: str) -> list[str]:
+    if spec.continuous:
+        return [f"Actions are continuous, as {reason}: {spec.num_actions} number(s) from {_bounds(spec)}."]
+    notes = [f"Actions are discrete, as {reason}: {listed(spec.codes, 18)}."]
+    unlogged = np.flatnonzero(np.bincount(actions, minlength=spec.num_actions) == 0).tolist()
+    if unlogged:
+        codes = listed((spec.codes[action] for action in unlogged), 18)
+        notes.append(f"The data never has {codes}, so nothing teaches the policy what they are worth.")
+    return notes
+
+
+def _bounds(spec: Spec) -> str:
+    assert spec.continuous
+    low, high = (brief(np.round(bound, 4).tolist(), 60) for bound in spec.continuous.bounds)
+    return f"{low} to {high}"
+
+
+def _inferred_field(array: np.ndarray, rows: np.ndarray) -> Field:
+    shape = array.shape[1:]
+    if array.dtype == bool:
+        return Field(shape, "bool", 0, 1)
+    if Field(shape, array.dtype.name, 0, 0).is_image:
+        dtype = array.dtype.name if array.itemsize <= 2 else "float32"
+        return Field(
+            shape,
+            dtype,
+            *((0, 255) if dtype == "uint8" and array.max() > 1 else (float(array.min()), float(array.max()))),
+        )
+    if array.dtype.kind != "f" and not shape and np.ptp(array[rows]) < _MOST_CLASSES:
+        return Field((), "int32", int(array[rows].min()), int(array.max()), categorical=True)
+    largest = float(np.finfo(np.float64).max)
+    return Field(shape, "float32", -largest, largest)
+
+
+def _with_data_bounds(spec: Spec, actions: np.ndarray) -> Spec:
+    assert spec.continuous
+    low, high = (extreme(actions, axis=0).reshape(spec.continuous.shape).tolist() for extreme in (np.min, np.max))
+    return dataclasses.replace(spec, continuous=dataclasses.replace(spec.continuous, low=low, high=high))

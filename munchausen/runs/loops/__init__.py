@@ -1,0 +1,1 @@
+"""The two loops that advance a run: on the host, and compiled."""

@@ -1,0 +1,1 @@
+"""The Decision Transformer and its language models."""

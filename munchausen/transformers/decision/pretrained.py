@@ -1,0 +1,70 @@
+"""A language model to start from, and what else the paper takes from it."""
+
+import dataclasses
+import functools
+
+from munchausen.errors import InputError
+from munchausen.settings import Checked, NonNegative, PositiveCount
+from munchausen.transformers.language.corpora import Corpus, Text
+from munchausen.transformers.language.sources import Source
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Pretrained(Checked):
+    """The loss is actions + λ₁ · similarity + λ₂ · language. Both weights fall to 0 in `decay_updates`."""
+
+    source: str  # A name on the hub, a model's folder, or a run of `munchausen pretrain`.
+    random_weights: bool = False  # Takes only its size. There are then no words to be similar to.
+    reuse_positions: bool = True
+    frozen: bool = False  # Its blocks.
+    similarity_weight: NonNegative = 0.1
+    num_centres: PositiveCount = 1_000
+    language_weight: NonNegative = 0.2
+    text: str | tuple[str, ...] | None = None  # To go on learning from: files, or 'wikitext-103'.
+    text_batch_size: PositiveCount = 2
+    decay_updates: PositiveCount = 5_000
+
+    @functools.cached_property
+    def opened(self) -> Source:
+        return Source(self.source)
+
+    @property
+    def uses_similarity(self) -> bool:
+        return bool(self.similarity_weight) and not self.random_weights
+
+    @functools.cached_property
+    def corpus(self) -> Corpus | None:
+        """The text for the language loss, if that is in use."""
+        if not (self.text and self.language_weight and (model := self.opened.model).tokenizer):
+            return None
+        corpus = Text(self.text, model.tokenizer).corpus
+        if len(corpus.tokens) < 2 or corpus.num_words > model.network.num_words:
+            cause = "it is empty" if len(corpus.tokens) < 2 else f"the tokenizer of {self.source} has too many words"
+            raise InputError(f"Cannot learn from Pretrained.text: {cause}.")
+        return corpus
+
+    def facts(self) -> dict[str, str]:
+        size, weights = self.opened.model.network.transformer, "random" if self.random_weights else self.opened.digest()
+        facts = {"the language model": f"{size.num_layers} × {size.width} {weights}"}
+        return facts | ({"the text": self.corpus.digest()} if self.corpus else {})
+
+    def describe(self) -> str:
+        start = f"random weights of the size of {self.source}" if self.random_weights else self.source
+        kept = "its positions" if self.reuse_positions else "new positions"
+        if self.frozen:
+            kept += " and frozen blocks"
+
+        loss = "actions"
+        if self.uses_similarity:
+            loss += f" + {self.similarity_weight} × similarity"
+        if self.corpus:
+            loss += f" + {self.language_weight} × language"
+        if self.uses_similarity or self.corpus:
+            loss += f", until update {self.decay_updates:,}"
+
+        description = f"Starting from {start}, with {kept}. Loss: {loss}."
+        if self.language_weight and not self.opened.model.tokenizer:
+            return f"{description} There is no language loss, as that model has not learnt from text."
+        if self.language_weight and not self.text:
+            return f"{description} The language loss is off until Pretrained.text names files or 'wikitext-103'."
+        return description
