@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal
 import jax
 
 from munchausen.errors import InputError
+from munchausen.schedules import Schedule, extremes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,9 +27,12 @@ class Range:
         return (self.low < value if self.strict else self.low <= value) and value <= self.high
 
     def __str__(self) -> str:
-        low = f"{'above' if self.strict else 'at least'} {self.low}" * (self.low > -math.inf)
-        high = f"at most {self.high}" * (self.high < math.inf)
-        return " and ".join(filter(None, [low, high]))
+        limits = []
+        if self.low > -math.inf:
+            limits.append(f"{'above' if self.strict else 'at least'} {self.low}")
+        if self.high < math.inf:
+            limits.append(f"at most {self.high}")
+        return " and ".join(limits)
 
 
 Count = Annotated[int, Range(0)]
@@ -45,6 +49,7 @@ _NOUNS = {
     dict: "a dict",
     type(None): "None",
     collections.abc.Callable: "a function or class, written @name",
+    Schedule: "a schedule, such as @optax.linear_schedule()",
 }
 
 
@@ -59,6 +64,25 @@ def check_fields(part: Any) -> None:
     """Checks and normalises the fields of a frozen dataclass in place."""
     for name, hint in _hints(part.__class__).items():
         object.__setattr__(part, name, checked(f"{type(part).__name__}.{name}", getattr(part, name), hint))
+
+
+def check_schedules(part: Any) -> None:
+    """Refuses a schedule among a dataclass's fields that leaves the range of its setting.
+
+    This computes with JAX, which building a part must not do: a sweep builds parts in a process that holds no device.
+    """
+    for name, hint in _hints(part.__class__).items() if dataclasses.is_dataclass(part) else ():
+        schedule = getattr(part, name)
+        if callable(schedule) and Schedule in typing.get_args(hint):
+            check_schedule(f"{type(part).__name__}.{name}", schedule, typing.get_args(hint)[0])
+
+
+def check_schedule(binding: str, schedule: Schedule, number_hint: Any) -> None:
+    """Refuses a schedule that reaches a value which the setting could not be bound to."""
+    allowed = typing.get_args(number_hint)[1]
+    for value in extremes(schedule):
+        if value not in allowed:
+            raise InputError(f"{binding} must be {allowed}, and its schedule reaches {value:g}.")
 
 
 def checked(binding: str, value: Any, hint: Any) -> Any:
@@ -94,7 +118,8 @@ def _convert(value: Any, hint: Any) -> Any:
             except TypeError:
                 continue
     elif origin is Annotated:
-        if (number := _convert(value, arguments[0])) in arguments[1]:
+        number = _convert(value, arguments[0])
+        if number in arguments[1]:
             return number
     elif origin is Literal:
         if value in arguments:
@@ -106,6 +131,10 @@ def _convert(value: Any, hint: Any) -> Any:
         is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
         if is_number and (not math.isnan(value) if hint is float else value % 1 == 0):
             return hint(value)
+    elif hint is Schedule:
+        # Tracing raises a TypeError for what is not a function of one number that JAX can compile.
+        if callable(value) and getattr(jax.eval_shape(value, jax.ShapeDtypeStruct((), "int32")), "shape", None) == ():
+            return value
     elif (origin or hint) is collections.abc.Callable:
         if callable(value):
             return value

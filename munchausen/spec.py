@@ -160,15 +160,15 @@ class Spec:
         low, high = self._action_bounds
         return (high / 2 + low / 2).astype(np.float32), (high / 2 - low / 2).astype(np.float32)
 
-    def from_unit(self, actions: np.ndarray) -> np.ndarray:
+    def from_unit(self, actions: Any) -> Any:
         centre, radius = self.action_range()
         return centre + radius * actions
 
-    def to_unit(self, actions: np.ndarray) -> np.ndarray:
+    def to_unit(self, actions: Any) -> Any:
         centre, radius = self.action_range()
         return (actions - centre) / np.where(radius > 0, radius, 1)
 
-    def clip_actions(self, actions: np.ndarray) -> np.ndarray:
+    def clip_actions(self, actions: Any) -> Any:
         return actions.clip(*self._action_bounds).astype(np.float32)
 
     @functools.cached_property

@@ -1,18 +1,25 @@
-"""The agent as a record of parts, the one learner, and acting."""
+"""Agents are records of settings. Each makes a learner and an actor, which are pure functions."""
 
+from munchausen.agents.actor_critic import ActorCritic, ActorCriticLearner, Awr, Brac, Cql, Gaussian, Td3Bc
+from munchausen.agents.cloning import Bc
+from munchausen.agents.direct import PolicyPasses
 from munchausen.agents.extra_losses import ExtraLoss
 from munchausen.agents.hooks import Hook, HookTools
-from munchausen.agents.optimizers import create_optimizer
+from munchausen.agents.optimizers import AdamW, create_optimizer
 from munchausen.agents.policy import Policy
-from munchausen.agents.state import LearnerState
+from munchausen.agents.protocols import AnyActor, AnyAgent, AnyLearner, LearnerState, Report, TimeStep
 from munchausen.agents.value.actor import Actor
 from munchausen.agents.value.agent import Agent
 from munchausen.agents.value.augmentation import Augmentation, RandomShift
-from munchausen.agents.value.exploration import EpsilonGreedy, Exploration, NoisyLayers, Softmax
+from munchausen.agents.value.exploration import EpsilonGreedy, EpsilonSettings, Exploration, NoisyLayers, Softmax
 from munchausen.agents.value.forward import Forward, Passes
 from munchausen.agents.value.learner import Learner
+from munchausen.agents.value.loss import Conservative
+from munchausen.schedules import Clock
 
 __all__ = [
-    "Actor", "Agent", "Augmentation", "EpsilonGreedy", "Exploration", "ExtraLoss", "Forward", "Hook", "HookTools",
-    "Learner", "LearnerState", "NoisyLayers", "Passes", "Policy", "RandomShift", "Softmax", "create_optimizer",
+    "Actor", "ActorCritic", "ActorCriticLearner", "AdamW", "Agent", "AnyActor", "AnyAgent", "AnyLearner",
+    "Augmentation", "Awr", "Bc", "Brac", "Clock", "Conservative", "Cql", "EpsilonGreedy", "EpsilonSettings",
+    "Exploration", "ExtraLoss", "Forward", "Gaussian", "Hook", "HookTools", "Learner", "LearnerState", "NoisyLayers",
+    "Passes", "Policy", "PolicyPasses", "RandomShift", "Report", "Softmax", "Td3Bc", "TimeStep", "create_optimizer",
 ]  # fmt: skip

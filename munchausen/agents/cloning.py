@@ -1,52 +1,66 @@
 """Behaviour cloning."""
 
 import dataclasses
+from dataclasses import field
 from typing import Annotated
 
 import numpy as np
 import optax
 from jax import Array
 
-from munchausen.datasets.prepared import Split, Table
-from munchausen.losses import bc_loss
-from munchausen.offline.baselines.actor import DirectActor
-from munchausen.offline.baselines.networks import Baseline
-from munchausen.offline.learning import Metrics, OfflineLearner, State, descend, with_moments
-from munchausen.settings import Positive, Range
-from munchausen.spec import Tree
+from munchausen.agents.direct import POLICY, DirectActor, DirectAgent, DirectLearner, PolicyPasses
+from munchausen.agents.optimizers import LearningRate, Optimizer, with_rate
+from munchausen.agents.protocols import LearnerState, Report, require_data
+from munchausen.datasets.prepared import PreparedDataset
+from munchausen.losses import ItemLoss, bc_loss
+from munchausen.replay import Batch, Sampler, Steps, Uniform, Window
+from munchausen.replay.dataset import DeviceReplay
+from munchausen.schedules import Clock
+from munchausen.settings import Range
+from munchausen.spec import Spec, Tree
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Bc(Baseline):
+class Bc(DirectAgent):
     """Imitates the `top_share` of the episodes by return (Chen et al. 2021 call that %BC)."""
 
-    learning_rate: Positive = 3e-4
+    learning_rate: LearningRate = 3e-4
+    optimizer: Optimizer | None = None  # In place of Adam at that rate.
     top_share: Annotated[float, Range(0, 1, strict=True)] = 1.0
+    sampler: Sampler = field(default_factory=Uniform)
 
-    def learner(self, split: Split) -> OfflineLearner:
-        return _Learner(self, split)
+    def learner(self, spec: Spec, data: PreparedDataset | None = None) -> "BcLearner":
+        require_data(self, data)
+        return BcLearner(self, spec)
+
+    def replay(self, data: PreparedDataset, window: Window) -> DeviceReplay:
+        if self.top_share == 1:
+            return super().replay(data, window)
+        ranked = data.ranked("Bc.top_share")
+        top = ranked[: max(round(self.top_share * len(ranked)), 1)]
+        note = f"Cloning the best {len(top):,} episode(s), whose mean return is {data.episodes.returns()[top].mean():,.2f}."
+        return data.replay(window, self.sampler, only=np.isin(np.arange(len(data.episodes)), top)).replace(
+            notes=(note,)
+        )
 
 
-class _Learner(OfflineLearner):
-    def __init__(self, agent: Bc, split: Split) -> None:
-        self.actor = DirectActor(agent.network(split.spec, split.spec.num_actions))
-        self.data, self._optimizer = split.table(agent.stack_size), optax.adam(agent.learning_rate)
-        self.rows, self.held_out_rows = split.step_rows()
-        if agent.top_share < 1:
-            episodes, ranked = split.episodes, split.ranked("Bc.top_share")
-            top = ranked[: max(round(agent.top_share * len(ranked)), 1)]
-            self.rows, mean = episodes.step_rows(np.isin(np.arange(len(episodes)), top)), episodes.returns()[top].mean()
-            self.notes = (f"Cloning the best {len(top):,} episode(s), whose mean return is {mean:,.2f}.",)
+class BcLearner(DirectLearner):
+    def __init__(self, agent: Bc, spec: Spec) -> None:
+        optimizer = agent.optimizer or with_rate(agent.learning_rate, optax.adam)
+        super().__init__(agent, DirectActor(agent.network(spec, spec.num_actions)), {POLICY: optimizer})
+        self.window = Window(stack_size=agent.stack_size, states="first")
 
-    def init(self, key: Array, given: State) -> State:
-        return with_moments({"params": self.actor.network.fresh(key)} | given, {"params": self._optimizer})
+    def init(self, key: Array, params: Tree = None) -> LearnerState:
+        return self.new_state({POLICY: params or self.actor.network.init_params(key)})
 
-    def batch(self, data: Table, rows: Array, key: Array) -> tuple[Tree, Array]:
-        return data.stacks(rows), data.actions[rows]
+    def batch(self, steps: Steps, clock: Clock) -> Batch:
+        return steps.n_step_return(1.0)
 
-    def update(self, state: State, batch: tuple[Tree, Array], key: Array) -> tuple[State, Metrics]:
-        def loss(params: Tree) -> tuple[Array, Metrics]:
-            value = bc_loss(self.actor.predict(params, batch[0]), batch[1]).mean()
-            return value, {"loss": value}
+    def update(self, state: LearnerState, steps: Steps, clock: Clock, key: Array) -> tuple[LearnerState, Report]:
+        batch = self.batch(steps, clock)
 
-        return descend(state, "params", self._optimizer, loss)
+        def loss(passes: PolicyPasses) -> ItemLoss:
+            error = bc_loss(passes.action(batch.state), batch.action)
+            return ItemLoss(error, priority=error)
+
+        return self.update_policy(state, loss, batch, clock, key, metric="loss")

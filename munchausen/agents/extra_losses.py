@@ -1,7 +1,7 @@
-"""Terms that are added to the standard loss, and share its forward passes."""
+"""Terms that are added to an agent's own loss, and the metrics that users' parts report."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import flax.linen as nn
@@ -9,57 +9,83 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from munchausen.agents.value.forward import Passes, only_params
+from munchausen.agents.protocols import Metrics
 from munchausen.errors import InputError
+from munchausen.networks.variables import only_params
 from munchausen.replay import Batch
+from munchausen.schedules import Clock, Schedule, value_at
 from munchausen.spec import Tree, expect_shape
 
 # Where the terms' own parameters sit among the network's, so that one optimiser trains both.
 PARAMS = "extra_losses"
 
+# The metrics that the learner and the run add to each row.
+_TAKEN = ("iteration", "steps", "updates", "epsilon", "gradient_norm")
+_TAKEN_PREFIXES = ("train_", "eval_")
+
 
 @runtime_checkable
 class ExtraLoss(Protocol):
-    """Returns a loss and named metrics. A term that is a Flax module owns parameters.
-
-    The loss is a scalar, or one per item, which is averaged under the replay's weights.
-    """
+    """A term of the loss. On a value-based agent, one that is a Flax module owns parameters."""
 
     @property
-    def weight(self) -> float: ...
+    def weight(self) -> float | Schedule: ...
 
-    def __call__(self, passes: Passes, batch: Batch, key: Array) -> tuple[Array, Mapping[str, Array]]: ...
+    def __call__(self, passes: Any, batch: Batch, key: Array) -> tuple[Array, Mapping[str, Array]]:
+        """Computes the term.
+
+        Args:
+            passes: A value-based agent's `Passes`, or another agent's `PolicyPasses`.
+            batch: The transitions that the agent's own loss sees.
+            key: A fresh random key.
+
+        Returns:
+            The loss, and named metrics. The loss is a scalar, or one for each item, which is averaged under the
+            replay's weights.
+        """
 
 
-def init(terms: Sequence[ExtraLoss], passes: Passes, batch: Batch, key: Array) -> Tree:
+def init_terms(terms: Sequence[ExtraLoss], passes: Any, batch: Batch, key: Array) -> Tree:
     """The parameters of those terms that own any."""
     return {
-        str(index): only_params(
-            term.init(jax.random.fold_in(key, index), _computed(passes), batch, key), type(term).__name__
-        )
+        str(index): only_params(term.init(jax.random.fold_in(key, index), passes, batch, key), type(term).__name__)
         for index, term in enumerate(terms)
         if isinstance(term, nn.Module)
     }
 
 
-def apply(term: ExtraLoss, index: int, params: Tree, passes: Passes, batch: Batch, key: Array) -> tuple[Array, Any]:
-    """The term's weighted share of the batch's loss, and its metrics."""
-    # The passes' keys are the first few that are derived from `key`.
-    arguments = _computed(passes), batch, jax.random.fold_in(key, 100 + index)
-    call = (
-        functools.partial(term.apply, {"params": params[PARAMS][str(index)]}) if isinstance(term, nn.Module) else term
-    )
-    result: Any = call(*arguments)
-    if not (isinstance(result, tuple) and len(result) == 2):
-        raise InputError(f"{type(term).__name__} must return a pair: its loss, and a dict of metrics.")
-    loss, metrics = result
-    if jnp.ndim(loss):
-        loss = (batch.weight * expect_shape(term, "a scalar loss, or one per item", loss, batch.weight.shape)).mean()
-    return term.weight * loss, metrics
+def add_terms(
+    loss: Array,
+    metrics: Metrics,
+    terms: Sequence[ExtraLoss],
+    params: Tree,
+    passes: Any,
+    batch: Batch,
+    clock: Clock,
+    key: Array,
+) -> tuple[Array, Metrics]:
+    """The loss and the metrics, with those of each term. `params` is what `init_terms` gave."""
+    for index, term in enumerate(terms):
+        call = functools.partial(term.apply, {"params": params[str(index)]}) if isinstance(term, nn.Module) else term
+        # The first few keys that are derived from `key` belong to the agent's own loss.
+        result: Any = call(passes, batch, jax.random.fold_in(key, 100 + index))
+        if not (isinstance(result, tuple) and len(result) == 2):
+            raise InputError(f"{type(term).__name__} must return a pair: its loss, and a dict of metrics.")
+        value, reported = result
+        if jnp.ndim(value):
+            expect_shape(term, "a scalar loss, or one per item", value, batch.weight.shape)
+            value = (batch.weight * value).mean()
+        loss = loss + value_at(term.weight, clock.steps) * value
+        metrics = metrics | mean_metrics(term, reported, taken=metrics)
+    return loss, metrics
 
 
-def _computed(passes: Passes) -> Passes:
-    """Reads every value now. One that was first read inside a term's own `vmap` or `scan` would leak from it."""
-    for each in passes:
-        _ = each.prediction, each.q_values
-    return passes
+def mean_metrics(part: Any, reported: Any, taken: Collection[str]) -> Metrics:
+    """The mean of each metric that a head, a term or a hook has `reported`. None may hide one that is `taken`."""
+    owner = type(part).__name__
+    if not isinstance(reported, Mapping) or not all(isinstance(name, str) for name in reported):
+        raise InputError(f"{owner} must return its metrics as a dict by name, not {reported!r}.")
+    for name in reported:
+        if name in taken or name in _TAKEN or name.startswith(_TAKEN_PREFIXES):
+            raise InputError(f"{owner} returns a metric named {name!r}, which is taken. Give it another name.")
+    return {name: jnp.asarray(value, jnp.float32).mean() for name, value in reported.items()}

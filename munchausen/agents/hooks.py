@@ -7,10 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 import flax.linen as nn
 from jax import Array
 
-from munchausen.agents.state import LearnerState
-from munchausen.agents.value.forward import example_arguments
-from munchausen.networks import QNetwork
-from munchausen.replay import Batch
+from munchausen.agents.protocols import LearnerState
 from munchausen.spec import Tree
 
 
@@ -19,9 +16,9 @@ class HookTools:
     """What a hook may use besides the learner's state."""
 
     key: Array
-    sample: Callable[[int], Batch]  # A batch of that size from the replay.
-    fresh_params: Callable[[Array], Tree]  # Newly initialised parameters, for a key.
-    network: QNetwork
+    sample: Callable[[int], Any]  # Gives a batch of that size from the replay.
+    fresh_params: Callable[[Array], Tree]  # Gives newly initialised parameters, for a key.
+    network: Any  # The Flax module that acts.
 
     def activations(self, params: Tree, states: Tree) -> dict[str, Array]:
         """Each layer's output before any activation function, by its path in `params`, in the order of the layers."""
@@ -34,7 +31,7 @@ class HookTools:
             return output
 
         with nn.intercept_methods(record):
-            self.network.apply({"params": self.network.cast(params)}, *example_arguments(self.network, states))
+            self.network.run(params, states)
         return outputs
 
 
@@ -50,4 +47,5 @@ class Hook(Protocol):
 
     def __call__(
         self, state: LearnerState, own: Tree, tools: HookTools
-    ) -> tuple[LearnerState, Tree, Mapping[str, Array]]: ...
+    ) -> tuple[LearnerState, Tree, Mapping[str, Array]]:
+        """Returns the learner's state and its own, both with the shapes that they had, and named metrics."""

@@ -53,11 +53,12 @@ def trajectory(run: str | Path, *, pictures: bool = False) -> Trajectory:
     with contextlib.closing(
         EnvBatch(environment, 1, weights.description["max_steps_per_episode"], render=pictures)
     ) as envs:
-        player, is_drawn = Player(actor, params, envs, rng), pictures
-        logits = jax.jit(functools.partial(actor.network.apply, {"params": params}))
+        player, is_drawn = Player.of(actor, params, envs, rng), pictures
+        logits = jax.jit(functools.partial(actor.network.run, params))
         for time in range(_STEPS):
             picture = envs.backend.render() if is_drawn and isinstance(head, Categorical) else None
-            step, stacks = player.step(), player.memory  # Those that it has just acted on.
+            step = player.step()
+            stacks = player.policy.memory.stacks  # Those that it has just acted on.
             values.append(actor.q_values(params, stacks, time))
             masks.append(actor.spec.legal_actions(stacks))
             if picture is not None and isinstance(head, Categorical):
@@ -102,7 +103,7 @@ def categorical_runs(comparison: Comparison) -> list[str]:
     """For each environment, a run of the categorical agent with the most atoms."""
 
     def atoms(run: str) -> tuple[int, str]:
-        head = Weights.read(Path(run)).description["actor"]["fields"].get("head", {})
+        head = Weights.read(Path(run)).actor_field("head")
         return head["fields"]["num_atoms"] if head.get("part") == "Categorical" else 0, run
 
     firsts = comparison.frame.sort_values("seed").drop_duplicates(["agent", "env"]).groupby("env")["run"]

@@ -53,7 +53,7 @@ def read_agent(source: PathLike) -> Weights:
 def aimed(actor: Any, target_return: float | None) -> Any:
     if target_return is not None and not isinstance(actor, DecisionActor):
         raise InputError("Only a Decision Transformer takes a target return.")
-    return actor if target_return is None else actor.towards(target_return)
+    return actor if target_return is None else actor.with_target_return(target_return)
 
 
 def set_up(

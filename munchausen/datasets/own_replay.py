@@ -8,7 +8,7 @@ import numpy as np
 from munchausen.datasets.episodes import ACTIONS, OBSERVATIONS, REWARDS, Episodes, Origin, spread
 from munchausen.datasets.stored import known_environment, own_environment
 from munchausen.errors import InputError
-from munchausen.replay.windows import NO_ACTION, TERMINATED
+from munchausen.replay.steps import NO_ACTION, TERMINATED
 from munchausen.storage import checkpoints
 from munchausen.storage.archive import read_archive
 from munchausen.storage.descriptions import rebuild

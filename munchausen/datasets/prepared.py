@@ -1,64 +1,73 @@
-"""Episodes on the device, where a compiled loop gathers its own batches from them."""
+"""Episodes that have been fitted to their spaces and split for training, and the replay that is made of them."""
 
 import dataclasses
+from typing import Any
 
-import flax.struct
 import jax
 import numpy as np
-from jax import Array
 
 from munchausen.datasets.episodes import Episodes
 from munchausen.errors import InputError
-from munchausen.replay import Batch
+from munchausen.replay import Window
 from munchausen.replay.buffer import device_memory
-from munchausen.replay.frames import read_flat
-from munchausen.replay.windows import CONTINUED, NO_ACTION, TERMINATED, follow, stack_rows
+from munchausen.replay.dataset import DatasetReplay
+from munchausen.replay.samplers import traced_form
+from munchausen.replay.steps import CONTINUED, NO_ACTION, TERMINATED, Columns
 from munchausen.spec import Spec, Tree
 
-
-@flax.struct.dataclass
-class Table:
-    """Single frames, and columns with one entry for each row."""
-
-    spec: Spec = flax.struct.field(pytree_node=False)
-    stack_size: int = flax.struct.field(pytree_node=False)
-    frames: Tree
-    ages: Array
-    actions: Array
-    columns: dict[str, Array]
-
-    def stacks(self, rows: Array) -> Tree:
-        return read_flat(self.spec, self.frames, stack_rows(self.ages, rows, self.stack_size))
-
-    def transitions(self, rows: Array) -> Batch:
-        """Needs the columns of `Transitions`."""
-        reward, discount, steps = (self.columns[name][rows] for name in ("reward", "discount", "steps"))
-        weight = jax.numpy.ones(rows.shape)
-        return Batch(self.stacks(rows), self.actions[rows], reward, discount, self.stacks(rows + steps), weight)
+HELD_OUT_SHARE = 0.05  # The default where nothing else tells how well a run does.
 
 
 @dataclasses.dataclass(frozen=True)
-class Split:
-    """Episodes that have been fitted to their spaces, and which of them are for training."""
+class PreparedDataset:
+    """A data set as an agent sees it. The arrays have the rows of `episodes`, and one more that is blank."""
 
     episodes: Episodes
     spec: Spec
     observations: Tree
-    actions: np.ndarray
+    actions: np.ndarray  # Counted from 0, or in [−1, 1] if continuous.
     rewards: np.ndarray
     has_clipped_rewards: bool
     is_training: np.ndarray  # For each episode. The others are held out.
     notes: tuple[str, ...] = ()  # How the actions and their masks were read.
 
-    def table(self, stack_size: int, **columns: np.ndarray) -> Table:
+    def replay(self, window: Window, sampler: Any, *, only: np.ndarray | None = None, **extras: Any) -> DatasetReplay:
+        """Puts the data on the device.
+
+        Args:
+            window: The sequences that will be read.
+            sampler: Chooses among the rows. It needs a traced form.
+            only: Flags the episodes to train on, in place of `is_training`.
+            **extras: Further values for each row, which sequences get among their `extras`.
+        """
+        sampler = traced_form(sampler)
+        rows = self.rows(window, self.is_training if only is None else only)
+        if not len(rows):
+            raise InputError("No step in the data is followed by an observation or a termination.")
         frames = jax.tree.map(lambda array: array.reshape(len(array), -1), self.observations)
-        if (room := device_memory()) and (needed := sum(array.nbytes for array in jax.tree.leaves(frames))) > room:
+        needed, room = sum(array.nbytes for array in jax.tree.leaves(frames)), device_memory()
+        if room and needed > room:
             raise InputError(
                 f"The data needs {needed / 1e9:,.1f} GB on the accelerator, which has {room / 1e9:,.1f} GB free. "
                 "Bind a smaller Dataset.share."
             )
-        table = Table(self.spec, stack_size, frames, self.episodes.ages(), self.actions, columns)  # type: ignore[arg-type]
-        return jax.device_put(table, may_alias=True)
+        replay = DatasetReplay(
+            rows=rows,
+            held_out_rows=self.rows(window, ~self.is_training),
+            sampler=sampler,
+            sampler_state=sampler.init(self.episodes.size, rows),
+            notes=(),
+            spec=self.spec,
+            frames=frames,
+            columns=Columns(self.actions, self.rewards, self._outcomes(window), self.episodes.ages()),
+            extras=extras,
+        )
+        return jax.device_put(replay, may_alias=True)
+
+    def rows(self, window: Window, chosen: np.ndarray) -> np.ndarray:
+        """The rows at which such a sequence can start, in the episodes that are flagged."""
+        rows = self.episodes.step_rows(chosen)
+        return rows[self._outcomes(window)[rows] != NO_ACTION].astype(np.int32)
 
     def ranked(self, owner: str) -> np.ndarray:
         """The whole training episodes, the best first. `owner` needs them, and is named if there are only steps."""
@@ -69,32 +78,11 @@ class Split:
         chosen = np.flatnonzero(whole if whole.any() else self.is_training)
         return chosen[np.argsort(-episodes.returns()[chosen], kind="stable")]
 
-    def step_rows(self) -> tuple[np.ndarray, np.ndarray]:
-        """The steps for training, and those that are held out."""
-        return self.episodes.step_rows(self.is_training), self.episodes.step_rows(~self.is_training)
-
-
-class Transitions:
-    """The steps whose successor is known, or is a termination."""
-
-    def __init__(self, split: Split, gamma: float) -> None:
-        episodes, self._split = split.episodes, split
-        self.gamma, self.length = gamma, episodes.size
-        self.outcomes = np.full(episodes.size, CONTINUED, np.int8)
-        self.outcomes[episodes.finals] = NO_ACTION
-        last = np.where(episodes.has_final, CONTINUED, NO_ACTION)
-        self.outcomes[episodes.finals - 1] = np.where(episodes.terminated, TERMINATED, last)
-        self.rows, self.held_out_rows = (rows[self.outcomes[rows] != NO_ACTION] for rows in split.step_rows())
-        if not len(self.rows):
-            raise InputError("No step in the data is followed by an observation or a termination.")
-
-    def valid_rows(self) -> np.ndarray:
-        return self.rows
-
-    def windows(self, rows: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return follow(self.outcomes, self._split.rewards, rows, horizon, self.gamma)
-
-    def table(self, stack_size: int, horizon: int = 1, **more: np.ndarray) -> Table:
-        reward, steps, terminated = self.windows(np.arange(self.length), horizon)
-        discount = (self.gamma**steps * ~terminated).astype(np.float32)
-        return self._split.table(stack_size, reward=reward, discount=discount, steps=steps.astype(np.int32), **more)
+    def _outcomes(self, window: Window) -> np.ndarray:
+        episodes = self.episodes
+        outcomes = np.full(episodes.size, CONTINUED, np.int8)
+        outcomes[episodes.finals] = NO_ACTION
+        if window.states == "ends":  # A step whose next state was not logged is of no use to such a window.
+            outcomes[episodes.finals[~episodes.has_final] - 1] = NO_ACTION
+        outcomes[episodes.finals[episodes.terminated] - 1] = TERMINATED
+        return outcomes

@@ -1,15 +1,16 @@
 """The one batched interface: episodes, time limits, seeds, and restoring mid-episode."""
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
 
 from munchausen.envs.atari import ATARI_TIME_LIMIT
+from munchausen.envs.backend import Backend
 from munchausen.envs.environment import Environment
 from munchausen.errors import RunError
-from munchausen.spec import MASK, Tree
+from munchausen.spec import MASK, Spec, Tree
 
 
 class Step(NamedTuple):
@@ -28,7 +29,30 @@ class Step(NamedTuple):
         check_finite(when, reward=(self.reward, self.returns), observation=(self.successor, self.observation))
 
 
-class EnvBatch:
+class AnyEnvs(Protocol):
+    """What a loop asks of its environments."""
+
+    spec: Spec
+    count: int
+    time_limit: int | None
+    backend: Backend
+
+    def reset(self, rng: np.random.Generator) -> Tree:
+        """Starts every row afresh, with seeds from `rng`, and returns the observations."""
+
+    def step(self, actions: np.ndarray) -> Step:
+        """Applies actions [count], counted from 0, or continuous ones [count, numbers]."""
+
+    def state(self) -> Tree:
+        """What `restore` needs, as live arrays."""
+
+    def restore(self, state: Tree) -> bool:
+        """Returns to a saved state, and says whether that led to the saved observations and rewards."""
+
+    def close(self) -> None: ...
+
+
+class EnvBatch(AnyEnvs):
     """`count` environments that run for ever, resetting within the step that ends an episode.
 
     Emulators cannot be saved, but they can be replayed. So each row logs its actions since it was
@@ -39,7 +63,8 @@ class EnvBatch:
         self, environment: Environment, count: int, max_steps: int | None = None, *, render: bool = False
     ) -> None:
         self.backend = environment.open(count, own_time_limit=max_steps is None, render=render)
-        self.spec, self.count = self.backend.spec, count
+        self.spec = self.backend.spec
+        self.count = count
         self._open = functools.partial(EnvBatch, environment, max_steps=max_steps)
         self.time_limit = min(filter(None, [max_steps, self.backend.time_limit]), default=None)
         self._limit = max_steps or np.inf
@@ -54,12 +79,10 @@ class EnvBatch:
             self._log = np.zeros((count, 64, self.spec.num_actions), np.float32)
 
     def reset(self, rng: np.random.Generator) -> Tree:
-        """Starts every row afresh, with seeds from `rng`."""
         self.observation = self._seed(self._rows, rng.integers(2**31, size=self.count))
         return self.observation
 
     def step(self, actions: np.ndarray) -> Step:
-        """Applies actions [count], counted from 0, or continuous ones [count, numbers]."""
         if self.logged_steps == self._log.shape[1]:
             self._log = np.concatenate([self._log, np.zeros_like(self._log)], axis=1)
         self._log[self._rows, self._logged] = actions
@@ -73,14 +96,17 @@ class EnvBatch:
         lengths = self._lengths + 1
         truncated = outcome.truncated | (lengths >= self._limit)
         finished = outcome.terminated | truncated
-        self._returns, self._lengths = np.where(finished, 0, returns), lengths * ~finished
+        self._returns = np.where(finished, 0, returns)
+        self._lengths = lengths * ~finished
 
         self.observation = outcome.observation
         if finished.any():
             due = self._logged >= self.backend.reseed_period
-            if len(rows := self._rows[finished & ~due]):
+            rows = self._rows[finished & ~due]
+            if len(rows):
                 self._replace(rows, self.backend.reset(rows, None))
-            if len(rows := self._rows[finished & due]):
+            rows = self._rows[finished & due]
+            if len(rows):
                 self._replace(rows, self._seed(rows, np.array([*map(_next_seed, self._seeds[rows], rows)])))
         terminated = outcome.terminated | outcome.lost_life
         return Step(
@@ -95,20 +121,19 @@ class EnvBatch:
         )
 
     def state(self) -> Tree:
-        """What `restore` needs, as live arrays."""
         progress = {"observation": self.observation, "returns": self._returns, "lengths": self._lengths}
         progress["rewards"] = self._rewards
         log = self._log[:, : self.logged_steps]
         return {"seeds": self._seeds, "log": log, "logged": self._logged, "progress": progress}
 
     def restore(self, state: Tree) -> bool:
-        """Replays the logs, and says whether that led to the saved observations and rewards."""
         try:
             self._replay(state)
         except Exception:  # An environment that has strayed from its log may refuse the logged actions.
             return False
-        # Checkpoints of format 1 have no sums of rewards, and their returns are a wrapper's.
-        compared = ["observation", "lengths", *(["returns", "rewards"] if "rewards" in state["progress"] else [])]
+        compared = ["observation", "lengths"]
+        if state["progress"]["rewards"] is not None:
+            compared += ["returns", "rewards"]
         reached, saved = ([each["progress"][name] for name in compared] for each in (self.state(), state))
         return jax.tree.all(jax.tree.map(np.array_equal, reached, saved))
 
@@ -141,11 +166,13 @@ class EnvBatch:
             if self.spec.masked:
                 actions = np.where(time < starts, self.observation[MASK].argmax(1), actions)
             self.step(actions if self.spec.continuous else actions.astype(np.int32))
-            if len(rows := self._rows[starts == time + 1]):
+            rows = self._rows[starts == time + 1]
+            if len(rows):
                 self._replace(rows, self._seed(rows, state["seeds"][rows]))
 
     def _seed(self, rows: np.ndarray, seeds: np.ndarray) -> Tree:
-        self._seeds[rows], self._log[rows] = seeds, 0
+        self._seeds[rows] = seeds
+        self._log[rows] = 0
         self._logged[rows] = self._lengths[rows] = self._returns[rows] = self._rewards[rows] = 0
         return self.backend.reset(rows, seeds)
 

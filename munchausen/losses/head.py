@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import chex
 import jax
@@ -39,7 +39,7 @@ class ItemLoss(NamedTuple):
     """Each item's loss, replay priority and named metrics, all [...]."""
 
     loss: Array
-    priority: Array
+    priority: Any = None  # A head must give one.
     metrics: Mapping[str, Array] = MappingProxyType({})
 
 

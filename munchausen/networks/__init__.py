@@ -1,10 +1,11 @@
-"""Flax Linen modules: torsos, noisy layers, the Q-network that joins them, and the causal transformer."""
+"""Flax Linen modules: torsos, noisy layers, the Q-network and the policy network that join them, and the causal transformer."""
 
 from munchausen.networks.convolution import Conv
 from munchausen.networks.impala import Impala
 from munchausen.networks.layers import NoisyDense
+from munchausen.networks.policy import Network
 from munchausen.networks.q_network import QNetwork
 from munchausen.networks.torsos import ConvNet, Hidden, Mlp
 from munchausen.networks.transformer import Transformer
 
-__all__ = ["Conv", "ConvNet", "Hidden", "Impala", "Mlp", "NoisyDense", "QNetwork", "Transformer"]
+__all__ = ["Conv", "ConvNet", "Hidden", "Impala", "Mlp", "Network", "NoisyDense", "QNetwork", "Transformer"]

@@ -1,5 +1,6 @@
 """What networks are made of: a checked base, initialisers, spectral normalisation and the noisy dense layer."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -29,13 +30,19 @@ class CheckedModule(nn.Module):
 
 
 def features_of(module: nn.Module, what: str, batch: int, *inputs: Any) -> Array:
-    """The output [batch, d] of a module that may be the user's. `what` names that output in a refusal."""
+    """The output [batch, d] of a module that may be the user's. `what` names that output in a refusal.
+
+    A module that has an argument `train` is told whether this is a training pass.
+    """
+    takes_train = "train" in inspect.signature(module.__call__).parameters
+    mode = {"train": module.has_rng("dropout")} if takes_train else {}
     try:
-        return expect_shape(module, what, module(*inputs), (batch, None))
-    except flax.errors.InvalidRngError:
+        return expect_shape(module, what, module(*inputs, **mode), (batch, None))
+    except (flax.errors.InvalidRngError, flax.errors.ModifyScopeVariableError):
         raise InputError(
-            f"{type(module).__name__} draws random numbers, as dropout does, and a network here is a function of its "
-            "inputs alone. Remove the dropout, or give it deterministic=True."
+            f"{type(module).__name__} draws random numbers or changes its variables outside training. Give its "
+            "__call__ an argument `train`, and pass `not train` to Dropout as `deterministic` and to BatchNorm as "
+            "`use_running_average`."
         ) from None
 
 

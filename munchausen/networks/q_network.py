@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from munchausen.networks import variables
 from munchausen.networks.encoding import encode
 from munchausen.networks.layers import INITIALIZERS, Initializer, NoisyDense, features_of
 from munchausen.spec import Spec, Tree
@@ -43,7 +44,8 @@ class QNetwork(nn.Module):
     @nn.compact
     def outputs(self, x: Array, fractions: Array | None = None) -> Array:
         """The outputs for features `x`; given `fractions` [batch, n], there is one for each."""
-        batch, actions = len(x), self.spec.num_actions
+        batch = len(x)
+        actions = self.spec.num_actions
         if fractions is not None:
             assert self.embedding_dim is not None
             cosines = jnp.cos(jnp.pi * jnp.arange(1, self.embedding_dim + 1) * fractions.reshape(-1, 1))
@@ -60,9 +62,25 @@ class QNetwork(nn.Module):
         return outputs if fractions is None else outputs.reshape(batch, -1, actions).swapaxes(1, 2)
 
     @nn.nowrap
+    def init_params(self, key: Array) -> Tree:
+        """New parameters."""
+        stacks = self.spec.zeros(1, self.stack_size)
+        return variables.as_params(self.clone(compute_dtype="float32").init(key, stacks, self._median_fraction(stacks)))
+
+    @nn.nowrap
+    def run(self, params: Tree, stacks: Tree) -> Array:
+        """The outputs without noise. An implicit network gives its median."""
+        return variables.apply(self, self.cast(params), stacks, self._median_fraction(stacks))[0]
+
+    @nn.nowrap
     def cast(self, params: Tree) -> Tree:
         """The parameters to compute with. The output layers stay float32, as action gaps are tiny beside Q."""
-        return {name: part if name in ("actions", "value") else self._lowered(part) for name, part in params.items()}
+        kept = ("actions", "value", variables.VARIABLES)
+        return {name: part if name in kept else self._lowered(part) for name, part in params.items()}
+
+    @nn.nowrap
+    def _median_fraction(self, stacks: Tree) -> Array | None:
+        return None if self.embedding_dim is None else jnp.full((len(jax.tree.leaves(stacks)[0]), 1), 0.5)
 
     @nn.nowrap
     def _lowered(self, tree: Tree) -> Tree:

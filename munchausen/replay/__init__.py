@@ -1,7 +1,10 @@
-"""A NumPy ring of single frames, with n-step windows and samplers."""
+"""Where batches come from: a NumPy ring of single frames or a data set on the device, read as sequences of steps."""
 
 from munchausen.replay.buffer import ReplayBuffer
-from munchausen.replay.ring import Batch, Ring
-from munchausen.replay.samplers import Prioritized, Sampler, Uniform
+from munchausen.replay.ring import Ring
+from munchausen.replay.samplers import Prioritized, Sampler, TracedSampler, Uniform
+from munchausen.replay.steps import AnyReplay, Batch, Steps, Window
 
-__all__ = ["Batch", "Prioritized", "ReplayBuffer", "Ring", "Sampler", "Uniform"]
+__all__ = [
+    "AnyReplay", "Batch", "Prioritized", "ReplayBuffer", "Ring", "Sampler", "Steps", "TracedSampler", "Uniform", "Window",
+]  # fmt: skip

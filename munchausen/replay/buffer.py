@@ -25,10 +25,8 @@ class ReplayBuffer(Checked):
     batch_size: PositiveCount = 32
     placement: Literal["auto", "host", "device"] = "auto"
 
-    def create(
-        self, spec: Spec, *, streams: int, stack_size: int, horizon: int, gamma: float, sampler: Sampler
-    ) -> Ring:
-        """An empty ring with one stream for each environment."""
+    def create(self, spec: Spec, *, streams: int, stack_size: int, horizon: int, sampler: Sampler) -> Ring:
+        """An empty ring with one stream for each environment. The arguments are as for `Ring`."""
         self.check_capacity(streams=streams, stack_size=stack_size, horizon=horizon)
         on_device = self.fits_on_device(row_bytes(spec), device_memory(), usable_memory())
         check_sampler(sampler)
@@ -38,7 +36,6 @@ class ReplayBuffer(Checked):
             length=-(-self.max_capacity // streams),
             stack_size=stack_size,
             horizon=horizon,
-            gamma=gamma,
             sampler=sampler,
             storage=DeviceFrames if on_device else HostFrames,
         )

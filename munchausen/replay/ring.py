@@ -1,11 +1,11 @@
-"""The circular buffer: single frames in, stacked n-step transitions out.
+"""The circular buffer: single frames in, sequences of steps out.
 
 Each environment has its own stream of rows, and position p of stream e is row (p · streams + e)
 modulo the size. A row gets its observation when that arrives, and its action and reward one step
 later. The last observation of a truncated episode therefore keeps a row that never gets an action.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -13,25 +13,24 @@ import numpy as np
 from munchausen.errors import InputError
 from munchausen.replay.frames import Frames, HostFrames
 from munchausen.replay.samplers import Sampler
-from munchausen.replay.windows import CONTINUED, NO_ACTION, follow, stack_rows
+from munchausen.replay.steps import CONTINUED, NO_ACTION, Columns, Steps, Window, read_steps, stack_rows
+from munchausen.schedules import Clock
 from munchausen.spec import Spec, Tree
-
-_COLUMNS = {"action": np.int32, "reward": np.float32, "outcome": np.int8, "age": np.int32}
-
-
-class Batch(NamedTuple):
-    """Transitions with any leading axes. States are stacks [..., stack, *frame], oldest first."""
-
-    state: Tree
-    action: Any
-    reward: Any  # Σ γʲ rⱼ over the window's k steps
-    discount: Any  # γᵏ, or 0 at a termination
-    next_state: Tree
-    weight: Any
 
 
 class Ring:
-    """Replay for `streams` environments, of `length` rows each."""
+    """A replay that the host loop adds to.
+
+    Args:
+        spec: The environment's observations and actions.
+        streams: The number of environments.
+        length: The rows that each environment has.
+        stack_size: The frames in a state.
+        horizon: The steps in the longest sequence that will be read. A row can be drawn once that many steps have
+            followed it, or its episode has ended.
+        sampler: Chooses among the rows that can be drawn.
+        storage: Where the frames are kept.
+    """
 
     def __init__(
         self,
@@ -41,24 +40,27 @@ class Ring:
         length: int,
         stack_size: int,
         horizon: int,
-        gamma: float,
         sampler: Sampler,
         storage: type[Frames] = HostFrames,
     ) -> None:
-        self.streams, self.length, self.size = streams, length, streams * length
-        self.stack_size, self.horizon, self.gamma = stack_size, horizon, gamma
+        self.streams = streams
+        self.length = length
+        self.size = streams * length
+        self.stack_size = stack_size
+        self.horizon = horizon
         self.row_bytes = row_bytes(spec)
         self.written = np.zeros(streams, np.int64)  # Rows ever written to each stream.
-        self.sampler, self.sampler_state = sampler, sampler.init(self.size)
+        self.sampler = sampler
+        self.sampler_state = sampler.init(self.size)
         self.frames = storage(spec, self.size + 1)  # The extra row stays blank, and pads stacks.
-        self._columns = {name: np.zeros(self.size, dtype) for name, dtype in _COLUMNS.items()}
-        self._action, self._reward, self._outcome, self._age = self._columns.values()
+        self.columns = _blank_columns(spec, self.size)
+        self._action, self._reward, self._outcome, self._age = self.columns
         self._valid = np.zeros(self.size, bool)
         self._num_valid = 0
         self._all_streams = np.arange(streams)
 
     def __len__(self) -> int:
-        """The number of transitions that can be sampled."""
+        """The number of rows that can be drawn."""
         return self._num_valid
 
     def begin(self, observation: Tree) -> None:
@@ -82,18 +84,21 @@ class Ring:
         `successor` is what the action led to, and `observation` what the next action will see.
         They differ only where an episode ended.
         """
-        rows, ended = self._newest(), terminated | truncated
-        self._action[rows], self._reward[rows] = action, reward
+        rows = self._newest()
+        ended = terminated | truncated
+        self._action[rows] = action
+        self._reward[rows] = reward
         self._outcome[rows] = CONTINUED + terminated
         self._admit(rows, ended)
         age = self._age[rows] + 1
-        if (cut := truncated & ~terminated).any():
-            self._append(cut, successor, age)
+        timed_out = truncated & ~terminated
+        if timed_out.any():
+            self._append(timed_out, successor, age)
         self._append(np.ones(self.streams, bool), observation, age * ~ended)
 
     def latest(self) -> Tree:
-        """Each stream's current stack, to act on."""
-        return self.frames.read(self._stack_rows(self._newest()))
+        """Each stream's current stack."""
+        return self.frames.read(stack_rows(self._age, self._newest(), self.stack_size, self.streams))
 
     def draw(self, shape: tuple[int, int], step: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The sampler's rows and their loss weights, both [batches, batch size]."""
@@ -103,37 +108,44 @@ class Ring:
             raise InputError(f"{type(self.sampler).__name__} drew a row that is not valid.")
         return rows, weights
 
-    def batch(self, rows: np.ndarray, weights: np.ndarray, *, by_reference: bool = False) -> Batch:
-        """The transitions that start at `rows`. States given by reference are for `frames.resolve`."""
-        reward, steps, terminated = self.windows(rows, self.horizon)
-        discount = (self.gamma**steps * ~terminated).astype(np.float32)
-        next_rows = self._stack_rows((rows + steps * self.streams) % self.size)
-        next_rows[terminated] = self.size  # What follows a termination belongs to another episode.
-        fetch = self.frames.refer if by_reference else self.frames.read
-        return Batch(fetch(self._stack_rows(rows)), self._action[rows], reward, discount, fetch(next_rows), weights)
-
-    def windows(self, rows: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Follows `rows` for up to `horizon` steps: the discounted reward, the steps, and if they terminate."""
-        return follow(self._outcome, self._reward, rows, horizon, self.gamma, self.streams)
+    def steps(
+        self,
+        rows: np.ndarray,
+        weights: np.ndarray,
+        window: Window,
+        clock: Clock,
+        random: Any = None,
+        *,
+        by_reference: bool = False,
+    ) -> Steps:
+        """The sequences that start at `rows`. With `by_reference`, compiled code gets the states by `frames.resolve`."""
+        read_frames = self.frames.refer if by_reference else self.frames.read
+        return read_steps(self.columns, read_frames, rows, weights, window, clock, self.streams)
 
     def valid_rows(self) -> np.ndarray:
         return np.flatnonzero(self._valid)
 
-    def set_priorities(self, rows: np.ndarray, priorities: np.ndarray) -> None:
+    def set_priorities(self, rows: np.ndarray, priorities: np.ndarray) -> Self:
         """Updates rows sampled a round ago, skipping those overwritten since."""
         kept = self._valid[rows]
         self.sampler.update(self.sampler_state, rows[kept], priorities[kept])
+        return self
 
     def index(self) -> Tree:
         """Everything but the rows themselves, as live arrays."""
         return {"written": self.written, "valid": self._valid, "sampler": self.sampler_state}
 
     def load_index(self, index: Tree) -> None:
-        self.written, self._valid, self.sampler_state = index["written"], index["valid"], index["sampler"]
+        self.written = index["written"]
+        self._valid = index["valid"]
+        self.sampler_state = index["sampler"]
         self._num_valid = int(self._valid.sum())
 
     def rows_since(self, written: np.ndarray) -> np.ndarray:
-        """The rows changed since the streams held `written` rows. The then newest has had its action since."""
+        """The rows that have changed since the streams held `written` rows.
+
+        They include the row that was the newest at that time, which has since been given its action.
+        """
         first = np.maximum(np.maximum(written - 1, self.written - self.length), 0)
         positions = np.arange(first.min(), self.written.max())[:, None]
         rows = (positions * self.streams + self._all_streams) % self.size
@@ -141,22 +153,19 @@ class Ring:
 
     def dump(self, rows: np.ndarray) -> Tree:
         """A copy of `rows`, which `load` puts back."""
-        columns = {name: column[rows] for name, column in self._columns.items()}
+        columns = {name: column[rows] for name, column in self.columns._asdict().items()}
         return {"rows": rows, "frames": self.frames.download(rows)} | columns
 
     def load(self, dump: Tree) -> None:
         self.frames.write(dump["rows"], dump["frames"])
-        for name, column in self._columns.items():
+        for name, column in self.columns._asdict().items():
             column[dump["rows"]] = dump[name]
 
     def _newest(self) -> np.ndarray:
         return ((self.written - 1) * self.streams + self._all_streams) % self.size
 
-    def _stack_rows(self, rows: np.ndarray) -> np.ndarray:
-        return stack_rows(self._age, rows, self.stack_size, self.streams)
-
     def _admit(self, last: np.ndarray, ended: np.ndarray | bool) -> None:
-        """Makes valid the rows whose windows the steps at `last` complete."""
+        """Makes valid the rows whose sequences the steps at `last` complete."""
         back = np.arange(self.horizon)[:, None]
         rows = (last - back * self.streams) % self.size
         complete = (back <= self._age[last]) & (ended | (back == self.horizon - 1))
@@ -172,12 +181,14 @@ class Ring:
             # Every write has one shape: the other streams repeat a chosen stream's write.
             source = np.where(streams, self._all_streams, streams.argmax())
             self.frames.write(rows[source], jax.tree.map(lambda array: array[source], observation))
-            rows, age = rows[streams], np.asarray(age)[streams]
+            rows = rows[streams]
+            age = np.asarray(age)[streams]
         else:
             self.frames.write(rows, observation)
         if self.written.max() >= self.length:
             self._evict(rows)
-        self._outcome[rows], self._age[rows] = NO_ACTION, age
+        self._outcome[rows] = NO_ACTION
+        self._age[rows] = age
         self.written += streams
 
     def _evict(self, overwritten: np.ndarray) -> None:
@@ -192,5 +203,10 @@ class Ring:
 
 def row_bytes(spec: Spec) -> int:
     """The memory that one step takes."""
-    columns = sum(np.dtype(dtype).itemsize for dtype in _COLUMNS.values())
+    columns = sum(column.nbytes for column in _blank_columns(spec, 1))
     return sum(field.nbytes for field in spec.fields) + columns + 1
+
+
+def _blank_columns(spec: Spec, size: int) -> Columns:
+    action = np.zeros((size, spec.num_actions), np.float32) if spec.continuous else np.zeros(size, np.int32)
+    return Columns(action, np.zeros(size, np.float32), np.zeros(size, np.int8), np.zeros(size, np.int32))

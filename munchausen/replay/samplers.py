@@ -1,14 +1,19 @@
-"""Samplers choose which rows of the ring are replayed."""
+"""Samplers choose which rows are replayed: in NumPy for the ring, and in JAX for the compiled loop."""
 
 import dataclasses
+import math
 from typing import Any, Protocol, runtime_checkable
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from munchausen.errors import InputError
 from munchausen.replay import sum_tree
+from munchausen.schedules import Schedule
 from munchausen.settings import Checked, Count, NonNegative, Share
-from munchausen.spec import expect_shape
+from munchausen.spec import Tree, expect_shape
 
 # A dict of NumPy arrays, or of lists of them. It is changed in place and saved with the run.
 SamplerState = dict[str, Any]
@@ -16,7 +21,10 @@ SamplerState = dict[str, Any]
 
 @runtime_checkable
 class Sampler(Protocol):
-    """Draws row numbers. The ring tells it whenever a row becomes valid or stops being so."""
+    """Draws row numbers. The ring tells it whenever a row becomes valid or stops being so.
+
+    To work offline too, it needs a method `traced()` that returns a `TracedSampler`.
+    """
 
     def init(self, num_rows: int) -> SamplerState: ...
 
@@ -40,11 +48,38 @@ class Sampler(Protocol):
         """
 
 
+class TracedSampler(Protocol):
+    """A sampler as pure functions, for the compiled loop. It must be hashable, as a frozen dataclass is."""
+
+    def init(self, num_rows: int, valid_rows: np.ndarray) -> Tree:
+        """The state, which is saved with the run. This alone runs on the host."""
+
+    def update(self, state: Tree, rows: Array, priorities: Array) -> Tree:
+        """The state after an update has given these rows new priorities."""
+
+    def draw(
+        self, state: Tree, valid_rows: Array, shape: tuple[int, ...], step: Array, key: Array
+    ) -> tuple[Array, Array]:
+        """Some of the `valid_rows` and their loss weights, both of that shape."""
+
+
+def traced_form(sampler: Any) -> TracedSampler:
+    """The sampler for the compiled loop. One that has only a NumPy form is refused."""
+    # An inherited `traced` would ignore whatever the subclass has changed.
+    if "traced" not in vars(type(sampler)):
+        raise InputError(
+            f"{type(sampler).__name__} draws with NumPy, which works only online: offline, batches are drawn in "
+            "compiled code. Bind @Uniform() or @Prioritized(), or give it a method traced()."
+        )
+    return sampler.traced()
+
+
 def check_sampler(sampler: Sampler) -> None:
     """Refuses a sampler that does not draw as the protocol says, on a trial state."""
     size, shape = 64, (2, 3)
     state = sampler.init(size)
-    sampler.admit(state, rows := np.arange(size // 2))
+    rows = np.arange(size // 2)
+    sampler.admit(state, rows)
     sampler.update(state, rows, np.ones(len(rows), np.float32))
     sampler.evict(state, rows[:1])
     drawn: Any = sampler.draw(state, rows > 0, shape, 0, np.random.default_rng(0))
@@ -85,17 +120,20 @@ class Uniform:
             rows = np.concatenate([rows, rng.choice(np.flatnonzero(valid), wanted - len(rows))])
         return rows.reshape(shape), np.ones(shape, np.float32)
 
+    def traced(self) -> TracedSampler:
+        return _TracedUniform()
+
 
 @dataclasses.dataclass(frozen=True)
 class Prioritized(Checked):
     """P(i) ∝ (priorityᵢ + 1e-10)^exponent, weighted by P(i)^−β over the batch's largest. Schaul et al. 2016.
 
     A new row gets the largest mass seen so far. β moves linearly from `beta` to 1 over `beta_steps`
-    agent steps, or stays where it is if that is 0.
+    agent steps, or stays where it is if that is 0. If `beta` is a schedule, β follows it alone.
     """
 
     exponent: NonNegative = 0.5
-    beta: Share = 0.5
+    beta: Share | Schedule = 0.5
     beta_steps: Count = 0
 
     def init(self, num_rows: int) -> SamplerState:
@@ -121,7 +159,52 @@ class Prioritized(Checked):
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
         rows = sum_tree.find(state["tree"], rng.random(shape[0] * shape[1])).reshape(shape)
-        progress = min(step / self.beta_steps, 1.0) if self.beta_steps else 0.0
-        masses = state["tree"][0][rows]
-        weights = (masses.min(1, keepdims=True) / masses) ** (self.beta + (1 - self.beta) * progress)
-        return rows, weights.astype(np.float32)
+        return rows, self.weights(state["tree"][0][rows], step).astype(np.float32)
+
+    def weights(self, masses: Any, step: Any) -> Any:
+        """The loss weights of batches [..., batch size] that were drawn with these masses, in NumPy or JAX."""
+        xp = masses.__array_namespace__()
+        if callable(self.beta):
+            beta = xp.asarray(self.beta(step))
+        else:
+            progress = xp.minimum(step / self.beta_steps, 1.0) if self.beta_steps else 0.0
+            beta = self.beta + (1 - self.beta) * progress
+        return (masses.min(-1, keepdims=True) / masses) ** beta
+
+    def traced(self) -> TracedSampler:
+        return _TracedPrioritized(self)
+
+
+@dataclasses.dataclass(frozen=True)
+class _TracedUniform:
+    def init(self, num_rows: int, valid_rows: np.ndarray) -> Tree:
+        return ()
+
+    def update(self, state: Tree, rows: Array, priorities: Array) -> Tree:
+        return state
+
+    def draw(
+        self, state: Tree, valid_rows: Array, shape: tuple[int, ...], step: Array, key: Array
+    ) -> tuple[Array, Array]:
+        return valid_rows[jax.random.randint(key, shape, 0, len(valid_rows))], jnp.ones(shape)
+
+
+@dataclasses.dataclass(frozen=True)
+class _TracedPrioritized:
+    """Its state is the sum tree. Every valid row starts with a mass of 1, as the ring's first rows do."""
+
+    settings: Prioritized
+
+    def init(self, num_rows: int, valid_rows: np.ndarray) -> Tree:
+        return sum_tree.from_leaves(np.bincount(valid_rows, minlength=num_rows))
+
+    def update(self, state: Tree, rows: Array, priorities: Array) -> Tree:
+        # float32 would round the smallest masses to 0, and those rows would never be drawn again.
+        masses = jnp.maximum((priorities + 1e-10) ** self.settings.exponent, 1e-30)
+        return sum_tree.traced_assign(state, rows, masses)
+
+    def draw(
+        self, state: Tree, valid_rows: Array, shape: tuple[int, ...], step: Array, key: Array
+    ) -> tuple[Array, Array]:
+        rows = sum_tree.traced_draw(state, math.prod(shape), key).reshape(shape)
+        return rows, self.settings.weights(state[0][rows], step)

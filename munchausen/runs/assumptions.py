@@ -1,18 +1,24 @@
-"""The lines with which a run says what it has found and assumed: the device, the spaces and their scaling."""
+"""The lines with which a run says what it has found and assumed: the device, the spaces, their scaling and any data."""
 
 import collections
+from collections.abc import Iterator
 
 import jax
 
-from munchausen.losses import Categorical, Head
+from munchausen.datasets.prepared import PreparedDataset
+from munchausen.datasets.text import WithoutText
+from munchausen.datasets.wording import listed
+from munchausen.envs import Environment
 from munchausen.machine import cpu_threads, installed_accelerator
+from munchausen.runs.evaluation import References
 from munchausen.spec import Field, Spec
 
 _EXTRAS = {"GPU": "cuda", "TPU": "tpu"}
+_MOST_KEYS = 50
 
 
 def device_line() -> str:
-    """What the run computes on, and any accelerator that it leaves idle."""
+    """What the run computes on, and any accelerator that it leaves unused."""
     device = jax.local_devices()[0]
     if device.platform != "cpu":
         count = jax.local_device_count()
@@ -39,16 +45,6 @@ def episodes_line(time_limit: int | None, *, clip_rewards: bool) -> str:
     return f"Episodes: {length}. Rewards for learning: {'clipped to [−1, 1]' if clip_rewards else 'not scaled'}."
 
 
-def support_lines(bound: Head, in_use: Head) -> list[str]:
-    """The support of a categorical head, given the head as it was `bound` and as it is now."""
-    if not (isinstance(bound, Categorical) and isinstance(in_use, Categorical)):
-        return []
-    if not in_use.has_support:
-        return ["Support: to be fitted to the rewards of the warm-up. Categorical.vmin and vmax would set it."]
-    origin = "as bound" if bound.has_support else "fitted to the rewards"
-    return [f"Support: {in_use.num_atoms} atoms from {in_use.vmin:.4g} to {in_use.vmax:.4g}, {origin}."]
-
-
 def _scaling(field: Field) -> str:
     """What `networks.encoding` does with an array, in words."""
     if field.categorical:
@@ -63,3 +59,52 @@ def _scaling(field: Field) -> str:
         return "not scaled, as there are no bounds"
     scaled = f"scaled from their bounds to {'[0, 1]' if field.is_image else '[−1, 1]'}"
     return scaled if bounded.all() else f"{bounded.sum()} of {bounded.size} numbers {scaled}, and the rest not scaled"
+
+
+def data_lines(data: PreparedDataset, environment: Environment | None, references: References | None) -> Iterator[str]:
+    """An offline run's first lines: what the data holds, how it was read, and where the run is evaluated."""
+    episodes = data.episodes
+    held_out = int((~data.is_training).sum())
+    returns = episodes.returns()[episodes.whole()]
+    kind = "clipped return" if episodes.origin.has_clipped_rewards else "return"
+    yield (
+        f"Data: {episodes.lengths.sum():,} steps in {len(episodes):,} episode(s), of which "
+        f"{episodes.terminated.sum():,} terminate and {held_out:,} are held out. "
+        f"The {kind} of a whole one is {returns.mean():,.2f} on average and {returns.max():,.2f} at best."
+    )
+    yield " ".join(episodes.notes)
+    yield " ".join(data.notes)
+    if episodes.left_out:
+        yield f"Left out of the data: {listed(episodes.left_out, _MOST_KEYS)}."
+    yield from episodes.origin.notes
+    if environment:
+        yield from _differences(environment, episodes.origin.environment)
+    if not environment:
+        yield "There is no environment, so the run is not evaluated. --env names one."
+        if not held_out:
+            yield "With no episode held out, it reports only its training loss."
+    elif references:
+        source, (low, high) = references
+        yield f"Evaluating in {environment.name}. Normalised, {low:,.1f} is 0 and {high:,.1f} is 100 ({source})."
+    else:
+        yield f"Evaluating in {environment.name}. Dataset.reference_scores would add normalised scores."
+
+
+def _differences(environment: Environment, recorded: Environment | None) -> Iterator[str]:
+    """How the environment of evaluation differs from the one that the data was recorded in."""
+    if WithoutText in environment.wrappers:
+        yield f"The text in the observations of {environment.name} is left out."
+    if recorded is None or not isinstance(environment.id, str):
+        return
+    if environment.id.rpartition(":")[2] != recorded.id:
+        yield f"The data is from {recorded.name}, not from {environment.name}."
+        return
+    for name, then in vars(recorded.atari).items():
+        now = getattr(environment.atari, name)
+        if now != then:
+            yield f"Atari.{name} is {now}, and was {then} when the data was recorded."
+    # Only the names are given, as an argument may be a secret.
+    names = sorted(environment.kwargs.keys() | recorded.kwargs.keys())
+    changed = [name for name in names if repr(environment.kwargs.get(name)) != repr(recorded.kwargs.get(name))]
+    if changed:
+        yield f"Environment.kwargs differ in {listed(changed)} from when the data was recorded."

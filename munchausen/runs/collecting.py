@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from munchausen.agents.epsilon import epsilon_greedy, random_actions
-from munchausen.agents.value.actor import AnyActor, Seen
+from munchausen.agents import AnyActor, TimeStep
+from munchausen.agents.acting import random_actions
+from munchausen.agents.policy import BatchPolicy
 from munchausen.envs import EnvBatch
 from munchausen.errors import InputError
 from munchausen.runs.evaluation import Player
@@ -22,34 +23,28 @@ def parallel_envs(steps: int) -> int:
     return min(max(steps // _STEPS_PER_ENV, 1), _MOST_ENVS)
 
 
-class Function(AnyActor):
-    """A user's function from one observation to one action; None draws actions uniformly."""
+@dataclasses.dataclass(frozen=True)
+class Function:
+    """A user's function from one observation to one action, in place of an actor. None draws actions uniformly."""
 
-    def __init__(self, function: Callable[[Any], Any] | None, spec: Spec) -> None:
-        self.function, self._spec, self.network = function, spec, None
+    function: Callable[[Any], Any] | None
+    spec: Spec
 
-    @property
-    def spec(self) -> Spec:
-        return self._spec
-
-    def blank_memory(self, count: int) -> Tree:
-        return ()
-
-    def param_shapes(self) -> Tree:
-        return ()
-
-    def respond(self, params: Tree, memory: Tree, seen: Seen, rng: np.random.Generator) -> tuple[np.ndarray, Tree]:
-        spec, count = self.spec, len(seen.first)
+    def act(self, timestep: TimeStep, rng: np.random.Generator) -> np.ndarray:
+        spec = self.spec
+        count = len(timestep.first)
         if self.function is None and spec.continuous:
-            return spec.from_unit(rng.uniform(-1, 1, (count, spec.num_actions)).astype(np.float32)), ()
+            return spec.from_unit(rng.uniform(-1, 1, (count, spec.num_actions)).astype(np.float32))
         if self.function is None:
-            return random_actions(rng.random(count), spec.num_actions, _legal(spec, seen)), ()
-        observation = jax.tree.map(lambda array: array[0].copy(), spec.seen(seen.observation))
-        action = self.function(observation, *([seen.observation[MASK][0].copy()] if spec.masked else []))
-        return self._checked(action)[None], ()
+            return random_actions(rng.random(count), spec.num_actions, _legal(spec, timestep))
+        arguments = [jax.tree.map(lambda array: array[0].copy(), spec.seen(timestep.observation))]
+        if spec.masked:
+            arguments.append(timestep.observation[MASK][0].copy())
+        return self._checked(self.function(*arguments))[None]
 
     def _checked(self, given: Any) -> np.ndarray:
-        spec, action = self.spec, np.asarray(given)
+        spec = self.spec
+        action = np.asarray(given)
         is_number = action.dtype.kind in "biuf" and np.isfinite(action).all()
         if spec.continuous and is_number and action.size == spec.num_actions:
             return action.astype(np.float32).ravel()
@@ -60,30 +55,36 @@ class Function(AnyActor):
         raise InputError(f"The policy must return {wanted}, not {given!r:.200}.")
 
 
-@dataclasses.dataclass
-class _Noisy:
-    """Adds noise to an actor's actions, and remembers the last."""
+class _NoisyPolicy:
+    """Adds noise to the actions of an actor or a function, and keeps the last ones as `actions`."""
 
-    actor: AnyActor
-    noise: float
-    actions: np.ndarray = dataclasses.field(init=False)
+    def __init__(
+        self, actor: AnyActor | Function, params: Tree, count: int, noise: float, rng: np.random.Generator
+    ) -> None:
+        self._spec = actor.spec
+        self._noise = noise
+        self._rng = rng
+        self._policy = actor if isinstance(actor, Function) else BatchPolicy(actor, params, count, rng)
 
-    def blank_memory(self, count: int) -> Tree:
-        return self.actor.blank_memory(count)
-
-    def respond(self, params: Tree, memory: Tree, seen: Seen, rng: np.random.Generator) -> tuple[np.ndarray, Tree]:
-        actions, memory = self.actor.respond(params, memory, seen, rng)
-        if (spec := self.actor.spec).continuous:
-            if self.noise:
-                actions = actions + self.noise * spec.action_range()[1] * rng.standard_normal(actions.shape)
-            self.actions = spec.clip_actions(actions)
+    def act(self, timestep: TimeStep) -> np.ndarray:
+        spec, policy, rng = self._spec, self._policy, self._rng
+        actions = policy.act(timestep, rng) if isinstance(policy, Function) else policy.act(timestep)
+        if spec.continuous:
+            if self._noise:
+                actions = actions + self._noise * spec.action_range()[1] * rng.standard_normal(actions.shape)
+            actions = spec.clip_actions(actions)
         else:
-            self.actions = epsilon_greedy(actions, self.noise, rng, spec.num_actions, _legal(spec, seen))[0]
-        return self.actions, self.actor.told(memory, self.actions)
+            action_draws, draws = rng.random((2, len(actions)))
+            random = random_actions(action_draws, spec.num_actions, _legal(spec, timestep))
+            actions = np.where(draws < self._noise, random, actions)
+        if self._noise and isinstance(policy, BatchPolicy):
+            policy.record_action(actions)
+        self.actions = actions
+        return actions
 
 
 def play(
-    actor: AnyActor,
+    actor: AnyActor | Function,
     params: Tree,
     envs: EnvBatch,
     steps: int,
@@ -98,8 +99,8 @@ def play(
     is_random = noise or (isinstance(actor, Function) and not actor.function)
     if is_random and actor.spec.continuous and not actor.spec.continuous.is_bounded.all():
         raise InputError("Random actions and noise need bounds on the actions, and this environment's have none.")
-    noisy = _Noisy(actor, noise)
-    player = Player(noisy, params, envs, rng)  # type: ignore[arg-type]
+    noisy = _NoisyPolicy(actor, params, envs.count, noise, rng)
+    player = Player(noisy, envs, rng)
     quotas = steps // envs.count + (np.arange(envs.count) < steps % envs.count)
     logs: list[list[tuple]] = [[] for _ in quotas]
     for time in range(1, quotas[0] + 1):
@@ -129,5 +130,5 @@ def play(
                 yield episode, bool(step.finished[row])
 
 
-def _legal(spec: Spec, seen: Seen) -> np.ndarray | None:
-    return seen.observation[MASK] if spec.masked else None
+def _legal(spec: Spec, timestep: TimeStep) -> np.ndarray | None:
+    return timestep.observation[MASK] if spec.masked else None

@@ -4,15 +4,18 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 import scipy.special
 
-from munchausen.agents.value.actor import AnyActor, Seen
+from munchausen.agents import AnyActor, TimeStep
+from munchausen.agents.policy import BatchPolicy
 from munchausen.envs import EnvBatch, Environment, Step
 from munchausen.envs.gymnasium_backend import CannotCopyError, cannot_copy
-from munchausen.runs.experiment import EVALUATION, Schedule
+from munchausen.runs.experiment import BaseRunner
+from munchausen.runs.loops.state import EVALUATION, RunState
 from munchausen.spec import Tree
 
 # How many environments play a given number of episodes.
@@ -54,7 +57,8 @@ class Evaluation:
     @property
     def interval(self) -> tuple[float, float] | None:
         """Student's 95% interval for the mean; a single episode has none."""
-        if (count := len(self.returns)) < 2:
+        count = len(self.returns)
+        if count < 2:
             return None
         radius = float(scipy.special.stdtrit(count - 1, 0.975) * np.std(self.returns, ddof=1) / math.sqrt(count))
         return self.mean_return - radius, self.mean_return + radius
@@ -66,23 +70,27 @@ def patience(longest_episode: int, least: int = PATIENCE_STEPS) -> int:
 
 
 class Player:
-    """Seeds the environments, and steps them with an actor's choices."""
+    """Seeds the environments, and steps them with the actions of a `BatchPolicy`, or of anything with its `act`."""
 
-    def __init__(self, actor: AnyActor, params: Tree, envs: EnvBatch, rng: np.random.Generator) -> None:
-        self.envs, self._respond = envs, lambda memory, seen: actor.respond(params, memory, seen, rng)
-        self.memory = actor.blank_memory(envs.count)
-        self._seen = Seen(envs.reset(rng), np.zeros(envs.count), np.ones(envs.count, bool))
+    def __init__(self, policy: Any, envs: EnvBatch, rng: np.random.Generator) -> None:
+        self.policy = policy
+        self.envs = envs
+        self._timestep = TimeStep(envs.reset(rng), np.zeros(envs.count), np.ones(envs.count, bool))
+
+    @classmethod
+    def of(cls, actor: AnyActor, params: Tree, envs: EnvBatch, rng: np.random.Generator) -> "Player":
+        return cls(BatchPolicy(actor, params, envs.count, rng), envs, rng)
 
     def step(self) -> Step:
-        actions, self.memory = self._respond(self.memory, self._seen)
-        step = self.envs.step(actions)
-        self._seen = Seen(step.observation, step.reward, step.terminated | step.truncated)
+        step = self.envs.step(self.policy.act(self._timestep))
+        self._timestep = TimeStep(step.observation, step.reward, step.terminated | step.truncated)
         return step
 
     def move_to(self, envs: EnvBatch, rows: np.ndarray) -> None:
         """Goes on in `envs`, which are copies of these `rows`."""
         self.envs = envs
-        self.memory, self._seen = jax.tree.map(lambda array: array[rows], (self.memory, self._seen))
+        kept = jax.tree.map(lambda array: np.asarray(array)[rows], (self.policy.memory, self._timestep))
+        self.policy.memory, self._timestep = kept
 
 
 def evaluate(
@@ -102,14 +110,18 @@ def evaluate(
     that reaches `cut_at` steps counts with its return so far.
     """
     cut_at = math.inf if envs.time_limit else cut_at
-    counted, player = np.arange(envs.count) < episodes, Player(actor, params, envs, rng)
-    started, played, idled, cut = counted.sum(), 0, 0.0, 0
+    player = Player.of(actor, params, envs, rng)
+    counted = np.arange(envs.count) < episodes  # The rows whose current episode counts.
+    started = counted.sum()
+    played = cut = 0
+    wasted = 0.0  # The steps of the other rows.
     result = Evaluation([], [])
     with contextlib.ExitStack() as copies:
         while counted.any():
             between_steps()
             step = player.step()
-            played, idled = played + counted.sum(), idled + (~counted).sum()
+            played += counted.sum()
+            wasted += (~counted).sum()
             step.check_finite(f"step {played:,} of evaluation")
             for row in np.flatnonzero(counted & (step.finished | (step.lengths >= cut_at))):
                 result.returns.append(float(step.returns[row]))
@@ -121,26 +133,27 @@ def evaluate(
             # All rows step together, so one long episode would keep the others busy for nothing. Once that has
             # cost as much as copying the unfinished rows would, they go on alone.
             rows = np.flatnonzero(counted)
-            if 0 < len(rows) < len(counted) and idled > _COPYING_STEPS + len(rows) * player.envs.logged_steps:
+            if 0 < len(rows) < len(counted) and wasted > _COPYING_STEPS + len(rows) * player.envs.logged_steps:
                 if fewer := player.envs.copy_of(rows):
                     player.move_to(copies.enter_context(contextlib.closing(fewer)), rows)
-                counted, idled = (counted[rows], 0) if fewer else (counted, -math.inf)
+                    counted = counted[rows]
+                wasted = 0 if fewer else -math.inf  # An environment that cannot be copied is not tried again.
     return dataclasses.replace(result, cut=cut)
 
 
 class Evaluator:
-    """A run's evaluation after each iteration: the schedule's episodes, or else `steps` on `count` environments."""
+    """A run's evaluation after each iteration: the runner's episodes, or else `steps` on `count` environments."""
 
     def __init__(
         self,
         environment: Environment | None,
-        schedule: Schedule,
+        runner: BaseRunner,
         steps: int = 0,
         count: int = 1,
         least_patience: int = PATIENCE_STEPS,
     ) -> None:
-        episodes = schedule.evaluation_episodes
-        self._schedule = schedule
+        episodes = runner.evaluation_episodes
+        self._max_steps = runner.max_steps_per_episode
         self._environment = environment if episodes or steps else None
         self._quota = {"episodes": episodes} if episodes else {"steps": steps}
         self._count = min(episodes, MOST_ENVS) or count
@@ -157,17 +170,16 @@ class Evaluator:
             raise cannot_copy(training_envs, error) from error
 
     def play(
-        self, actor: AnyActor, params: Tree, iteration: int, safe_point: Callable[[], None], longest_episode: int
+        self, actor: AnyActor, params: Tree, state: RunState, iteration: int, safe_point: Callable[[], None]
     ) -> Evaluation | None:
-        """`longest_episode` is the length of the longest that has ended in training or in the data."""
         if not self._environment:
             return None
         envs = self._batch(self._count)
         # While no episode has ended, one environment plays all the steps, and so gets beyond its start.
-        if "steps" in self._quota and not (envs.time_limit or longest_episode):
+        if "steps" in self._quota and not (envs.time_limit or state.longest_episode):
             envs = self._batch(1)
-        cut_at = patience(longest_episode, self._least_patience)
-        rng = np.random.default_rng([self._schedule.seed, EVALUATION, iteration])
+        cut_at = patience(state.longest_episode, self._least_patience)
+        rng = np.random.default_rng([state.seed, EVALUATION, iteration])
         return evaluate(actor, params, envs, rng, cut_at=cut_at, between_steps=safe_point, **self._quota)
 
     def coverage(self, result: Evaluation) -> dict[str, float]:
@@ -183,7 +195,7 @@ class Evaluator:
     def _batch(self, count: int) -> EnvBatch:
         assert self._environment
         if count not in self._batches:
-            self._batches[count] = open_batch(self._environment, count, self._schedule.max_steps_per_episode)
+            self._batches[count] = open_batch(self._environment, count, self._max_steps)
         return self._batches[count]
 
 

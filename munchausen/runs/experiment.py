@@ -4,17 +4,14 @@ import dataclasses
 from dataclasses import field
 from typing import Annotated
 
-from munchausen.agents import Agent
+from munchausen.agents import AnyAgent
 from munchausen.envs import Environment
 from munchausen.replay import ReplayBuffer
 from munchausen.settings import Checked, Count, Positive, PositiveCount, Range
 
-# Independent random streams of one seed.
-TRAINING, ENVIRONMENTS, EVALUATION, HOOKS = range(4)
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Schedule(Checked):
+class BaseRunner(Checked):
     """What online and offline runs have in common."""
 
     seed: Count = 0
@@ -34,7 +31,7 @@ class Schedule(Checked):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Runner(Schedule):
+class Runner(BaseRunner):
     """The length and shape of a run. The defaults are Dopamine's for Atari, on several environments."""
 
     num_envs: Annotated[int, Range(1, 4096)] = 32
@@ -47,7 +44,11 @@ class Runner(Schedule):
 class Experiment(Checked):
     """All the parts of an online run."""
 
-    agent: Agent
+    agent: AnyAgent
     environment: Environment
     runner: Runner = field(default_factory=Runner)
     replay: ReplayBuffer = field(default_factory=ReplayBuffer)
+
+    @property
+    def name(self) -> str:
+        return getattr(self.agent, "name", type(self.agent).__name__)

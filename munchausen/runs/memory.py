@@ -20,16 +20,18 @@ def tree_bytes(shapes: Tree) -> int:
 def check_memory(state_shapes: Tree, temporary_bytes: int, batch: str) -> None:
     """`temporary_bytes` is at least what an update needs besides the state. `batch` is the binding of its size."""
     if device_memory():
-        state_needs, room, place = tree_bytes(state_shapes), device_memory(), "free on the accelerator"
+        state_needs = tree_bytes(state_shapes)
+        room, place = device_memory(), "free on the accelerator"
     else:  # A checkpoint is written from a copy of the state, which shares a CPU's memory with it.
-        state_needs, room, place = 2 * tree_bytes(state_shapes), usable_memory(), "on this machine"
+        state_needs = 2 * tree_bytes(state_shapes)
+        room, place = usable_memory(), "on this machine"
 
     if state_needs > room:
         params = {name: leaf for name, leaf in named_leaves(state_shapes).items() if name.startswith("params/")}
         name = max(params, key=lambda name: params[name].size)
         raise InputError(
             f"The networks and their optimiser need {state_needs / 1e9:,.1f} GB of memory, and there are "
-            f"{room / 1e9:,.1f} GB {place}. The policy's largest array is {name.removeprefix('params/')}, of shape "
+            f"{room / 1e9:,.1f} GB {place}. The largest array is {name.removeprefix('params/')}, of shape "
             f"{params[name].shape}. Bind smaller networks: {_NETWORK_SIZES}."
         )
     if state_needs + temporary_bytes > room:

@@ -1,38 +1,44 @@
-"""Everything that defines an offline run, and the data that it trains on."""
+"""Offline runs and pretraining: their settings, and the compiled loop on their data."""
 
 import dataclasses
+import math
 import zlib
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import numpy as np
 
-from munchausen.agents import Agent
+from munchausen.agents import AdamW, AnyAgent
 from munchausen.datasets import Dataset, Episodes
 from munchausen.datasets.action_spaces import Kind, check_given
 from munchausen.datasets.episodes import OBSERVATIONS, REWARDS
 from munchausen.datasets.fitting import fit, own_spec, standardised
 from munchausen.datasets.masks import logged_masks
-from munchausen.datasets.prepared import Split
+from munchausen.datasets.prepared import HELD_OUT_SHARE, PreparedDataset
 from munchausen.datasets.wording import listed
 from munchausen.envs import Environment
 from munchausen.errors import InputError
-from munchausen.offline.adamw import AdamW
-from munchausen.offline.baselines.networks import ContinuousBaseline
-from munchausen.offline.baselines.value_based import check_value_based
-from munchausen.offline.learning import HELD_OUT_SHARE, OfflineAgent
-from munchausen.runs.experiment import Schedule
+from munchausen.runs.assumptions import data_lines, spaces_line
+from munchausen.runs.evaluation import PATIENCE_STEPS, Evaluator, References, normalised
+from munchausen.runs.experiment import BaseRunner
+from munchausen.runs.loops.compiled import CompiledLoop
+from munchausen.runs.loops.state import RunState
 from munchausen.settings import Checked, Count, PositiveCount, Range
-from munchausen.spec import MASK, SEEN, Field, Spec
-from munchausen.storage.configuration import DATA, DATA_NAME, REFERENCE_SCORES
+from munchausen.spec import MASK, SEEN, Field, Spec, Tree
+from munchausen.storage.configuration import DATA, DATA_NAME, REFERENCE_SCORES, Configuration
+from munchausen.storage.metrics import Row
+from munchausen.storage.weights import Weights
 from munchausen.suites import reference_scores
-from munchausen.transformers.language.pretraining import LanguageModel
+from munchausen.transformers.language import LanguageModel
+
+_LEAST_PATIENCE = 1_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class OfflineRunner(Schedule):
+class OfflineRunner(BaseRunner):
     """The agent, and the length of its run. `training_steps` counts updates."""
 
-    agent: Agent | OfflineAgent | LanguageModel
+    agent: AnyAgent | LanguageModel
     name: str = "offline"
     batch_size: PositiveCount = 256
     num_iterations: PositiveCount = 200
@@ -55,15 +61,16 @@ class OfflineExperiment(Checked):
         super().__post_init__()
         if isinstance(self.agent, LanguageModel) != (self.dataset is None):
             raise InputError("A language model is for `munchausen pretrain`, and an agent for `munchausen offline`.")
-        if isinstance(optimizer := getattr(self.agent, "optimizer", None), AdamW):
+        optimizer = getattr(self.agent, "optimizer", None)
+        if isinstance(optimizer, AdamW):
             optimizer.check_length(self.runner.num_iterations * self.runner.training_steps)
 
     @property
-    def agent(self) -> Agent | OfflineAgent | LanguageModel:
+    def agent(self) -> AnyAgent | LanguageModel:
         return self.runner.agent
 
-    def split(self, episodes: Episodes, spec: Spec | None) -> Split:
-        """`spec` is the environment's, if there is one."""
+    def split(self, episodes: Episodes, spec: Spec | None) -> PreparedDataset:
+        """Fits the episodes to their spaces and holds some out. `spec` is the environment's, if there is one."""
         assert self.dataset
         if spec is None:
             spec, reason = own_spec(episodes, self.dataset.actions, needed_kind(type(self.agent)))
@@ -77,24 +84,22 @@ class OfflineExperiment(Checked):
         episodes, spec, observations, actions, notes = fit(
             episodes, spec, owner, reason, clip_actions=self.dataset.clip_actions
         )
-        if isinstance(self.agent, Agent):
-            check_value_based(self.agent, spec)
-        elif isinstance(self.agent, ContinuousBaseline):
-            self.agent.check(spec)
-        is_training, rewards = ~self._held_out(len(episodes)), episodes.columns[REWARDS]
+        is_training = ~self._held_out(len(episodes))
+        rewards = episodes.columns[REWARDS]
         if self.dataset.standardise:
             spec = standardised(spec, observations, episodes.step_rows(is_training))
         if self.runner.clip_rewards:
             rewards = rewards.clip(-1, 1)
         is_clipped = self.runner.clip_rewards or episodes.origin.has_clipped_rewards
-        return Split(episodes, spec, observations, actions, rewards, is_clipped, is_training, tuple(notes))
+        return PreparedDataset(episodes, spec, observations, actions, rewards, is_clipped, is_training, tuple(notes))
 
-    def references(self, episodes: Episodes) -> tuple[str, tuple[float, ...]] | None:
+    def references(self, episodes: Episodes) -> References | None:
         """Whose scores normalise the returns, and the two that count as 0 and 100."""
         if self.dataset and self.dataset.reference_scores:
             return "Dataset.reference_scores", self.dataset.reference_scores
         tasks = {each.name.rpartition("-v")[0] for each in (self.environment, episodes.origin.environment) if each}
-        if (stated := episodes.origin.reference_scores) and stated[0] < stated[1] and len(tasks) < 2:
+        stated = episodes.origin.reference_scores
+        if stated and stated[0] < stated[1] and len(tasks) < 2:
             return "the data set", stated
         return reference_scores(self.environment.name) if self.environment else None
 
@@ -102,7 +107,7 @@ class OfflineExperiment(Checked):
         """What defines the run besides its settings."""
         data = {DATA: episodes.digest(), DATA_NAME: repr(episodes.origin.name)}
         data[REFERENCE_SCORES] = repr(self.references(episodes))
-        return data | self._facts_of_actions(episodes) | getattr(self.agent, "facts", dict)()
+        return data | self._facts_of_actions(episodes) | self.agent.digests()
 
     def _facts_of_actions(self, episodes: Episodes) -> dict[str, str]:
         """What shapes the policy's outputs and is in neither the digest nor a setting, where there is any such."""
@@ -115,7 +120,8 @@ class OfflineExperiment(Checked):
             uses_masks = spec.masked
             if spec.action_codes:
                 facts["the policy's actions"] = f"only {listed(spec.action_codes)}"
-        logged, observations = logged_masks(episodes), episodes.columns[OBSERVATIONS]
+        logged = logged_masks(episodes)
+        observations = episodes.columns[OBSERVATIONS]
         is_as_collected = isinstance(observations, dict) and observations.keys() == {SEEN, MASK}
         if uses_masks and logged.masks is not None and not is_as_collected:
             facts["the action masks"] = f"{logged.key} #{zlib.crc32(logged.masks.data):08x}"
@@ -133,8 +139,95 @@ class OfflineExperiment(Checked):
 
 def needed_kind(agent_class: Any) -> Kind | None:
     """The kind of action that a class of agents takes, if it takes only one."""
-    if not isinstance(agent_class, type):
-        return None
-    if issubclass(agent_class, Agent):
-        return "discrete"
-    return "continuous" if issubclass(agent_class, ContinuousBaseline) else None
+    return getattr(agent_class, "action_kind", None)
+
+
+class OfflineLoop(CompiledLoop):
+    """Trains on a data set or a text. Building one opens the data, unless `episodes` are given, and checks it all."""
+
+    runner: OfflineRunner
+
+    def __init__(self, experiment: OfflineExperiment, episodes: Episodes | None = None) -> None:
+        self.experiment = experiment
+        self.agent = agent = experiment.agent
+        self.runner = runner = experiment.runner
+        self.batch_size = runner.batch_size
+        self.data: PreparedDataset | None = None
+        self._references: References | None = None
+        self._classes: list[type] = []
+        if isinstance(agent, LanguageModel):
+            self._digests = agent.digests()
+            self.replay = agent.replay(HELD_OUT_SHARE if runner.held_out_share is None else runner.held_out_share)
+        else:
+            self.data = self._prepare(episodes)
+            self.spec = self.data.spec
+            self.episode_limit = int(self.data.episodes.lengths.max())
+        self._build()
+        # The data's episodes tell how long one may take in an environment that has no time limit.
+        least_patience = min(max(self.episode_limit, _LEAST_PATIENCE), PATIENCE_STEPS)
+        self.evaluator = Evaluator(experiment.environment, runner, least_patience=least_patience)
+
+    def evaluate(self, state: RunState, iteration: int, safe_point: Callable[[], None]) -> tuple[RunState, Row]:
+        row = state.sums.averages([])
+        for name, loss in self.held_out_losses(state).items():
+            row[f"held_out_{name}"] = loss if math.isfinite(loss) else None
+        if self.data is None and row.get("held_out_loss") is not None:
+            row["held_out_perplexity"] = math.exp(min(row["held_out_loss"], 700))
+
+        params = self.learner.acting_params(state.learner)
+        actors = self.learner.evaluated_actors().items()
+        played = {suffix: self.evaluator.play(actor, params, state, iteration, safe_point) for suffix, actor in actors}
+        results = {suffix: result for suffix, result in played.items() if result}
+        if not results:
+            return state, row
+        first = next(iter(results.values()))  # It is the run's own result; none is picked for being the highest.
+        best = first.mean_return if state.best_return is None else max(state.best_return, first.mean_return)
+        row["eval_episodes"] = len(first.returns)
+        for suffix, result in ({"": first} | results).items():
+            row |= self._scores(f"eval_average_return{suffix}", f"eval_normalised_score{suffix}", result.mean_return)
+        row |= self._scores("eval_best_return", "eval_best_normalised_score", best)
+        return state._replace(best_return=best), row | self.evaluator.coverage(first)
+
+    def weights(self, snapshot: Tree) -> Weights:
+        return self._export(snapshot, self.runner.name, self.experiment.environment, references=self._references)
+
+    def assumptions(self, state: RunState) -> list[str]:
+        lines: list[str] = []
+        if self.data and self.spec:
+            lines += data_lines(self.data, self.experiment.environment, self._references)
+            lines.append(spaces_line(self.spec, is_inherited=state.scaling is not None))
+        return [*lines, *self.replay.notes, *self.learner.describe(state.learner)]
+
+    def configuration(self, given: Configuration | None) -> Configuration:
+        configuration = (given or Configuration.of(self.experiment)).with_code(self._classes)
+        return configuration.with_facts(self._digests)
+
+    def _prepare(self, episodes: Episodes | None) -> PreparedDataset:
+        experiment = self.experiment
+        assert experiment.dataset, "An agent needs a data set."
+        spec = time_limit = None
+        if experiment.environment:
+            probe = experiment.environment.probe()
+            spec, time_limit, self._classes = probe.spec, probe.time_limit, probe.classes
+        episodes = episodes or experiment.dataset.open(self.runner.max_steps_per_episode or time_limit)
+        data = experiment.split(episodes, spec)
+        self._references = experiment.references(episodes)
+        self._digests = experiment.facts(episodes)
+        return data
+
+    def _build(self) -> None:
+        learner = self.agent.learner(self.spec, self.data) if self.data else self.agent.learner()
+        if not hasattr(self, "replay"):  # Other scaling needs another learner, but the replay holds raw values.
+            self.replay = self.agent.replay(self.data, learner.window)
+        self._compile(learner)
+
+    def _begin(self, state: RunState) -> RunState:
+        if self.data:
+            episodes = self.data.episodes
+            state = state._replace(longest_episode=int(episodes.lengths[episodes.terminated].max(initial=0)))
+        return super()._begin(state)
+
+    def _scores(self, raw_name: str, normalised_name: str, value: float) -> Row:
+        if not self._references:
+            return {raw_name: value}
+        return {raw_name: value, normalised_name: normalised(value, self._references)}

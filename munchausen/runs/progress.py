@@ -36,7 +36,10 @@ class Progress:
     def __init__(self, steps: int, total: int) -> None:
         live = is_live()
         self._bar = tqdm(total=total, initial=min(steps, total), bar_format=_BAR, file=sys.stdout) if live else None
-        self._total, self._steps, self._time, self._rate = total, steps, time.monotonic(), 0.0
+        self._total = total
+        self._steps = steps
+        self._time = time.monotonic()
+        self._rate = 0.0
 
     def update(self, steps: int, returns: Collection[float] | None) -> None:
         elapsed = time.monotonic() - self._time
@@ -44,7 +47,8 @@ class Progress:
             return
         kept = 0.5 ** (elapsed / 5) if self._rate else 0  # The rate is smoothed over about five seconds.
         self._rate = kept * self._rate + (1 - kept) * (steps - self._steps) / elapsed
-        self._steps, self._time = steps, self._time + elapsed
+        self._steps = steps
+        self._time += elapsed
         left = tqdm.format_interval(max(self._total - steps, 0) / self._rate)
         recent = f"  recent return {statistics.fmean(returns):,.2f}" if returns else ""
         line = f"step {steps:,}/{self._total:,}  {_speed(self._rate)}{recent}  {left} left"
@@ -68,7 +72,8 @@ class Progress:
             ]
         say("  ".join(parts))
         if self._bar is None:
-            self._steps, self._time = row["steps"], time.monotonic()
+            self._steps = row["steps"]
+            self._time = time.monotonic()
 
     def close(self) -> None:
         if self._bar is not None:

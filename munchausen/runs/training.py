@@ -4,16 +4,15 @@ import contextlib
 import dataclasses
 import functools
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Protocol
 
 from munchausen.errors import DamagedFileError, InputError
 from munchausen.runs.assumptions import device_line
-from munchausen.runs.experiment import Schedule
 from munchausen.runs.interrupts import Stopped, deferred_signals
+from munchausen.runs.loops.base import AnyLoop
+from munchausen.runs.loops.state import MetricSums, RunState
 from munchausen.runs.progress import Progress, say
-from munchausen.runs.tally import Tally
 from munchausen.spec import Tree
 from munchausen.storage import directory as run_directory
 from munchausen.storage import metrics, weights
@@ -23,46 +22,7 @@ from munchausen.storage.checkpoints import FOLDER, Checkpoints
 from munchausen.storage.configuration import Configuration
 from munchausen.storage.directory import Departure
 from munchausen.storage.metrics import MetricsLog, Row, parse_rows
-from munchausen.storage.segments import SavedReplay
 from munchausen.storage.weights import Weights
-
-
-class AnyLoop(Protocol):
-    """All that a run knows of what it trains, online or offline."""
-
-    runner: Schedule
-    steps: int
-    updates: int
-    tally: Tally
-    saved_replay: SavedReplay | None = None
-    recent_returns: Collection[float] | None = None
-
-    def start(self, initial: Weights | None = None) -> None: ...
-
-    def assumptions(self) -> list[str]:
-        """Lines for the start of the run, once it has been started or restored."""
-
-    def round(self) -> None:
-        """Advances `steps`, and may leave work under way."""
-
-    def settle(self) -> None:
-        """Waits for that work, and tallies it."""
-
-    def row(self, iteration: int, safe_point: Callable[[], None]) -> Row: ...
-
-    def snapshot(self) -> Tree: ...
-
-    def restore(self, snapshot: Tree) -> list[Departure]: ...
-
-    def weights(self, snapshot: Tree) -> Weights: ...
-
-    def attachments(self) -> dict[str, Tree]:
-        """Archives to write beside the weights, by name."""
-        return {}
-
-    def configuration(self, given: Configuration | None) -> Configuration: ...
-
-    def close(self) -> None: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,8 +45,21 @@ def train(
     greeting: str | None = None,
     callbacks: Sequence[Callable[[Row], object]] = (),
 ) -> Run:
-    """Runs the loop's experiment in `directory`, continuing from what is there. Callbacks get each new row."""
-    directory, configuration = Path(directory), loop.configuration(configuration)
+    """Runs a loop's experiment, continuing from what its directory holds.
+
+    Args:
+        loop: A `Loop` or an `OfflineLoop`. It is closed afterwards.
+        directory: Where the run keeps its files.
+        configuration: The record of its settings, which a resume compares. By default it is read off the experiment.
+        force: Whether to continue a run whose settings differ.
+        greeting: The first line to print.
+        callbacks: Each gets each new row of metrics.
+
+    Returns:
+        The run's directory and all its metrics.
+    """
+    directory = Path(directory)
+    configuration = loop.configuration(configuration)
     variables = configuration.variables()
     with contextlib.ExitStack() as stack:
         stack.callback(loop.close)
@@ -108,21 +81,23 @@ def train(
         run_directory.record(
             directory,
             configuration,
-            loop.steps,
+            trainer.state.steps,
             say,
             variables=variables,
             departures=[*(Departure("forced", change) for change in changes), *trainer.departures],
             copy_code=loop.runner.copy_code,
         )
         stack.callback(lambda: run_directory.forget_changing_variables(directory, configuration.variables()))
-        say("\n".join([greeting or f"Training in {directory}", device_line(), *loop.assumptions()]))
+        say("\n".join([greeting or f"Training in {directory}", device_line(), *loop.assumptions(trainer.state)]))
         with deferred_signals() as safe_point:
             trainer.run(safe_point, callbacks)
         return Run(directory, parse_rows(trainer.metrics_text))
 
 
 class _Trainer:
-    """The state of a run between rounds: which iteration it is in, and what it has logged."""
+    """Takes a run's `state` through its iterations, and keeps its logs and checkpoints."""
+
+    state: RunState
 
     def __init__(
         self,
@@ -132,8 +107,12 @@ class _Trainer:
         checkpoints: Checkpoints,
         stack: contextlib.ExitStack,
     ) -> None:
-        self._loop, self._directory, self._writer, self._checkpoints = loop, directory, writer, checkpoints
-        self._runner, self._stack = loop.runner, stack
+        self._loop = loop
+        self._runner = loop.runner
+        self._directory = directory
+        self._writer = writer
+        self._checkpoints = checkpoints
+        self._stack = stack
         self._iteration = self._iteration_start = 0
         self._saved_at = time.monotonic()
         self.metrics_text: bytes | bytearray = b""
@@ -147,48 +126,52 @@ class _Trainer:
             )
         self._check_disk_space()
         source = self._runner.initial_weights
-        self._loop.start(Weights.read(Path(source).expanduser()) if source else None)
+        self.state = self._loop.init(self._runner.seed, Weights.read(Path(source).expanduser()) if source else None)
 
     def resume(self) -> bool:
         """Loads the last checkpoint, and says whether any iteration is left."""
-        state = self._checkpoints.load(lambda state: state["iteration"] < self._runner.num_iterations, say)
-        self._iteration, self._iteration_start = state["iteration"], state["iteration_start"]
-        text = metrics.rows_at(self._directory, state["metrics"])
+        saved = self._checkpoints.load(lambda saved: saved["iteration"] < self._runner.num_iterations, say)
+        self._iteration = saved["iteration"]
+        self._iteration_start = saved["iteration_start"]
+        text = metrics.rows_at(self._directory, saved["metrics"])
         if text is None:
             text = metrics.readable_rows(self._directory, self._iteration)
             lost = self._iteration - text.count(b"\n")
             say(f"{metrics.FILE_NAME} and its copy are both damaged. {lost} of {self._iteration} row(s) are lost.")
         self.metrics_text = text
         if self._iteration >= self._runner.num_iterations:
-            self._repair(state)
+            self._repair(saved)
             return False
-        say(f"Resuming at step {state['loop']['steps']:,}, in iteration {self._iteration}.")
-        if (ahead := self._logged().count(b"}") - text.count(b"}")) > 0:
+        say(f"Resuming at step {saved['loop']['steps']:,}, in iteration {self._iteration}.")
+        ahead = self._logged().count(b"}") - text.count(b"}")
+        if ahead > 0:
             say(f"The last {ahead} iteration(s) in {metrics.FILE_NAME} have no checkpoint, and will be repeated.")
         self._check_disk_space()
-        self.departures = self._loop.restore(state["loop"])
+        self.state, self.departures = self._loop.restore(saved["loop"])
         for departure in self.departures:
             say(departure.change)
         return True
 
     def run(self, safe_point: Callable[[], None], callbacks: Sequence[Callable[[Row], object]]) -> None:
-        runner, loop = self._runner, self._loop
+        runner = self._runner
         if not self._checkpoints.exist():
             # With a checkpoint before the first metrics, a run that has lost its checkpoints is recognisable.
-            self._checkpoints.save(self._state(loop.snapshot(), metrics.NO_ROWS))
+            self._checkpoints.save(self._checkpoint(self._snapshot(), metrics.NO_ROWS))
             self._writer.wait()
         log = MetricsLog(self._directory, bytes(self.metrics_text), tensorboard=runner.tensorboard)
         self.metrics_text = log.text
-        progress = Progress(loop.steps, self._iteration_start + self._steps_left())
+        progress = Progress(self.state.steps, self._iteration_start + self._steps_left())
         self._stack.callback(progress.close)
         try:
             while self._iteration < runner.num_iterations:
                 self._train(log, progress, safe_point)
-                row = {"iteration": self._iteration, "steps": loop.steps, "updates": loop.updates}
-                row |= loop.row(self._iteration, safe_point)
+                row = {"iteration": self._iteration, "steps": self.state.steps, "updates": self.state.updates}
+                self.state, results = self._loop.evaluate(self.state, self._iteration, safe_point)
+                row |= results
                 log.append(row)
                 progress.iteration(row)
-                self._iteration, loop.tally = self._iteration + 1, Tally()
+                self.state = self.state._replace(sums=MetricSums())
+                self._iteration += 1
                 self._iteration_start += runner.training_steps
                 is_due = self._iteration % runner.checkpoint_frequency == 0
                 try:
@@ -200,23 +183,23 @@ class _Trainer:
                 if is_due or self._iteration == runner.num_iterations:
                     self._save(log)
                 else:
-                    self._write_weights(loop.snapshot())
+                    self._write_weights(self._snapshot())
         except Stopped:
             self._save(log)
             self._writer.wait()
-            say(f"Saved at step {loop.steps:,}. The same command continues the run.")
+            say(f"Saved at step {self.state.steps:,}. The same command continues the run.")
             raise
         self._writer.wait()
 
-    def _repair(self, state: Tree) -> None:
+    def _repair(self, saved: Tree) -> None:
         """Gives a finished run back its logs or its weights, if it has lost them."""
         if self._logged() != self.metrics_text:
             MetricsLog(self._directory, bytes(self.metrics_text), tensorboard=self._runner.tensorboard)
         try:
             Weights.read(self._directory)
         except (DamagedFileError, InputError):
-            self._loop.restore(state["loop"])
-            self._write_weights(self._loop.snapshot())
+            self.state, _ = self._loop.restore(saved["loop"])
+            self._write_weights(self._snapshot())
             self._writer.wait()
             say(f"Rewrote {weights.FILE_NAME} from the checkpoint.")
 
@@ -225,38 +208,43 @@ class _Trainer:
         return log.read_bytes() if log.exists() else b""
 
     def _train(self, log: MetricsLog, progress: Progress, safe_point: Callable[[], None]) -> None:
-        """Plays rounds to the end of the iteration."""
-        loop, end = self._loop, self._iteration_start + self._runner.training_steps
+        """Advances the run to the end of the iteration."""
+        end = self._iteration_start + self._runner.training_steps
         before = time.monotonic()
-        while loop.steps < end:
+        while self.state.steps < end:
             safe_point()
-            loop.round()
-            if loop.steps >= end:
-                loop.settle()
+            self.state = self._loop.advance(self.state, end)
+            if self.state.steps >= end:
+                self.state = self._loop.wait(self.state)
             self._checkpoints.spill()
             self._writer.poll()
             now = time.monotonic()
-            loop.tally.seconds, before = loop.tally.seconds + now - before, now
+            self.state.sums.seconds += now - before
+            before = now
             if now - self._saved_at >= 60 * self._runner.checkpoint_minutes:
                 self._save(log)
-            progress.update(loop.steps, loop.recent_returns)
+            progress.update(self.state.steps, self._loop.recent_returns)
+
+    def _snapshot(self) -> Tree:
+        self.state = self._loop.wait(self.state)
+        return self._loop.snapshot(self.state)
 
     def _save(self, log: MetricsLog) -> None:
         """Writes the weights and the metrics, and then a checkpoint, so that they are never behind it."""
-        snapshot = self._loop.snapshot()
+        snapshot = self._snapshot()
         self._write_weights(snapshot)
         self._writer.submit(log.sync)
         is_last = self._iteration >= self._runner.num_iterations
-        self._checkpoints.save(self._state(snapshot, log.mark()), is_last=is_last)
+        self._checkpoints.save(self._checkpoint(snapshot, log.mark()), is_last=is_last)
         self._saved_at = time.monotonic()
 
     def _write_weights(self, snapshot: Tree) -> None:
         latest = self._loop.weights(snapshot)
         self._writer.submit(functools.partial(latest.write, self._directory / weights.FILE_NAME))
-        for name, content in self._loop.attachments().items():
+        for name, content in self._loop.attachments(self.state).items():
             self._writer.submit(functools.partial(write_archive, self._directory / name, content))
 
-    def _state(self, snapshot: Tree, metrics_mark: dict[str, int]) -> Tree:
+    def _checkpoint(self, snapshot: Tree, metrics_mark: dict[str, int]) -> Tree:
         return {
             "loop": snapshot,
             "iteration": self._iteration,

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from munchausen.agents.value.actor import AnyActor
+from munchausen.agents import AnyActor
 from munchausen.envs import EnvBatch
 from munchausen.errors import InputError, require_extra
 from munchausen.machine import nearest_existing
@@ -71,7 +71,7 @@ def _write_mp4(path: Path, first: np.ndarray, pictures: Iterator[np.ndarray], ra
 
 
 def _pictures(actor: AnyActor, params: Tree, envs: EnvBatch, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    player = Player(actor, params, envs, rng)
+    player = Player.of(actor, params, envs, rng)
     for count in range(envs.time_limit or _LONGEST):
         step = player.step()
         if step.finished[0] and count:  # The environment already shows the next episode.

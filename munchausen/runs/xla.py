@@ -30,9 +30,11 @@ def request_cpu_threads(count: int | None) -> None:
 def learner_compiler_options(*, fuse_reductions: bool = False) -> dict[str, str]:
     """On a CPU, leaves convolutions to Eigen, which spreads their gradients over the cores; YNNPACK does not.
 
-    Its reductions are much the faster on a transformer's large arrays.
+    `fuse_reductions` gives YNNPACK the reductions, which it makes much faster on a transformer's large arrays.
     """
-    kinds = ["LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT", *["LIBRARY_FUSION_TYPE_REDUCE"] * fuse_reductions]
+    kinds = ["LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"]
+    if fuse_reductions:
+        kinds.append("LIBRARY_FUSION_TYPE_REDUCE")
     options = {"xla_cpu_experimental_ynn_fusion_type": ",".join(kinds)}
     if jax.default_backend() != "cpu":
         return {}
@@ -71,7 +73,8 @@ def _mending(folder: Path) -> Iterator[None]:
     show = warnings.showwarning
 
     def mend(message: Warning | str, *arguments: Any, **keywords: Any) -> None:
-        if not (failed := re.match(_CACHE_FAILURE, str(message))):
+        failed = re.match(_CACHE_FAILURE, str(message))
+        if not failed:
             show(message, *arguments, **keywords)
             return
         for entry in folder.glob(f"{glob.escape(failed[1])}-*-cache"):

@@ -11,7 +11,7 @@ import numpy as np
 from munchausen.spec import Tree
 from munchausen.storage.files import atomic, check_version, reading
 
-FORMAT = 2
+FORMAT = 3
 _INDEX = "index.json"
 
 
@@ -56,3 +56,8 @@ def read_archive(path: Path, *, arrays: bool = True, without: Collection[str] = 
         index = json.loads(archive.read(_INDEX))
         check_version(path, index["format"], FORMAT)
         return decode(index["tree"])
+
+
+def archive_format(path: Path) -> int:
+    with reading(path), zipfile.ZipFile(path) as archive:
+        return json.loads(archive.read(_INDEX))["format"]

@@ -10,12 +10,14 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from munchausen.errors import DamagedFileError
+from munchausen.errors import DamagedFileError, MunchausenError
 from munchausen.spec import Tree
-from munchausen.storage.archive import read_archive, write_archive
+from munchausen.storage.archive import FORMAT, archive_format, read_archive, write_archive
 from munchausen.storage.background import BackgroundWriter
 from munchausen.storage.files import delete
+from munchausen.storage.migrations.checkpoints import upgrade_checkpoint
 from munchausen.storage.segments import WITHOUT_REPLAY, SavedReplay
+from munchausen.storage.weights import Weights
 
 FOLDER = "checkpoints"
 SEGMENT_BYTES = 32 << 20
@@ -29,7 +31,9 @@ class Checkpoints:
     """The checkpoints of one run, in `folder`. An offline run has no `replay`."""
 
     def __init__(self, folder: Path, replay: SavedReplay | None, writer: BackgroundWriter) -> None:
-        self._folder, self._replay, self._writer = folder, replay, writer
+        self._folder = folder
+        self._replay = replay
+        self._writer = writer
         self._serial = 0
         self._kept: list[set[str]] = []  # The files of the last two checkpoints.
 
@@ -38,9 +42,11 @@ class Checkpoints:
 
         The last checkpoint of a run that does not keep its replay is all that stays.
         """
-        replay, listing = self._replay, None
+        replay = self._replay
+        listing = None
         if replay and is_last and not replay.is_kept:
-            self._kept, replay.segments = [], {}
+            self._kept = []
+            replay.segments = {}
         elif replay and replay.is_saved:
             self.spill(above=0)
             listing = replay.listing()
@@ -72,17 +78,27 @@ class Checkpoints:
             for bad, cause in damaged.items():
                 report(f"{cause} Going back to {path.name}.")
                 bad.replace(bad.with_suffix(".damaged"))
-            self._serial, self._kept = content["serial"], [_files(path.name, listing)]
+            self._serial = content["serial"]
+            self._kept = [_files(path.name, listing)]
             for older in state_files(self._folder)[1:2]:
                 with contextlib.suppress(DamagedFileError):
                     self._kept.insert(0, _files(older.name, read_archive(older, arrays=False)["replay"]))
-            return content["state"]
+            return self._upgraded(content["state"], archive_format(path))
         causes = " ".join(dict.fromkeys(map(str, damaged.values())))
         way_out = f"Bind {WITHOUT_REPLAY} to go on with an empty replay buffer."
         if "replay-" not in causes:
             runner = "Runner" if self._replay else "OfflineRunner"
             way_out = f"A new run can start from this one's weights with {runner}.initial_weights."
         raise DamagedFileError(f"No usable checkpoint. {causes} {way_out}")
+
+    def _upgraded(self, state: Tree, version: int) -> Tree:
+        if version == FORMAT:
+            return state
+        try:
+            support = Weights.read(self._folder.parent).support
+        except MunchausenError:
+            support = None
+        return upgrade_checkpoint(state, self._replay.ring if self._replay else None, support)
 
     def _write(self, name: str, content: Tree, *, compress: bool) -> None:
         needed = set(self._replay.segments if self._replay else ()).union(*self._kept)

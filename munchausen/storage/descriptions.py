@@ -14,17 +14,19 @@ from munchausen.errors import InputError
 # Every class that a stored file may name, and where it is. A module is imported only when a file needs it.
 _MODULES = {
     "agents": "Actor EpsilonGreedy NoisyLayers Softmax",
+    "agents.direct": "DirectActor",
     "envs": "Atari Environment",
     "losses": "Categorical ImplicitQuantile Quantile Scalar",
-    "networks": "ConvNet Hidden Impala Mlp QNetwork Transformer",
-    "offline.baselines.actor": "DirectActor",
-    "offline.baselines.networks": "Network",
+    "networks": "ConvNet Hidden Impala Mlp Network QNetwork Transformer",
     "transformers.decision.actor": "DecisionActor",
     "transformers.decision.network": "DecisionNetwork",
     "transformers.language.network": "LanguageNetwork Model",
     "spec": "Field Spec",
 }
 _SHIPPED = {name: f"munchausen.{module}" for module, names in _MODULES.items() for name in names.split()}
+
+# The metadata of a dataclass field that only training needs, and that descriptions leave out.
+NOT_STORED = {"is_stored": False}
 
 
 class MissingCodeError(InputError):
@@ -48,7 +50,8 @@ def describe(value: Any) -> Any:
     if not dataclasses.is_dataclass(value) or isinstance(value, type):
         return {"code": getattr(value, "__name__", type(value).__name__)}
     skipped = ("parent", "name") if isinstance(value, nn.Module) else ()
-    names = [field.name for field in dataclasses.fields(value) if field.init and field.name not in skipped]
+    stored = [field for field in dataclasses.fields(value) if field.init and field.metadata.get("is_stored", True)]
+    names = [field.name for field in stored if field.name not in skipped]
     part = type(value).__name__
     is_shipped = part in _SHIPPED and type(value).__module__.startswith("munchausen.")
     fields = {name: getattr(value, name) for name in names}

@@ -9,8 +9,6 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from munchausen.storage import checkpoints, events
 from munchausen.storage.files import write_bytes, writing
 
@@ -45,8 +43,10 @@ class MetricsLog:
 
     def __init__(self, directory: Path, text: bytes, *, tensorboard: bool) -> None:
         """Rewrites the logs to hold the rows in `text`."""
-        self.text, self._checksum = bytearray(text), zlib.crc32(text)
-        self._path, self._copy = directory / FILE_NAME, directory / COPY
+        self.text = bytearray(text)
+        self._checksum = zlib.crc32(text)
+        self._path = directory / FILE_NAME
+        self._copy = directory / COPY
         # TensorBoard follows a new name, where it would not notice a file being replaced.
         self._events = directory / f"events.out.tfevents.{time.time():.6f}" if tensorboard else None
         write_bytes(self._copy, text)
@@ -77,9 +77,9 @@ class MetricsLog:
 
 
 def rows_at(directory: Path, mark: Any) -> bytes | None:
-    """The text of the rows that a checkpoint marks, from whichever log still has it."""
-    if isinstance(mark, np.ndarray):  # A checkpoint of format 1 holds the text itself.
-        return mark.tobytes()
+    """The text of the rows that a checkpoint marks, from the mark itself or whichever log still has it."""
+    if "text" in mark:
+        return mark["text"]
     for path in (directory / COPY, directory / FILE_NAME):
         text = path.read_bytes()[: mark["bytes"]] if path.exists() else b""
         if zlib.crc32(text) == mark["crc32"]:

@@ -27,9 +27,11 @@ class Unpickler(pickle.Unpickler):
 
     def __init__(self, file: IO[bytes], kind: str, also: Mapping[tuple[str, str], Any] | None = None) -> None:
         super().__init__(file, encoding="latin1")
-        self._kind, self._allowed = kind, {**_ALLOWED, **(also or {})}
+        self._kind = kind
+        self._allowed = {**_ALLOWED, **(also or {})}
 
     def find_class(self, module: str, name: str) -> Any:
-        if (allowed := self._allowed.get((module.replace("numpy.core", "numpy._core"), name))) is None:
+        allowed = self._allowed.get((module.replace("numpy.core", "numpy._core"), name))
+        if allowed is None:
             raise InputError(f"{self._kind} holds only numbers, but this one refers to {module}.{name}.")
         return allowed

@@ -21,13 +21,15 @@ class SavedReplay:
     """The segments that hold a ring on the disk. Unless `is_saved`, it only reads those that are there."""
 
     def __init__(self, ring: Ring, *, is_saved: bool, is_kept: bool) -> None:
-        self._ring, self.is_saved, self.is_kept = ring, is_saved, is_kept
+        self.ring = ring
+        self.is_saved = is_saved
+        self.is_kept = is_kept
         self.segments: dict[str, np.ndarray] = {}  # By name: the ring's `written` when it was cut.
         self._saved = np.zeros_like(ring.written)
 
     @property
     def unsaved_bytes(self) -> int:
-        ring = self._ring
+        ring = self.ring
         return min((ring.written - self._saved).sum(), ring.size) * ring.row_bytes if self.is_saved else 0
 
     def cut(self, name: str, most_bytes: int) -> Tree:
@@ -36,7 +38,8 @@ class SavedReplay:
         It takes in the last segments while they are not much larger than it, up to `most_bytes`. However often a run
         saves, there are then few segments to list, and a row is written again only a few times.
         """
-        ring, start = self._ring, self._saved
+        ring = self.ring
+        start = self._saved
         while self.segments:
             *earlier, last = self.segments
             before = self.segments[earlier[-1]] if earlier else np.zeros_like(start)
@@ -45,14 +48,16 @@ class SavedReplay:
                 break
             del self.segments[last]
             start = before
-        rows, self._saved = ring.rows_since(start), ring.written.copy()
+        rows = ring.rows_since(start)
+        self._saved = ring.written.copy()
         oldest = ring.written - ring.length
         self.segments = {each: end for each, end in self.segments.items() if (end > oldest).any()} | {name: self._saved}
         return ring.dump(rows)
 
     def listing(self) -> Tree:
         """What a state file holds of the replay."""
-        index, ends = jax.tree.map(np.array, self._ring.index()), np.array([*self.segments.values()])
+        index = jax.tree.map(np.array, self.ring.index())
+        ends = np.array([*self.segments.values()])
         return {"layout": self._layout(), "index": index, "segments": [*self.segments], "ends": ends}
 
     def load(self, folder: Path, listing: Tree) -> None:
@@ -64,18 +69,18 @@ class SavedReplay:
                     f"Bind {WITHOUT_REPLAY} to go on with an empty one."
                 )
             for name in listing["segments"]:
-                self._ring.load(read_archive(folder / name))
+                self.ring.load(read_archive(folder / name))
         except (DamagedFileError, InputError):
             if self.is_saved:
                 raise
             return
-        self._ring.load_index(listing["index"])
+        self.ring.load_index(listing["index"])
         self.segments = dict(zip(listing["segments"], listing["ends"], strict=True))
-        self._saved = self._ring.written.copy()
+        self._saved = self.ring.written.copy()
 
     def check_disk_space(self, folder: Path, steps_left: int) -> None:
         """Refuses a run whose replay might not fit on the disk, if it does not compress."""
-        ring = self._ring
+        ring = self.ring
         needed = max(min(ring.size - ring.written.sum(), steps_left), 0) * ring.row_bytes * DISK_OVERHEAD
         free = shutil.disk_usage(nearest_existing(folder)).free
         if self.is_saved and needed > free:
@@ -85,5 +90,5 @@ class SavedReplay:
             )
 
     def _layout(self) -> list:
-        ring = self._ring
+        ring = self.ring
         return [ring.streams, ring.length, ring.stack_size, ring.horizon, ring.row_bytes, sorted(ring.sampler_state)]

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from munchausen.runs.experiment import Runner, Schedule
+from munchausen.runs.experiment import BaseRunner, Runner
 from munchausen.storage import checkpoints
 from munchausen.storage.files import writing
 from munchausen.sweeps.footprint import Footprint
@@ -19,7 +19,7 @@ class Cell:
     base_dir: Path
     name: str  # AGENT/ENV/seed_N
     arguments: dict[str, Any]  # For `munchausen.train`, or with a data set for `train_offline`.
-    runner: Schedule
+    runner: BaseRunner
     footprint: Footprint = dataclasses.field(default_factory=Footprint)
 
     @property

@@ -18,13 +18,14 @@ from munchausen.errors import MunchausenError
 from munchausen.machine import usable_memory
 from munchausen.offline import Dataset, OfflineLoop
 from munchausen.runs import Experiment, Loop, xla
+from munchausen.runs.loops.base import AnyLoop
 from munchausen.runs.memory import tree_bytes
-from munchausen.runs.training import AnyLoop
 from munchausen.storage.weights import Weights
 from munchausen.sweeps.footprint import Footprint, temporary_bytes
 from munchausen.sweeps.trials import Task, layers_of
 
 _ENVS = 2  # Enough to show that the environment can be copied. Each Atari game takes a while to load.
+_ROWS = 1_000  # For each of them: more than any learner's sequences need.
 
 
 def outcomes(variants: Sequence[dict[str, Any]]) -> Iterator[dict[str, Any]]:
@@ -51,14 +52,14 @@ def _rehearse(
     if isinstance(layers, OfflineLayers):
         with contextlib.closing(OfflineLoop(layers.experiment, layers.episodes)) as offline:
             # Data sets of one task differ only in their number of rows, which an update's size does not depend on.
-            key = model, *(array.shape[1:] for array in jax.tree.leaves(offline.learner.data))
+            key = model, *(array.shape[1:] for array in jax.tree.leaves(offline.replay))
             if key not in known:
-                known[key] = _offline_footprint(offline)
+                known[key] = _footprint(offline)
             if is_new and offline.runner.initial_weights:  # The rest of its start is the trace that was just made.
                 _start(offline, known[key])
             return known[key]
     with contextlib.closing(Loop(_smaller(layers.experiment))) as online:
-        footprint = _online_footprint(online)
+        footprint = _footprint(online)
         # Starting takes seconds on Atari, where only initial weights can be refused by it.
         if is_new and (online.runner.initial_weights or not layers.experiment.environment.is_atari):
             _start(online, footprint)
@@ -67,8 +68,8 @@ def _rehearse(
 
 def _smaller(experiment: Experiment) -> Experiment:
     """With few environments and hardly any replay: this machine may only be the one that submits the jobs."""
-    agent, runner = experiment.agent, experiment.runner
-    capacity = runner.num_envs * (agent.stack_size + agent.update_horizon)
+    runner = experiment.runner
+    capacity = min(experiment.replay.max_capacity, _ENVS * _ROWS)
     return dataclasses.replace(
         experiment,
         runner=dataclasses.replace(runner, num_envs=min(runner.num_envs, _ENVS)),
@@ -76,20 +77,14 @@ def _smaller(experiment: Experiment) -> Experiment:
     )
 
 
-def _online_footprint(loop: Loop) -> Footprint:
+def _footprint(loop: AnyLoop) -> Footprint:
     state = loop.state_shapes
-    update = loop.updater.trace(state)
-    return Footprint(weights=tree_bytes(state.params), state=tree_bytes(state), temporaries=temporary_bytes(update))
-
-
-def _offline_footprint(loop: OfflineLoop) -> Footprint:
-    state = loop.updater.state_shapes
-    update = loop.updater.compiled.trace(loop.learner.phase(0), loop.per_call, state, *loop.updater.inputs)
-    return Footprint(weights=tree_bytes(state["params"]), state=tree_bytes(state), temporaries=temporary_bytes(update))
+    weights = tree_bytes(loop.learner.acting_params(state))
+    return Footprint(weights=weights, state=tree_bytes(state), temporaries=temporary_bytes(loop.trace()))
 
 
 def _start(loop: AnyLoop, footprint: Footprint) -> None:
     if footprint.on_host(accelerated=False) > usable_memory():  # It cannot start here, but may be meant for elsewhere.
         return
     source = loop.runner.initial_weights
-    loop.start(Weights.read(Path(source).expanduser()) if source else None)
+    loop.init(loop.runner.seed, Weights.read(Path(source).expanduser()) if source else None)

@@ -18,7 +18,7 @@ from munchausen.config.statements import ENVIRONMENT_MACRO, Statement
 from munchausen.errors import InputError, MunchausenError
 from munchausen.replay import ReplayBuffer
 from munchausen.replay.ring import row_bytes
-from munchausen.runs.experiment import Runner, Schedule
+from munchausen.runs.experiment import BaseRunner, Runner
 from munchausen.spec import Field, Spec
 from munchausen.storage.configuration import SEEDS, Configuration
 
@@ -45,7 +45,7 @@ class Trial:
     statements: dict[Statement, str | None] = field(default_factory=dict)  # Why each has no effect, if it has none.
     digest: str = ""
     configuration: Configuration | None = None
-    runner: Schedule = field(default_factory=Runner)
+    runner: BaseRunner = field(default_factory=Runner)
     data_bytes: int = 0  # Of the replay at its fullest, or of the data set.
     # For online runs.
     replay: ReplayBuffer | None = None

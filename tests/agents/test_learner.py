@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from munchausen.agents.epsilon import epsilon_greedy
 
 from munchausen import losses
 from munchausen.agents import Agent, Learner, NoisyLayers, RandomShift, Softmax, create_optimizer
-from munchausen.agents.epsilon import epsilon_greedy
 from munchausen.agents.value.forward import init_params
 from munchausen.agents.value.loss import action_gap
 from munchausen.networks import Hidden, Mlp

@@ -7,10 +7,10 @@ import pytest
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
+from munchausen.agents.epsilon import epsilon_greedy
 
 import munchausen
 from munchausen import losses
-from munchausen.agents.epsilon import epsilon_greedy
 from munchausen.agents.value.loss import action_gap
 from munchausen.envs import EnvBatch, Environment
 from munchausen.errors import InputError

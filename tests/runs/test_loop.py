@@ -7,10 +7,10 @@ from fractions import Fraction
 import jax
 import numpy as np
 import pytest
+from munchausen.runs.loops.updates import Call
 
 from munchausen.agents.value.actor import push_frames
 from munchausen.config import catalog
-from munchausen.runs.loops.updates import Call
 from tests import probes
 from tests.helpers import TINY, events, started_loop, train
 

@@ -1,1 +1,9 @@
 """Agents for continuous actions, with a policy and critics."""
+
+from munchausen.agents.actor_critic.awr import Awr
+from munchausen.agents.actor_critic.base import ActorCritic, ActorCriticLearner, Gaussian
+from munchausen.agents.actor_critic.brac import Brac
+from munchausen.agents.actor_critic.cql import Cql
+from munchausen.agents.actor_critic.td3_bc import Td3Bc
+
+__all__ = ["ActorCritic", "ActorCriticLearner", "Awr", "Brac", "Cql", "Gaussian", "Td3Bc"]

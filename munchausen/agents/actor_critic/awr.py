@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,23 +9,36 @@ import numpy as np
 import optax
 from jax import Array
 
-from munchausen.datasets.prepared import Split, Table, Transitions
-from munchausen.losses import awr_actor_loss
+from munchausen.agents.direct import (
+    POLICY,
+    DirectActor,
+    DirectAgent,
+    DirectLearner,
+    PolicyPasses,
+    require_continuous,
+    with_params,
+)
+from munchausen.agents.optimizers import LearningRate, Optimizer, with_rate
+from munchausen.agents.protocols import LearnerState, Metrics, Phase, Report, require_data
+from munchausen.datasets.prepared import PreparedDataset
+from munchausen.losses import ItemLoss, awr_actor_loss
 from munchausen.losses.offline import gaussian_log_density, lambda_returns
-from munchausen.offline.baselines.actor import DirectActor
-from munchausen.offline.baselines.networks import ContinuousBaseline
-from munchausen.offline.learning import Metrics, OfflineLearner, Phase, State, descend, with_moments
-from munchausen.replay.windows import NO_ACTION
+from munchausen.replay import Batch, Steps, Window
+from munchausen.replay.dataset import DatasetReplay
+from munchausen.schedules import Clock
 from munchausen.settings import NonNegative, Positive, PositiveCount, Share
-from munchausen.spec import Tree
+from munchausen.spec import Spec, Tree
 
+_VALUE = "value"
 _ROWS_AT_ONCE = 1_024
 _LONGEST_HORIZON = 1_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Awr(ContinuousBaseline):
+class Awr(DirectAgent):
     """Takes turns: V regresses on the data's TD(λ) returns, and the policy on actions weighted by their advantage."""
+
+    action_kind = "continuous"
 
     gamma: Share = 0.99
     td_lambda: Share = 0.95
@@ -34,87 +46,104 @@ class Awr(ContinuousBaseline):
     max_weight: Positive = 20.0
     action_deviation: Positive = 0.4
     bound_weight: NonNegative = 10.0
-    actor_learning_rate: Positive = 5e-5
-    critic_learning_rate: Positive = 1e-2
+    actor_learning_rate: LearningRate = 5e-5
+    critic_learning_rate: LearningRate = 1e-2
     momentum: Share = 0.9
+    actor_optimizer: Optimizer | None = None  # Each takes the place of SGD at the rate and the momentum above.
+    critic_optimizer: Optimizer | None = None
     critic_updates: PositiveCount = 200
     actor_updates: PositiveCount = 1_000
 
-    def learner(self, split: Split) -> OfflineLearner:
-        return _Learner(self, split)
+    def learner(self, spec: Spec, data: PreparedDataset | None = None) -> "AwrLearner":
+        return AwrLearner(self, spec, require_data(self, data))
 
 
-class _Batch(NamedTuple):
-    stacks: Tree
-    action: Array
-    rows: Array
+class AwrLearner(DirectLearner):
+    """Its variable "labels" has a number for each row of the data: its return or its advantage, by the phase."""
 
-
-class _Learner(OfflineLearner):
-    """The state's "labels" hold a number for each row of the data: its return or its advantage, by the phase."""
-
-    def __init__(self, agent: Awr, split: Split) -> None:
-        spec, transitions = split.spec, Transitions(split, agent.gamma)
-        self._agent, self._value = agent, agent.network(spec, 1)
-        self.actor = DirectActor(agent.network(spec, spec.num_actions), squashed=False)
-        self.rows, self.held_out_rows = transitions.rows, transitions.held_out_rows
-        is_training = np.isin(np.arange(transitions.length), self.rows)
-        goes_on = np.roll(transitions.outcomes, -1) != NO_ACTION
-        self.data = transitions.table(agent.stack_size, goes_on=goes_on, is_training=is_training)
-        self.period = math.gcd(agent.critic_updates, agent.actor_updates)
+    def __init__(self, agent: Awr, spec: Spec, data: PreparedDataset) -> None:
+        require_continuous(agent, spec)
+        optimizers = {
+            POLICY: agent.actor_optimizer or with_rate(agent.actor_learning_rate, optax.sgd, agent.momentum),
+            _VALUE: agent.critic_optimizer or with_rate(agent.critic_learning_rate, optax.sgd, agent.momentum),
+        }
+        super().__init__(agent, DirectActor(agent.network(spec, spec.num_actions), squashed=False), optimizers)
+        self._agent = agent
+        self._value = agent.network(spec, 1)
+        self._num_rows = data.episodes.size
+        self.window = Window(stack_size=agent.stack_size)
+        self.phase_period = math.gcd(agent.critic_updates, agent.actor_updates)
         # Plain SGD needs values of about 1, whatever the scale of the rewards.
-        reward_scale = float(np.sqrt(np.square(split.rewards[self.rows], dtype=np.float64).mean())) or 1.0
-        self._scale = reward_scale / max(1 - agent.gamma, 1 / _LONGEST_HORIZON)
-        rates = {"params": agent.actor_learning_rate, "value": agent.critic_learning_rate}
-        self._optimizers = {name: optax.sgd(rate, agent.momentum) for name, rate in rates.items()}
+        rewards = data.rewards[data.rows(self.window, data.is_training)]
+        reward_scale = float(np.sqrt(np.square(rewards, dtype=np.float64).mean())) or 1.0
+        self._value_scale = reward_scale / max(1 - agent.gamma, 1 / _LONGEST_HORIZON)
 
-    def init(self, key: Array, given: State) -> State:
-        actor_key, value_key = jax.random.split(key)
-        state = {"params": self.actor.network.fresh(actor_key), "value": self._value.fresh(value_key)}
-        return with_moments(state | {"labels": jnp.zeros(len(self.data.ages))} | given, self._optimizers)
+    def init(self, key: Array, params: Tree = None) -> LearnerState:
+        policy_key, value_key = jax.random.split(key)
+        networks = {
+            POLICY: params or self.actor.network.init_params(policy_key),
+            _VALUE: self._value.init_params(value_key),
+        }
+        return self.new_state(networks)._replace(variables={"labels": jnp.zeros(self._num_rows)})
 
-    def batch(self, data: Table, rows: Array, key: Array) -> _Batch:
-        return _Batch(data.stacks(rows), data.actions[rows], rows)
+    def batch(self, steps: Steps, clock: Clock) -> Batch:
+        return steps.n_step_return(self._agent.gamma)
 
     def phase(self, updates: int) -> Phase:
         if updates % (self._agent.critic_updates + self._agent.actor_updates) < self._agent.critic_updates:
             return Phase(self._update_value, self._label_returns)
         return Phase(self.update, self._label_advantages)
 
-    def update(self, state: State, batch: _Batch, key: Array) -> tuple[State, Metrics]:
-        agent, advantage = self._agent, state["labels"][batch.rows]
+    def update(self, state: LearnerState, steps: Steps, clock: Clock, key: Array) -> tuple[LearnerState, Report]:
+        agent = self._agent
+        batch = self.batch(steps, clock)
+        advantage = state.variables["labels"][steps.extras["row"]]
 
-        def loss(params: Tree) -> tuple[Array, Metrics]:
-            mean = self.actor.network.run(params, batch.stacks)
+        def loss(passes: PolicyPasses) -> ItemLoss:
+            mean = passes.outputs(batch.state)
             log_density = gaussian_log_density(batch.action, mean, math.log(agent.action_deviation))
             overshoot = jnp.square(jax.nn.relu(abs(mean) - 1)).sum(-1) / 2
-            value = (
-                awr_actor_loss(log_density, advantage, agent.temperature, agent.max_weight)
-                + agent.bound_weight * overshoot
-            ).mean()
-            return value, {"loss": value}
+            regression = awr_actor_loss(log_density, advantage, agent.temperature, agent.max_weight)
+            return ItemLoss(regression + agent.bound_weight * overshoot)
 
-        return descend(state, "params", self._optimizers["params"], loss)
+        return self.update_policy(state, loss, batch, clock, key, metric="loss")
 
-    def _update_value(self, state: State, batch: _Batch, key: Array) -> tuple[State, Metrics]:
+    def _update_value(self, state: LearnerState, steps: Steps, clock: Clock, key: Array) -> tuple[LearnerState, Report]:
+        returns = state.variables["labels"][steps.extras["row"]]
+
         def loss(params: Tree) -> tuple[Array, Metrics]:
-            values = self._value.run(params, batch.stacks)[:, 0]
-            error = optax.l2_loss(values, state["labels"][batch.rows] / self._scale).mean()
-            return error, {"value_loss": error, "mean_q": self._scale * values.mean()}
+            values = self._value.run(params, steps.state, training_key=key)[:, 0]
+            error = optax.l2_loss(values, returns / self._value_scale).mean()
+            return error, {"value_loss": error, "mean_q": self._value_scale * values.mean()}
 
-        return descend(state, "value", self._optimizers["value"], loss)
+        state = with_params(state, _VALUE, self._value.update_variables(state.params[_VALUE], steps.state, None, key))
+        state, metrics = self.gradient_step(state, _VALUE, loss, clock)
+        return state, Report(metrics)
 
-    def _label_returns(self, state: State, data: Table) -> State:
-        return state | {"labels": self._returns_and_values(state, data)[0]}
+    def _label_returns(self, state: LearnerState, replay: DatasetReplay) -> LearnerState:
+        return state._replace(variables={"labels": self._returns_and_values(state, replay)[0]})
 
-    def _label_advantages(self, state: State, data: Table) -> State:
-        advantage, where = jnp.subtract(*self._returns_and_values(state, data)), data.columns["is_training"]
-        return state | {"labels": (advantage - advantage.mean(where=where)) / (advantage.std(where=where) + 1e-5)}
+    def _label_advantages(self, state: LearnerState, replay: DatasetReplay) -> LearnerState:
+        returns, values = self._returns_and_values(state, replay)
+        advantage = returns - values
+        is_training = jnp.zeros(self._num_rows, bool).at[replay.rows].set(True)
+        labels = (advantage - advantage.mean(where=is_training)) / (advantage.std(where=is_training) + 1e-5)
+        return state._replace(variables={"labels": labels})
 
-    def _returns_and_values(self, state: State, data: Table) -> tuple[Array, Array]:
-        count, columns = len(data.ages), data.columns
-        rows = (jnp.arange(count + -count % _ROWS_AT_ONCE) % count).reshape(-1, _ROWS_AT_ONCE)
-        values = jax.lax.map(lambda rows: self._value.run(state["value"], data.stacks(rows)), rows)
-        values = self._scale * values.ravel()[:count]
-        steps = columns["reward"], columns["discount"], jnp.roll(values, -1), columns["goes_on"]
-        return lambda_returns(*steps, self._agent.td_lambda), values
+    def _returns_and_values(self, state: LearnerState, replay: DatasetReplay) -> tuple[Array, Array]:
+        """The TD(λ) return and the value of every row."""
+        count = self._num_rows
+
+        def read(rows: Array) -> Steps:
+            return replay.steps(rows, jnp.ones(len(rows)), self.window, Clock())
+
+        chunks = (jnp.arange(count + -count % _ROWS_AT_ONCE) % count).reshape(-1, _ROWS_AT_ONCE)
+        values = jax.lax.map(lambda rows: self._value.run(state.params[_VALUE], read(rows).state), chunks)
+        values = self._value_scale * values.ravel()[:count]
+        steps = read(jnp.arange(count))
+        batch = self.batch(steps, Clock())
+        next_has_action = jnp.roll(steps.valid[:, 0], -1)
+        returns = lambda_returns(
+            batch.reward, batch.discount, jnp.roll(values, -1), next_has_action, self._agent.td_lambda
+        )
+        return returns, values

@@ -8,15 +8,19 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from munchausen.agents.actor_critic.base import ActorCritic, ActorCriticLearner, Gaussian
-from munchausen.datasets.prepared import Split
-from munchausen.losses import regularised_actor_loss, twin_critic_loss
+from munchausen.agents.actor_critic.base import LOG_TEMPERATURE, ActorCritic, ActorCriticLearner, Gaussian
+from munchausen.agents.direct import PolicyPasses, with_params
+from munchausen.agents.optimizers import LearningRate, with_rate
+from munchausen.agents.protocols import LearnerState, Phase, Report
+from munchausen.datasets.prepared import PreparedDataset
+from munchausen.losses import ItemLoss, regularised_actor_loss, twin_critic_loss
 from munchausen.losses.offline import gaussian_divergence, squashed_log_density
-from munchausen.offline.learning import Metrics, OfflineLearner, Phase, State, descend
-from munchausen.replay import Batch
-from munchausen.settings import Count, NonNegative, Positive, PositiveCount
-from munchausen.spec import Tree
+from munchausen.replay import Steps
+from munchausen.schedules import Clock
+from munchausen.settings import Count, NonNegative, PositiveCount
+from munchausen.spec import Spec, Tree
 
+_BEHAVIOUR = "behaviour"
 _INSIDE = 1 - 1e-3  # An action on its bound has no finite density.
 
 
@@ -27,71 +31,85 @@ class Brac(ActorCritic):
     penalty: Literal["value", "policy"] = "value"
     alpha: NonNegative = 1.0
     behaviour_updates: PositiveCount = 30_000  # The run's first updates only fit the behaviour policy.
-    behaviour_learning_rate: Positive = 5e-4
+    behaviour_learning_rate: LearningRate = 5e-4
     imitation_updates: Count = 20_000  # After those, the actor ignores the critics for this many.
 
-    def learner(self, split: Split) -> OfflineLearner:
-        return _Learner(self, split)
+    def learner(self, spec: Spec, data: PreparedDataset | None = None) -> "BracLearner":
+        return BracLearner(self, spec)
 
 
-class _Learner(ActorCriticLearner):
-    passes = 5
+class BracLearner(ActorCriticLearner):
+    agent: Brac
 
-    def __init__(self, agent: Brac, split: Split) -> None:
-        super().__init__(agent, split, outputs_per_action=2)
-        self._agent, self.period = agent, agent.behaviour_updates
-        self.optimizers |= dict.fromkeys(["behaviour", "log_temperature"], optax.adam(agent.behaviour_learning_rate))
-        self.notes = (
-            f"The first {agent.behaviour_updates:,} updates fit the behaviour policy, and leave the actor as it is.",
-        )
+    def __init__(self, agent: Brac, spec: Spec) -> None:
+        super().__init__(agent, spec)
+        self.phase_period = agent.behaviour_updates
+        adam = with_rate(agent.behaviour_learning_rate, optax.adam)
+        self.optimizers |= {_BEHAVIOUR: adam, LOG_TEMPERATURE: adam}
 
-    def init(self, key: Array, given: State) -> State:
-        key, own_key = jax.random.split(key)
-        return super().init(
-            key, {"behaviour": self.actor.network.fresh(own_key), "log_temperature": jnp.log(0.01)} | given
-        )
+    def describe(self, state: LearnerState) -> list[str]:
+        return [f"The first {self.phase_period:,} updates fit the behaviour policy, and leave the actor as it is."]
+
+    def init_params(self, key: Array) -> dict[str, Tree]:
+        key, behaviour_key = jax.random.split(key)
+        behaviour = self.actor.network.init_params(behaviour_key)
+        return super().init_params(key) | {_BEHAVIOUR: behaviour, LOG_TEMPERATURE: jnp.log(0.01)}
 
     def phase(self, updates: int) -> Phase:
-        return Phase(self._fit_behaviour if updates < self._agent.behaviour_updates else self.update)
+        return Phase(self._fit_behaviour if updates < self.agent.behaviour_updates else self.update)
 
-    def update(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
-        agent, (critic_key, actor_key) = self._agent, jax.random.split(key)
-        next_action, divergence = self._act(state, state["params"], batch.next_state, critic_key)
-        next_q = self.critics(state["target_critics"], batch.next_state, next_action)
-        cost = agent.alpha * divergence if agent.penalty == "value" else 0
+    def update(self, state: LearnerState, steps: Steps, clock: Clock, key: Array) -> tuple[LearnerState, Report]:
+        agent = self.agent
+        batch = self.batch(steps, clock)
+        critic_key, actor_key = jax.random.split(key)
+        uses_critics = clock.updates >= agent.behaviour_updates + agent.imitation_updates
 
-        def critic_loss(critics: Tree) -> tuple[Array, Metrics]:
-            q = self.critics(critics, batch.state, batch.action)
-            value = twin_critic_loss(
-                q, reward=batch.reward, discount=batch.discount, next_q=next_q, next_cost=cost
-            ).mean()
-            return value, {"loss": value, "mean_q": q.mean()}
+        def sample(passes: PolicyPasses, stacks: Tree, key: Array) -> tuple[Array, Array]:
+            """An action of the policy's, and the policy's divergence from the behaviour."""
+            policy = Gaussian.of(passes.outputs(stacks))
+            behaviour = Gaussian.of(self.actor.network.run(state.params[_BEHAVIOUR], stacks))
+            return policy.sample(key)[0], gaussian_divergence(*policy, *behaviour)
 
-        state, metrics = descend(state, "critics", self.optimizers["critics"], critic_loss)
-        uses_critics = state["updates"] >= agent.behaviour_updates + agent.imitation_updates
+        def critic_loss(passes: PolicyPasses) -> ItemLoss:
+            next_action, divergence = sample(passes, batch.next_state, critic_key)
+            q = passes.q(batch.state, batch.action)
+            error = twin_critic_loss(
+                q,
+                reward=batch.reward,
+                discount=batch.discount,
+                next_q=passes.target_q(batch.next_state, next_action),
+                next_cost=agent.alpha * divergence if agent.penalty == "value" else 0,
+            )
+            return ItemLoss(error, error, {"mean_q": q})
 
-        def actor_loss(params: Tree) -> tuple[Array, Metrics]:
-            action, divergence = self._act(state, params, batch.state, actor_key)
-            q = uses_critics * self.critics(state["critics"], batch.state, action)
-            value = regularised_actor_loss(q, divergence, agent.alpha).mean()
-            return value, {"actor_loss": value, "divergence": divergence.mean()}
+        def actor_loss(passes: PolicyPasses) -> ItemLoss:
+            action, divergence = sample(passes, batch.state, actor_key)
+            q = jnp.where(uses_critics, passes.q(batch.state, action), 0)
+            return ItemLoss(regularised_actor_loss(q, divergence, agent.alpha), metrics={"divergence": divergence})
 
-        stepped, actor_metrics = descend(state, "params", self.optimizers["params"], actor_loss)
-        return self.follow(stepped, "critics"), metrics | actor_metrics
+        stepped, report = self.update_critics(state, critic_loss, batch, clock, critic_key)
+        stepped, actor_report = self.update_policy(stepped, actor_loss, batch, clock, actor_key)
+        return self.update_targets(stepped), report._replace(metrics=report.metrics | actor_report.metrics)
 
-    def _act(self, state: State, params: Tree, stacks: Tree, key: Array) -> tuple[Array, Array]:
-        """An action of the policy's, and the policy's divergence from the behaviour."""
-        policy, behaviour = (Gaussian.of(self.actor.network, each, stacks) for each in (params, state["behaviour"]))
-        return policy.sample(key)[0], gaussian_divergence(*policy, *behaviour)
+    def _fit_behaviour(
+        self, state: LearnerState, steps: Steps, clock: Clock, key: Array
+    ) -> tuple[LearnerState, Report]:
+        """Maximum likelihood, with a floor on the entropy.
 
-    def _fit_behaviour(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
-        """Maximum likelihood, with a floor on the entropy: around a behaviour without noise, no step would be free."""
-        logged, temperature = jnp.arctanh(batch.action.clip(-_INSIDE, _INSIDE)), jnp.exp(state["log_temperature"])
+        Without the floor, a behaviour that has no noise would put every other policy infinitely far from it.
+        """
+        network = self.actor.network
+        logged = jnp.arctanh(steps.action[:, 0].clip(-_INSIDE, _INSIDE))
+        temperature = jnp.exp(state.params[LOG_TEMPERATURE])
 
         def loss(params: Tree) -> tuple[Array, tuple[Array, Array]]:
-            behaviour = Gaussian.of(self.actor.network, params, batch.state)
-            misfit, log_density = -squashed_log_density(logged, *behaviour).mean(), behaviour.sample(key)[1]
+            behaviour = Gaussian.of(network.run(params, steps.state, training_key=key))
+            misfit = -squashed_log_density(logged, *behaviour).mean()
+            log_density = behaviour.sample(key)[1]
             return misfit + temperature * log_density.mean(), (misfit, log_density)
 
-        state, (misfit, log_density) = descend(state, "behaviour", self.optimizers["behaviour"], loss)
-        return self.temper(state, log_density), {"behaviour_loss": misfit}
+        state = with_params(
+            state, _BEHAVIOUR, network.update_variables(state.params[_BEHAVIOUR], steps.state, None, key)
+        )
+        state, (misfit, log_density) = self.gradient_step(state, _BEHAVIOUR, loss, clock)
+        return self.update_temperature(state, log_density, clock), Report({"behaviour_loss": misfit})

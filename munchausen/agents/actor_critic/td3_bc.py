@@ -4,15 +4,20 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
-from munchausen.agents.actor_critic.base import ActorCritic, ActorCriticLearner
-from munchausen.datasets.prepared import Split
-from munchausen.losses import td3_bc_actor_loss, twin_critic_loss
-from munchausen.offline.learning import Metrics, OfflineLearner, Phase, State, descend
-from munchausen.replay import Batch
+from munchausen.agents.actor_critic.base import CRITICS, ActorCritic, ActorCriticLearner
+from munchausen.agents.direct import POLICY, PolicyPasses
+from munchausen.agents.protocols import LearnerState, Metrics, Phase, Report
+from munchausen.datasets.prepared import PreparedDataset
+from munchausen.losses import ItemLoss, td3_bc_actor_loss, twin_critic_loss
+from munchausen.replay import Batch, Steps
+from munchausen.schedules import Clock
 from munchausen.settings import NonNegative, PositiveCount
-from munchausen.spec import Tree
+from munchausen.spec import Spec
+
+_EXPLORATION_NOISE = 0.1  # TD3's, as a share of the actions' radius.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -20,55 +25,59 @@ class Td3Bc(ActorCritic):
     """TD3, with an actor that also clones the data. A higher `alpha` trusts the critic more."""
 
     alpha: NonNegative = 2.5
-    target_noise: NonNegative = 0.2  # Like its clip, a share of the actions' radius.
+    target_noise: NonNegative = 0.2  # This and its clip are shares of the actions' radius.
     target_noise_clip: NonNegative = 0.5
     actor_period: PositiveCount = 2  # In updates of the critics.
 
-    def learner(self, split: Split) -> OfflineLearner:
-        return _Learner(self, split)
+    def learner(self, spec: Spec, data: PreparedDataset | None = None) -> "Td3BcLearner":
+        return Td3BcLearner(self, spec)
 
 
-class _Learner(ActorCriticLearner):
-    passes = 4
+class Td3BcLearner(ActorCriticLearner):
+    agent: Td3Bc
+    targets = (POLICY, CRITICS)
+    outputs_per_action = 1
+    forward_passes = 4
 
-    def __init__(self, agent: Td3Bc, split: Split) -> None:
-        super().__init__(agent, split, outputs_per_action=1)
-        self._agent = agent
+    def explore(self, outputs: Array, key: Array) -> Array:
+        return (jnp.tanh(outputs) + _EXPLORATION_NOISE * jax.random.normal(key, outputs.shape)).clip(-1, 1)
 
-    def init(self, key: Array, given: State) -> State:
-        state = super().init(key, given)
-        return state | {"target_params": state["params"]}
+    def update(self, state: LearnerState, steps: Steps, clock: Clock, key: Array) -> tuple[LearnerState, Report]:
+        batch = self.batch(steps, clock)
+        state, report = self._critic_step(state, batch, clock, key)
 
-    def update(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
-        state, metrics = self._update_critics(state, batch, key)
-        is_due = (state["updates"] + 1) % self._agent.actor_period == 0
-        state, actor_loss = jax.lax.cond(is_due, self._update_actor, lambda state, _: (state, jnp.nan), state, batch)
-        return state, metrics | {"actor_loss": actor_loss}
+        def actor_step(state: LearnerState) -> tuple[LearnerState, Metrics]:
+            return self._actor_step(state, batch, clock, key)
 
-    def measure(self, phase: Phase, state: State, batch: Batch, key: Array) -> Metrics:
+        no_metrics = optax.tree.full_like(jax.eval_shape(actor_step, state)[1], jnp.nan)  # Averages leave NaN out.
+        is_due = (clock.updates + 1) % self.agent.actor_period == 0
+        state, actor_metrics = jax.lax.cond(is_due, actor_step, lambda state: (state, no_metrics), state)
+        return state, report._replace(metrics=report.metrics | actor_metrics)
+
+    def held_out_losses(self, phase: Phase, state: LearnerState, steps: Steps, clock: Clock, key: Array) -> Metrics:
+        batch = self.batch(steps, clock)
         return {
-            "loss": self._update_critics(state, batch, key)[1]["loss"],
-            "actor_loss": self._update_actor(state, batch)[1],
+            "loss": self._critic_step(state, batch, clock, key)[1].metrics["loss"],
+            "actor_loss": self._actor_step(state, batch, clock, key)[1]["actor_loss"],
         }
 
-    def _update_critics(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
-        clip = self._agent.target_noise_clip
-        noise = (self._agent.target_noise * jax.random.normal(key, batch.action.shape)).clip(-clip, clip)
-        next_action = (self.actor.predict(state["target_params"], batch.next_state) + noise).clip(-1, 1)
-        next_q = self.critics(state["target_critics"], batch.next_state, next_action)
+    def _critic_step(self, state: LearnerState, batch: Batch, clock: Clock, key: Array) -> tuple[LearnerState, Report]:
+        clip = self.agent.target_noise_clip
+        noise = (self.agent.target_noise * jax.random.normal(key, batch.action.shape)).clip(-clip, clip)
+        targets = self.passes(state._replace(params=state.target_params))
+        next_q = targets.q(batch.next_state, (targets.action(batch.next_state) + noise).clip(-1, 1))
 
-        def loss(critics: Tree) -> tuple[Array, Metrics]:
-            q = self.critics(critics, batch.state, batch.action)
-            value = twin_critic_loss(q, reward=batch.reward, discount=batch.discount, next_q=next_q).mean()
-            return value, {"loss": value, "mean_q": q.mean()}
+        def loss(passes: PolicyPasses) -> ItemLoss:
+            q = passes.q(batch.state, batch.action)
+            error = twin_critic_loss(q, reward=batch.reward, discount=batch.discount, next_q=next_q)
+            return ItemLoss(error, error, {"mean_q": q})
 
-        return descend(state, "critics", self.optimizers["critics"], loss)
+        return self.update_critics(state, loss, batch, clock, key)
 
-    def _update_actor(self, state: State, batch: Batch) -> tuple[State, Array]:
-        def loss(params: Tree) -> tuple[Array, Array]:
-            prediction = self.actor.predict(params, batch.state)
-            (q,) = self.critics(state["critics"][:1], batch.state, prediction)
-            return (td3_bc_actor_loss(q, prediction, batch.action, self._agent.alpha).mean(),) * 2
+    def _actor_step(self, state: LearnerState, batch: Batch, clock: Clock, key: Array) -> tuple[LearnerState, Metrics]:
+        def loss(passes: PolicyPasses) -> ItemLoss:
+            action = passes.action(batch.state)
+            return ItemLoss(td3_bc_actor_loss(passes.q(batch.state, action)[0], action, batch.action, self.agent.alpha))
 
-        stepped, value = descend(state, "params", self.optimizers["params"], loss)
-        return self.follow(stepped, "params", "critics"), value
+        state, report = self.update_policy(state, loss, batch, clock, jax.random.fold_in(key, 1))
+        return self.update_targets(state), report.metrics

@@ -1,35 +1,40 @@
-"""The agent: a record of parts and schedules, with no state of its own."""
+"""The value-based agent: a record of parts and schedules, with no state of its own."""
 
 import dataclasses
 import math
 from dataclasses import field
-from fractions import Fraction
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import flax.linen as nn
-import optax
 
 from munchausen.agents.extra_losses import ExtraLoss
 from munchausen.agents.hooks import Hook
-from munchausen.agents.optimizers import create_optimizer
+from munchausen.agents.optimizers import Optimizer, create_optimizer
+from munchausen.agents.protocols import AnyAgent
 from munchausen.agents.value.actor import Actor
 from munchausen.agents.value.augmentation import Augmentation
-from munchausen.agents.value.exploration import EpsilonGreedy, Exploration, NoisyLayers
+from munchausen.agents.value.exploration import EpsilonGreedy, EpsilonSettings, Exploration, NoisyExploration
+from munchausen.agents.value.forward import ImplicitHead
+from munchausen.agents.value.learner import Learner
+from munchausen.datasets.prepared import PreparedDataset
 from munchausen.errors import InputError
-from munchausen.losses import Double, Greedy, Head, ImplicitQuantile, Operator, Scalar
+from munchausen.losses import Double, Greedy, Head, Operator, Scalar
 from munchausen.networks import ConvNet, Hidden, QNetwork
 from munchausen.networks.layers import Initializer
-from munchausen.replay import Sampler, Uniform
-from munchausen.settings import Checked, Count, PositiveCount, Range, Share
+from munchausen.replay import Sampler, Uniform, Window
+from munchausen.schedules import Schedule, extremes
+from munchausen.settings import Count, PositiveCount, Range, Share
 from munchausen.spec import Spec
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Agent(Checked):
+class Agent(EpsilonSettings, AnyAgent):
     """Head × operator × replay × exploration, on a network. The defaults are Dopamine's DQN on Atari.
 
-    Every period counts agent steps, summed over environments.
+    Every period counts agent steps, summed over environments. Offline there are none, so periods count updates.
     """
+
+    action_kind = "discrete"
 
     name: str = "dqn"
 
@@ -37,7 +42,7 @@ class Agent(Checked):
     operator: Operator = field(default_factory=Greedy)
     double: bool = False
     sampler: Sampler = field(default_factory=Uniform)
-    update_horizon: PositiveCount = 1
+    update_horizon: PositiveCount | Schedule = 1  # The n of n-step returns. A schedule's values are rounded.
     exploration: Exploration = field(default_factory=EpsilonGreedy)
     augmentation: Augmentation | None = None
     extra_losses: tuple[ExtraLoss, ...] = ()
@@ -51,26 +56,17 @@ class Agent(Checked):
     # What the torso and the hidden block multiply in. Weights, outputs and losses are float32 either way.
     compute_dtype: Literal["float32", "bfloat16"] = "float32"
 
-    optimizer: optax.GradientTransformation = field(default_factory=create_optimizer)
+    optimizer: Optimizer = field(default_factory=create_optimizer)
     # After warm-up the optimiser's steps shrink linearly to the final scale; a period of 0 keeps them.
     learning_rate_decay_period: Count = 0
     final_learning_rate_scale: Share = 0.02
 
-    gamma: Share = 0.99
+    gamma: Share | Schedule = 0.99
     min_replay_history: Count = 20_000
     update_period: Annotated[float, Range(0.001, 1e6)] = 4
     target_update_period: PositiveCount = 8_000
     # How far a target update moves towards the online weights: 1 copies them, and less averages.
     target_update_rate: Annotated[float, Range(0, 1, strict=True)] = 1.0
-    epsilon_initial: Share = 1.0
-    epsilon_train: Share = 0.01
-    epsilon_eval: Share = 0.001
-    epsilon_decay_period: Count = 250_000
-    # Linear arrives in one period. Exponential shortens the distance by a factor of e in each.
-    epsilon_decay: Literal["linear", "exponential"] = "linear"
-    epsilon_off_step: Count | None = None  # From then on, training takes no random actions.
-    # Until ε has finished falling, a random action is held for this many steps on average.
-    random_action_length: Annotated[float, Range(1, 1e6)] = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -80,30 +76,21 @@ class Agent(Checked):
         return Double(self.operator) if self.double else self.operator
 
     @property
-    def steps_per_update(self) -> Fraction:
-        """`update_period`, exactly: 0.1 is one tenth."""
-        return Fraction(self.update_period).limit_denominator(1000)
-
-    @property
     def uses_epsilon(self) -> bool:
-        return not isinstance(self.exploration, NoisyLayers) or self.exploration.keep_epsilon
+        return not isinstance(self.exploration, NoisyExploration) or self.exploration.keep_epsilon
 
-    def epsilon(self, step: int) -> float:
-        """`epsilon_initial` through the warm-up, then falling to `epsilon_train`."""
-        if not self.uses_epsilon or (self.epsilon_off_step is not None and step >= self.epsilon_off_step):
-            return 0.0
-        elapsed = step - self.min_replay_history
-        if self.epsilon_decay == "exponential" and elapsed > 0 and self.epsilon_decay_period:
-            left = math.exp(-elapsed / self.epsilon_decay_period)
-            return self.epsilon_train + (self.epsilon_initial - self.epsilon_train) * left
-        if elapsed >= self.epsilon_decay_period:
-            return self.epsilon_train
-        start = self.epsilon_initial
-        return start if elapsed <= 0 else start - (start - self.epsilon_train) * elapsed / self.epsilon_decay_period
+    def epsilon(self, step: Any) -> Any:
+        """Training's ε: `epsilon_initial` through the warm-up, then falling to `epsilon_train`."""
+        return self.epsilon_at(step, self.min_replay_history) if self.uses_epsilon else 0.0
 
-    def hold_length(self, step: int) -> float:
+    def hold_length(self, step: Any) -> Any:
         """The mean number of steps that a random action lasts."""
-        return self.random_action_length if step < self.min_replay_history + self.epsilon_decay_period else 1.0
+        return self.hold_length_at(step, self.min_replay_history)
+
+    def window(self) -> Window:
+        """The sequences that the learner reads: as long as n ever gets."""
+        longest = math.floor(extremes(self.update_horizon)[1] + 0.5)
+        return Window(longest, self.stack_size, horizon=self.update_horizon if callable(self.update_horizon) else None)
 
     def network(self, spec: Spec) -> QNetwork:
         """The network that these parts imply for an environment."""
@@ -112,7 +99,8 @@ class Agent(Checked):
                 "Value-based agents need Discrete actions, and these are continuous actions. A wrapper in "
                 "Environment.wrappers can make them discrete, and `munchausen offline` has agents for them."
             )
-        head, exploration = self.head, self.exploration
+        head = self.head
+        exploration = self.exploration
         return QNetwork(
             spec=spec,
             stack_size=self.stack_size,
@@ -120,11 +108,14 @@ class Agent(Checked):
             hidden=self.hidden,
             num_outputs=head.num_outputs,
             dueling=self.dueling,
-            noise_scale=exploration.noise_scale if isinstance(exploration, NoisyLayers) else None,
-            embedding_dim=head.quantile_embedding_dim if isinstance(head, ImplicitQuantile) else None,
+            noise_scale=exploration.noise_scale if isinstance(exploration, NoisyExploration) else None,
+            embedding_dim=head.quantile_embedding_dim if isinstance(head, ImplicitHead) else None,
             initializer=self.initializer,
             compute_dtype=self.compute_dtype,
         )
 
     def actor(self, spec: Spec) -> Actor:
-        return Actor(self.network(spec), self.head, self.exploration, self.epsilon_eval)
+        return Actor(self.network(spec), self.head, self.exploration, self.epsilon_eval, self.epsilon, self.hold_length)
+
+    def learner(self, spec: Spec, data: PreparedDataset | None = None) -> Learner:
+        return Learner(dataclasses.replace(self, min_replay_history=0, update_period=1) if data else self, spec)

@@ -1,13 +1,16 @@
-"""How actions are drawn from Q-values. The agent's ε-random actions sit on top of each rule."""
+"""How actions are drawn from Q-values, and how many of them are then replaced by random ones."""
 
 import dataclasses
-from typing import Protocol, runtime_checkable
+from typing import Annotated, Any, Literal, Protocol, runtime_checkable
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from munchausen.losses import Munchausen
-from munchausen.settings import Checked, Positive
+from munchausen.schedules import LAST_STEP, Schedule
+from munchausen.settings import Checked, Count, Positive, Range, Share
 
 
 @runtime_checkable
@@ -15,6 +18,14 @@ class Exploration(Protocol):
     """Chooses actions [batch] from Q-values [batch, actions]."""
 
     def choose(self, q: Array, key: Array) -> Array: ...
+
+
+@runtime_checkable
+class NoisyExploration(Protocol):
+    """A rule that has these fields gets noisy layers, as `NoisyLayers` does."""
+
+    noise_scale: float
+    keep_epsilon: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,3 +52,36 @@ class NoisyLayers(Checked, EpsilonGreedy):
 
     noise_scale: Positive = 0.1
     keep_epsilon: bool = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EpsilonSettings(Checked):
+    """The share ε of actions that are random, on top of any exploration rule. They are bound as `Agent`'s own."""
+
+    epsilon_initial: Share = 1.0  # During the warm-up.
+    epsilon_train: Share | Schedule = 0.01  # Where ε ends after its decay. A schedule takes the decay's place.
+    epsilon_eval: Share = 0.001
+    epsilon_decay_period: Count = 250_000
+    # Linear arrives in one period. Exponential shortens the distance by a factor of e in each.
+    epsilon_decay: Literal["linear", "exponential"] = "linear"
+    epsilon_off_step: Count | None = None  # From then on, training takes no random actions.
+    # Until ε has finished falling, a random action is held for this many steps on average.
+    random_action_length: Annotated[float, Range(1, 1e6)] = 1.0
+
+    def epsilon_at(self, step: Any, warm_up: int) -> Any:
+        """Training's ε at `step`, which may be traced, after a warm-up of so many steps."""
+        xp = jnp if isinstance(step, Array) else np
+        elapsed = step - min(warm_up, LAST_STEP)
+        if callable(self.epsilon_train):
+            after_warm_up = self.epsilon_train(step)
+        else:
+            periods = xp.maximum(elapsed, 0) / float(self.epsilon_decay_period) if self.epsilon_decay_period else xp.inf
+            left = xp.exp(-periods) if self.epsilon_decay == "exponential" else xp.maximum(1 - periods, 0)
+            after_warm_up = self.epsilon_train * (1 - left) + self.epsilon_initial * left
+        epsilon = xp.where(elapsed < 0, self.epsilon_initial, after_warm_up)
+        return epsilon * (self.epsilon_off_step is None or step < min(self.epsilon_off_step, LAST_STEP))
+
+    def hold_length_at(self, step: Any, warm_up: int) -> Any:
+        """The mean number of steps that a random action lasts."""
+        is_decaying = step < min(warm_up + self.epsilon_decay_period, LAST_STEP)
+        return 1 + (self.random_action_length - 1) * is_decaying

@@ -1,21 +1,40 @@
 """One network on one batch of states: the torso runs once, however many outputs are asked for."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 from jax import Array
 
-from munchausen.errors import InputError
-from munchausen.losses import Head, ImplicitQuantile, Prediction
-from munchausen.networks import ConvNet, Impala, Mlp, QNetwork
+from munchausen.losses import Head, Prediction
+from munchausen.networks import QNetwork, variables
 from munchausen.spec import Tree, expect_shape
+
+
+@runtime_checkable
+class ImplicitHead(Protocol):
+    """A head that has these fields gets outputs at fractions that are drawn afresh, as `ImplicitQuantile` does."""
+
+    num_tau_samples: int
+    num_tau_prime_samples: int
+    num_quantile_samples: int
+    quantile_embedding_dim: int
 
 
 class Forward:
     """The features of encoded `inputs` under `params`, and what a head reads from them.
 
-    Built and used under jit. Each value is computed once, and only if something reads it.
+    It is built and used under jit. Each value is computed once, and only if something reads it.
+
+    Args:
+        network: The Q-network.
+        head: Reads the network's outputs.
+        params: The network's parameters.
+        inputs: What `network.encode` made of a batch of states.
+        key: For noisy layers, dropout and an implicit head's fractions.
+        noisy: Whether noisy layers draw their noise.
+        is_target: Whether an implicit head draws the target's number of fractions.
+        training: Whether dropout is on and batch norm takes the batch's own statistics.
     """
 
     def __init__(
@@ -28,46 +47,68 @@ class Forward:
         *,
         noisy: bool,
         is_target: bool = False,
+        training: bool = False,
     ) -> None:
-        self.network, self.params, self.inputs = network, params, inputs
-        self._head, self._params = head, network.cast(params)
+        self.network = network
+        self.params = params
+        self.inputs = inputs
+        self._head = head
+        self._cast_params = network.cast(params)
         self._torso_key, self._noise_key, self._prediction_key, self._q_key = jax.random.split(key, 4)
-        self._noisy, self._is_target = noisy, is_target
+        self._mode = {"noisy": noisy, "is_target": is_target, "training": training}
 
     def on(self, inputs: Tree, key: Array) -> "Forward":
         """A further pass of the same parameters, on other encoded inputs."""
-        return Forward(self.network, self._head, self.params, inputs, key, noisy=self._noisy, is_target=self._is_target)
+        return Forward(self.network, self._head, self.params, inputs, key, **self._mode)
 
     @functools.cached_property
     def features(self) -> Array:
         """The torso's output [batch, d]."""
-        return self._apply("features", self._torso_key, self.inputs)
+        return self._apply("features", self._cast_params, self._torso_key, self.inputs)[0]
 
     @functools.cached_property
     def prediction(self) -> Prediction:
         """The outputs [batch, actions, n] that enter a loss."""
-        head = self._head
-        if not isinstance(head, ImplicitQuantile):
-            return Prediction(self._apply("outputs", self._noise_key, self.features))
-        count = head.num_tau_prime_samples if self._is_target else head.num_tau_samples
-        return self._at_fractions(count, self._prediction_key)
+        fractions = self._prediction_fractions()
+        return Prediction(self._outputs(fractions), fractions)
 
     @functools.cached_property
     def q_values(self) -> Array:
         """Expected returns [batch, actions]. An implicit head draws fractions of its own for them."""
         head = self._head
-        if isinstance(head, ImplicitQuantile):
-            return head.q_values(self._at_fractions(head.num_quantile_samples, self._q_key).outputs)
-        outputs = self.prediction.outputs
+        if isinstance(head, ImplicitHead):
+            outputs = self._outputs(jax.random.uniform(self._q_key, (len(self.features), head.num_quantile_samples)))
+        else:
+            outputs = self.prediction.outputs
         return expect_shape(head, "Q-values [batch, actions]", head.q_values(outputs), outputs.shape[:2])
 
-    def _at_fractions(self, count: int, key: Array) -> Prediction:
-        fractions = jax.random.uniform(key, (len(self.features), count))
-        return Prediction(self._apply("outputs", self._noise_key, self.features, fractions), fractions)
+    def updated_variables(self) -> Tree:
+        """The network's variables, such as batch norm's statistics, once they have seen this batch, as a dict to merge."""
+        if variables.VARIABLES not in self.params:
+            return {}
+        features, params = self._apply("features", self._cast_params, self._torso_key, self.inputs)
+        _, params = self._apply("outputs", params, self._noise_key, features, self._prediction_fractions())
+        return {variables.VARIABLES: params[variables.VARIABLES]}
 
-    def _apply(self, method: str, key: Array, *inputs: Any) -> Any:
-        rngs = {"noise": key} if self._noisy else {}
-        return self.network.apply({"params": self._params}, *inputs, method=method, rngs=rngs)
+    def _prediction_fractions(self) -> Array | None:
+        head = self._head
+        if not isinstance(head, ImplicitHead):
+            return None
+        count = head.num_tau_prime_samples if self._mode["is_target"] else head.num_tau_samples
+        return jax.random.uniform(self._prediction_key, (len(self.features), count))
+
+    def _outputs(self, fractions: Array | None) -> Array:
+        return self._apply("outputs", self._cast_params, self._noise_key, self.features, fractions)[0]
+
+    def _apply(self, method: str, params: Tree, key: Array, *inputs: Any) -> tuple[Any, Tree]:
+        return variables.apply(
+            self.network,
+            params,
+            *inputs,
+            method=method,
+            training_key=key if self._mode["training"] else None,
+            noise_key=key if self._mode["noisy"] else None,
+        )
 
 
 class Passes(NamedTuple):
@@ -77,34 +118,3 @@ class Passes(NamedTuple):
     online_next: Forward
     target: Forward
     target_next: Forward
-
-
-def example_arguments(network: QNetwork, stacks: Tree) -> tuple[Tree, Array | None]:
-    """What the whole network is called with: an implicit one also needs a fraction, here the median's."""
-    count = len(jax.tree.leaves(stacks)[0])
-    return stacks, None if network.embedding_dim is None else jax.numpy.full((count, 1), 0.5)
-
-
-def init_params(network: QNetwork, key: Array) -> Tree:
-    """Fresh parameters."""
-    arguments = example_arguments(network, network.spec.zeros(1, network.stack_size))
-    variables = network.clone(compute_dtype="float32").init(key, *arguments)
-    return only_params(variables, f"{type(network.torso).__name__} or {type(network.hidden).__name__}")
-
-
-def param_shapes(network: QNetwork) -> Tree:
-    return jax.eval_shape(lambda: init_params(network, jax.random.key(0)))
-
-
-def has_own_convolutions(actor: Any) -> bool:
-    """Whether a part of the user's may hold a convolution, as its actor has a kernel with more than two axes."""
-    parts = [getattr(actor.network, name, None) for name in ("encoder", "torso")]
-    if all(isinstance(part, ConvNet | Impala | Mlp | None) for part in parts):
-        return False
-    return any(leaf.ndim > 2 for leaf in jax.tree.leaves(actor.param_shapes()))
-
-
-def only_params(variables: Tree, owner: str) -> Tree:
-    if others := variables.keys() - {"params"}:
-        raise InputError(f"{owner} has variables in {sorted(others)}, as batch norm does. Only parameters are trained.")
-    return variables.get("params", {})

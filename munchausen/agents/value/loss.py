@@ -1,7 +1,6 @@
 """The loss: a head and an operator applied to a network, plus any extra terms on the same passes."""
 
 import dataclasses
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,20 +8,15 @@ from jax import Array
 
 from munchausen.agents import extra_losses
 from munchausen.agents.extra_losses import ExtraLoss
-from munchausen.agents.metrics import merged
+from munchausen.agents.protocols import Metrics, Report
 from munchausen.agents.value.augmentation import Augmentation, augment
 from munchausen.agents.value.forward import Forward, Passes
-from munchausen.losses import Head, Masked, Operator, QValues, bellman_loss
+from munchausen.losses import Head, Masked, Operator, QValues, bellman_loss, discrete_cql_penalty
 from munchausen.networks import QNetwork
 from munchausen.replay import Batch
+from munchausen.schedules import Clock, Schedule
+from munchausen.settings import Checked, NonNegative
 from munchausen.spec import Tree
-
-
-class Report(NamedTuple):
-    """What an update tells the run: named scalars, and each item's new priority."""
-
-    metrics: dict[str, Array]
-    priorities: Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,9 +29,11 @@ class ValueLoss:
     augmentation: Augmentation | None = None
 
     def __call__(
-        self, network: QNetwork, params: Tree, target_params: Tree, batch: Batch, key: Array
-    ) -> tuple[Array, Report]:
-        passes = online, online_next, target, target_next = self.passes(network, params, target_params, batch, key)
+        self, network: QNetwork, params: Tree, target_params: Tree, batch: Batch, clock: Clock, key: Array
+    ) -> tuple[Array, tuple[Report, Tree]]:
+        """Returns the loss, and with it the report and the network's `updated_variables`."""
+        passes = self.passes(network, params, target_params, batch, key)
+        online, online_next, target, target_next = passes
         legal, next_legal = map(network.spec.legal_actions, (batch.state, batch.next_state))
         items = bellman_loss(
             self.head,
@@ -52,26 +48,44 @@ class ValueLoss:
         loss = (batch.weight * items.loss).mean()
         q = self.head.q_values(online.prediction.outputs)
         metrics = {"loss": loss, "mean_q": q.mean(where=legal), "action_gap": action_gap(q, legal).mean()}
-        metrics = merged(metrics, self.head, items.metrics)
-        for index, term in enumerate(self.terms):
-            value, own_metrics = extra_losses.apply(term, index, params, passes, batch, key)
-            loss, metrics = loss + value, merged(metrics, term, own_metrics)
-        return loss, Report(metrics | {"loss": loss}, items.priority)
+        metrics |= extra_losses.mean_metrics(self.head, items.metrics, taken=metrics)
+        term_params = params.get(extra_losses.PARAMS)
+        loss, metrics = extra_losses.add_terms(loss, metrics, self.terms, term_params, passes, batch, clock, key)
+        return loss, (Report(metrics | {"loss": loss}, items.priority), online.updated_variables())
 
     def passes(self, network: QNetwork, params: Tree, target_params: Tree, batch: Batch, key: Array) -> Passes:
-        here, there = network.encode(batch.state), network.encode(batch.next_state)
+        inputs = network.encode(batch.state)
+        next_inputs = network.encode(batch.next_state)
         if self.augmentation:
-            key, here_key, there_key = jax.random.split(key, 3)
-            here, there = augment(self.augmentation, here, here_key), augment(self.augmentation, there, there_key)
+            key, state_key, next_key = jax.random.split(key, 3)
+            inputs = augment(self.augmentation, inputs, state_key)
+            next_inputs = augment(self.augmentation, next_inputs, next_key)
         # Only an extra term can learn from the next state. Without one, its gradient need not be traced.
         next_params = params if self.terms else jax.lax.stop_gradient(params)
         keys = jax.random.split(key, 4)
-        return Passes(
-            Forward(network, self.head, params, here, keys[0], noisy=True),
-            Forward(network, self.head, next_params, there, keys[1], noisy=True),
-            Forward(network, self.head, target_params, here, keys[2], noisy=True, is_target=True),
-            Forward(network, self.head, target_params, there, keys[3], noisy=True, is_target=True),
+        passes = Passes(
+            Forward(network, self.head, params, inputs, keys[0], noisy=True, training=True),
+            Forward(network, self.head, next_params, next_inputs, keys[1], noisy=True),
+            Forward(network, self.head, target_params, inputs, keys[2], noisy=True, is_target=True),
+            Forward(network, self.head, target_params, next_inputs, keys[3], noisy=True, is_target=True),
         )
+        if self.terms:
+            # A value that was first read inside a term's own `vmap` or `scan` would leak from it, so all are read now.
+            for each in passes:
+                _ = each.prediction, each.q_values
+        return passes
+
+
+@dataclasses.dataclass(frozen=True)
+class Conservative(Checked):
+    """CQL's term for discrete actions, on any head: it lowers the values of actions that the data lacks."""
+
+    weight: NonNegative | Schedule = 1.0
+
+    def __call__(self, passes: Passes, batch: Batch, key: Array) -> tuple[Array, Metrics]:
+        legal = passes.online.network.spec.legal_actions(batch.state)
+        penalty = discrete_cql_penalty(passes.online.q_values, batch.action, legal)
+        return penalty, {"conservative_loss": penalty.mean()}
 
 
 def action_gap(q: Array, legal: Array | None = None) -> Array:

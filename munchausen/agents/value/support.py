@@ -1,81 +1,91 @@
-"""Keeps a categorical head from clipping returns unnoticed."""
+"""Fits a categorical head's support to the rewards, and keeps it from clipping returns unnoticed."""
 
 import dataclasses
-from typing import Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from munchausen.errors import RunError
-from munchausen.losses import Categorical
+from munchausen.replay.steps import AnyReplay, read_rewards
+
+# Among a learner's variables: the returns that the first and the last atom stand for, and whether those are final.
+SUPPORT, IS_FITTED = "support", "is_fitted"
 
 _MOST_ROWS, _LONGEST_HORIZON = 2_000, 1_000
 _WINDOW_UPDATES, _TOLERATED_SHARE, _STRIKES = 500, 0.005, 4
 
 
-Support = tuple[float, float]
+@runtime_checkable
+class SupportHead(Protocol):
+    """A dataclass with these fields, such as `Categorical`, has any end that it leaves None fitted for it.
+
+    Unless `allow_clipping`, the run stops if its metric "outside_support" stays high.
+    """
+
+    vmin: float | None
+    vmax: float | None
+    allow_clipping: bool
 
 
-class Steps(Protocol):
-    """A replay ring, or a data set."""
-
-    gamma: float
-    length: int
-
-    def valid_rows(self) -> np.ndarray: ...
-
-    def windows(self, rows: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
-
-
-def with_support(head: Categorical, support: Support) -> Categorical:
-    """Fills in the ends that the head leaves unset."""
-    vmin, vmax = (new if own is None else own for own, new in zip((head.vmin, head.vmax), support, strict=True))
-    return dataclasses.replace(head, vmin=vmin, vmax=vmax)
+def support_variables(head: Any, support: Any = None) -> dict[str, Any]:
+    """A new learner's variables for this head. Until it is fitted, any support ranks actions just as well."""
+    if not isinstance(head, SupportHead):
+        return {}
+    if support is not None:
+        return {SUPPORT: support, IS_FITTED: np.True_}
+    low = (1 if head.vmax is None else head.vmax) - 2 if head.vmin is None else head.vmin
+    high = low + 2 if head.vmax is None else head.vmax
+    return {SUPPORT: np.array([low, high], np.float32), IS_FITTED: np.bool_(None not in (head.vmin, head.vmax))}
 
 
-def fit_support(head: Categorical, ring: Steps, episode_limit: int) -> Support:
-    """A support for the rewards seen so far, around any end that the head sets.
+def with_support(head: Any, support: Any) -> Any:
+    """The head with its unset ends taken from `support`, which may be traced. With None it is the head as it is."""
+    if support is None:
+        return head
+    ends = zip(("vmin", "vmax"), support, strict=True)
+    return dataclasses.replace(head, **{name: end for name, end in ends if getattr(head, name) is None})
+
+
+def fit_support(head: SupportHead, replay: AnyReplay, gamma: float, episode_limit: int) -> np.ndarray:
+    """A support for the rewards in the replay, around any end that the head sets.
 
     Each end is what the largest rewards could add up to, unless that is far beyond both the
     returns seen and what common rewards add up to: rare spikes would waste most of the atoms.
     """
-    rows = ring.valid_rows()
-    rewards, _, terminal = ring.windows(rows, 1)
+    rows = np.asarray(replay.valid_rows())
+    single_steps = read_rewards(replay, rows, 1)
+    rewards, terminal = single_steps.reward[:, 0], single_steps.terminated[:, 0]
     # Values bootstrap through a time limit, so the limit bounds them only when nothing else does.
-    horizon = 1 / (1 - ring.gamma) if ring.gamma < 1 else episode_limit
+    horizon = 1 / (1 - gamma) if gamma < 1 else episode_limit
     some_rows = rows[:: -(-len(rows) // _MOST_ROWS)]
-    returns = ring.windows(some_rows, min(int(3 * horizon), ring.length, _LONGEST_HORIZON))[0]
+    length = min(int(3 * horizon), len(replay.columns.age) // replay.streams, _LONGEST_HORIZON)
+    returns = read_rewards(replay, some_rows, length).n_step_return(gamma).reward
 
     def reach(rewards: np.ndarray) -> float:
-        running, last = rewards[~terminal], rewards[terminal].max(initial=0)
+        running = rewards[~terminal]
+        last = rewards[terminal].max(initial=0)
         possible = max(running.max(initial=0) * horizon, last)
         common = np.quantile(running, 0.9) * horizon if len(running) else 0
         return float(min(possible, max(common, last, 2 * abs(returns).max())))
 
     low, high = -reach(-rewards), reach(rewards)
     margin = max(0.1 * (high - low), 1.0)
-    return min(low, head.vmax or 0.0) - margin, max(high, head.vmin or 0.0) + margin
+    return np.array([min(low, head.vmax or 0.0) - margin, max(high, head.vmin or 0.0) + margin], np.float32)
 
 
-@dataclasses.dataclass
-class ClippingWatch:
-    """Stops a run whose targets fall outside the support in several windows of updates in a row."""
-
-    updates: int = 0
-    outside: float = 0.0
-    strikes: int = 0
-
-    def observe(self, head: Categorical, shares: np.ndarray) -> None:
-        """Takes each update's share of targets outside the support."""
-        self.updates += len(shares)
-        self.outside += float(shares.sum())
-        if self.updates < _WINDOW_UPDATES:
-            return
-        share = self.outside / self.updates
-        self.updates, self.outside = 0, 0.0
-        self.strikes = self.strikes + 1 if share > _TOLERATED_SHARE else 0
-        if self.strikes >= _STRIKES:
-            raise RunError(
-                f"{share:.1%} of the targets keep falling outside the support [{head.vmin:g}, {head.vmax:g}]. "
-                "Bind Categorical.vmin and Categorical.vmax to cover the discounted returns, "
-                "or Categorical.allow_clipping = True."
-            )
+def count_clipping(counts: dict[str, Any], shares: np.ndarray, head: SupportHead, support: Any) -> dict[str, Any]:
+    """Adds each update's share of targets outside the support to `counts`, and stops a run where they stay high."""
+    updates = counts.get("updates", 0) + len(shares)
+    outside = counts.get("outside", 0.0) + float(shares.sum())
+    strikes = counts.get("strikes", 0)
+    if updates < _WINDOW_UPDATES:
+        return {"updates": updates, "outside": outside, "strikes": strikes}
+    share = outside / updates
+    strikes = strikes + 1 if share > _TOLERATED_SHARE else 0
+    if strikes >= _STRIKES:
+        fitted, name = with_support(head, support.tolist()), type(head).__name__
+        raise RunError(
+            f"{share:.1%} of the targets keep falling outside the support [{fitted.vmin:g}, {fitted.vmax:g}]. "
+            f"Bind {name}.vmin and {name}.vmax to cover the discounted returns, or {name}.allow_clipping = True."
+        )
+    return {"strikes": strikes}

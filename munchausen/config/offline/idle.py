@@ -36,7 +36,7 @@ def _idle_in_start(start: offline.Pretrained) -> dict[str, str]:
     idle = {}
     if not start.uses_similarity:
         idle["num_centres"] = "there is no similarity loss"
-    if not start.opened.model.tokenizer:
+    if not start.model.tokenizer:
         cause = f"{start.source} has not learnt from text, so there is no language loss"
         idle |= dict.fromkeys(["text", "language_weight", "text_batch_size"], cause)
     elif not start.text:

@@ -1,185 +1,157 @@
-"""The offline loop. A round starts some updates, and reads the metrics of the round before."""
+"""The compiled loop: the replay is on the device, and one call scans many updates, each drawing its own batch."""
 
-import copy
-import dataclasses
+import functools
 import math
-from collections.abc import Callable
-from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from munchausen.agents import Agent
-from munchausen.agents.value.forward import has_own_convolutions
-from munchausen.datasets import Episodes
-from munchausen.datasets.prepared import Split
-from munchausen.offline.baselines.value_based import ValueLearner
-from munchausen.offline.learning import OfflineLearner
-from munchausen.offline.scores import Scores
-from munchausen.offline.updates import Updates
-from munchausen.runs.assumptions import spaces_line, support_lines
-from munchausen.runs.evaluation import PATIENCE_STEPS, Evaluator
-from munchausen.runs.experiment import TRAINING
-from munchausen.runs.loops.updates import Call
-from munchausen.runs.offline import OfflineExperiment, OfflineRunner
-from munchausen.runs.tally import Tally
-from munchausen.runs.training import AnyLoop
-from munchausen.spec import Spec, Tree
-from munchausen.storage.configuration import Configuration
-from munchausen.storage.descriptions import describe, rebuild
+from munchausen.agents import AnyLearner, LearnerState, Report
+from munchausen.agents.protocols import Metrics, Phase, random_key
+from munchausen.errors import InputError
+from munchausen.replay import Steps
+from munchausen.replay.dataset import DeviceReplay
+from munchausen.runs.loops.base import AnyLoop, is_slow_in_a_loop, update_once
+from munchausen.runs.loops.state import PendingUpdate, RunState, seeds_of
+from munchausen.runs.memory import check_memory
+from munchausen.runs.xla import learner_compiler_options
+from munchausen.schedules import Clock
+from munchausen.spec import Tree
 from munchausen.storage.directory import Departure
-from munchausen.storage.metrics import Row
-from munchausen.storage.trees import finite_copy, from_named
-from munchausen.storage.weights import Weights
-from munchausen.transformers.language.pretraining import LanguageModel
+from munchausen.storage.trees import from_named
 
-_LEAST_PATIENCE = 1_000
+# A call does about this much arithmetic, so that a stop never waits long for it.
+_CPU_FLOPS, _ACCELERATOR_FLOPS, _MOST_PER_CALL = 1.7e11, 3e12, 250
+_HELD_OUT_BATCHES = 16
+_PERIODS_SEARCHED = 10_000  # For a run's phases. Those that take turns have all come up by then.
 
 
-class OfflineLoop(AnyLoop):
-    """An offline run's live state. Building one opens the data, unless `episodes` are given, and checks it all."""
+class CompiledLoop(AnyLoop):
+    """Without an environment, each update counts as a step. A subclass supplies the replay and the learner."""
 
-    runner: OfflineRunner
+    replay: Any  # A `DeviceReplay`.
+    batch_size: int
+    episode_limit: int = 0  # The longest episode in the replay.
 
-    def __init__(self, experiment: OfflineExperiment, episodes: Episodes | None = None) -> None:
-        self.experiment, self.runner = experiment, (runner := experiment.runner)
-        self._facts: dict[str, str] = {}
-        self._classes: list[type] = []
-        self.scores = Scores(None)
-        self._split: Split | None = None
-        self._notes: list[str] = []
-        self._inherits_scaling = False
-        self._use(self._prepare(episodes))
+    def advance(self, state: RunState, until: int) -> RunState:
+        done = state.updates
+        # Only a run whose iterations were changed by force is ever out of step with its calls.
+        count = self.per_call if done + self.per_call <= until and done % self.per_call == 0 else 1
+        phase = self.learner.phase(done)
+        learner = state.learner
+        if phase.begin and (not done or phase != self.learner.phase(done - 1)):
+            learner = self._begin_phase(phase.begin, learner, self.replay)
+        seed = np.uint32(seeds_of(state.seed).updates)
+        (learner, sampler), report = self.compiled(phase, count, (learner, state.sampler), self.replay, seed)
 
-        # The data's episodes tell how long one may take in an environment that has no time limit.
-        self._longest_episode, least_patience = 0, _LEAST_PATIENCE
-        if self._split:
-            lengths = self._split.episodes.lengths
-            self._longest_episode = int(lengths[self._split.episodes.terminated].max(initial=0))
-            least_patience = int(lengths.max().clip(_LEAST_PATIENCE, PATIENCE_STEPS))
-        self._evaluator = Evaluator(experiment.environment, runner, least_patience=least_patience)
-        self.steps = self.updates = 0
-        self.tally = Tally()
-        self._calls: list[Call] = []
-        self._watched: dict[str, Any] = {}
+        # The device has its next work now, so the call before can be read.
+        state = self.wait(state._replace(learner=learner, sampler=sampler, steps=done + count, updates=done + count))
+        state.sums.steps += count
+        return self._call_hooks(state._replace(pending=(PendingUpdate(state.steps, report.metrics),)))
 
-    def start(self, initial: Weights | None = None) -> None:
-        self._adopt_scaling(initial.spec if initial else None)
-        self._check(done=0)
-        given = self.learner.pretrained() | ({"params": initial.starting_params(self.learner.actor)} if initial else {})
-        self.state = self.updater.init(given)
+    def held_out_losses(self, state: RunState) -> dict[str, float]:
+        """The mean losses over held-out rows, which are the same each time and evenly spread."""
+        rows = np.asarray(self.replay.held_out_rows)
+        if not len(rows):
+            return {}
+        size = min(len(rows), self.batch_size)
+        count = min(len(rows) // size, _HELD_OUT_BATCHES) * size
+        batches = rows[np.arange(count) * len(rows) // count].reshape(-1, size)
+        phase = self.learner.phase(state.updates - 1)
+        results = jax.device_get([self._held_out(phase, state.learner, self.replay, batch) for batch in batches])
+        return {name: float(np.mean([each[name] for each in results])) for name in results[0]}
 
-    def assumptions(self) -> list[str]:
-        lines = [*self._notes]
-        if self._split:
-            lines.append(spaces_line(self._split.spec, is_inherited=self._inherits_scaling))
-        if isinstance(self.runner.agent, Agent):
-            lines += support_lines(self.runner.agent.head, self.learner.actor.head)
-        return [*lines, *self.learner.notes]
+    def attachments(self, state: RunState) -> dict[str, Tree]:
+        return self.learner.attachments(state.learner, self.replay)
 
-    def round(self) -> None:
-        # Only a run whose iterations were changed by force is ever out of step.
-        fits = self.tally.steps + self.per_call <= self.runner.training_steps
-        count = self.per_call if fits and not self.updates % self.per_call else 1
-        self.state, metrics = self.updater.dispatch(self.state, self.updates, count)
-        self.settle()
-        self.steps = self.updates = self.updates + count
-        self.tally.steps += count
-        self._calls = [Call(self.steps, metrics)]
+    def trace(self, updates_done: int = 0) -> jax.stages.Traced:
+        # XLA cannot even compile for absurd sizes, so the state and the batch's row numbers are checked first.
+        self._check_size(self.batch_size * self.replay.rows.dtype.itemsize)
+        carry = self.state_shapes, self.replay.sampler_state
+        return self.compiled.trace(self.learner.phase(updates_done), self.per_call, carry, self.replay, np.uint32(0))
 
-    def settle(self) -> None:
-        for call in self._calls:
-            self.tally.add_metrics(metrics := call.metrics())
-            self.learner.watch(metrics, self._watched)
-        self._calls = []
+    def _compile(self, learner: AnyLearner) -> None:
+        self._use(learner)
+        options = learner_compiler_options(fuse_reductions=True)
+        updates = functools.partial(_updates, learner, self.batch_size)
+        self.compiled = jax.jit(updates, static_argnums=(0, 1), donate_argnums=2, compiler_options=options)
+        self._held_out = jax.jit(functools.partial(_held_out, learner), static_argnums=0, compiler_options=options)
+        self._begin_phase = jax.jit(lambda begin, *arguments: begin(*arguments), static_argnums=0, donate_argnums=1)
+        self._compiled_sample = jax.jit(functools.partial(_sample, learner), static_argnums=1)
+        self.per_call = self._updates_per_call()
+        if self._hooks:
+            self._metric_names()
 
-    def row(self, iteration: int, safe_point: Callable[[], None]) -> Row:
-        row = self.tally.averages(sorted(self.tally.counts))
-        held_out = self.updater.held_out(self.state, self.updates)
-        row |= {f"held_out_{name}": value if math.isfinite(value) else None for name, value in held_out.items()}
-        results = {}
-        for suffix, actor in self.learner.actors().items():
-            if result := self._evaluator.play(
-                actor, self.state["params"], iteration, safe_point, self._longest_episode
-            ):
-                results[suffix] = result
-        coverage = self._evaluator.coverage(next(iter(results.values()))) if results else {}
-        return row | self.learner.conclude(row) | self.scores.add(results) | coverage
+    def _updates_per_call(self) -> int:
+        """A number of updates that an iteration, a phase and each hook's period are all multiples of."""
+        learner = self.learner
+        if is_slow_in_a_loop(learner.actor):
+            return 1
+        parameters = sum(leaf.size for leaf in jax.tree.leaves(learner.acting_params(self.state_shapes)))
+        flops = 6 * parameters * learner.forward_passes * self.batch_size
+        most = min((_CPU_FLOPS if jax.default_backend() == "cpu" else _ACCELERATOR_FLOPS) // flops, _MOST_PER_CALL)
+        whole = math.gcd(self.runner.training_steps, *self._periods)
+        return max((count for count in range(1, int(most) + 1) if whole % count == 0), default=1)
 
-    def snapshot(self) -> Tree:
-        self.settle()
-        return {
-            "learner": finite_copy(self.state, self.steps),
-            "steps": self.steps,
-            "scaling": describe(self._split.spec) if self._split and self._inherits_scaling else None,
-            "tally": dataclasses.asdict(self.tally),
-            "best_return": self.scores.best,
-            "watched": copy.deepcopy(self._watched),
-        }
+    def _check_memory(self, updates_done: int) -> None:
+        """Compiles each phase that is to come. The real calls reuse those programs."""
+        updates = range(updates_done, self.runner.num_iterations * self.runner.training_steps)
+        period = self.learner.phase_period
+        tried = [*updates[::period][:_PERIODS_SEARCHED], *updates[-1:]] if period else updates[:1]
+        for done in {self.learner.phase(done): done for done in tried}.values():
+            if plan := self.trace(done).lower().compile().memory_analysis():  # Not every backend gives one.
+                self._check_size(plan.temp_size_in_bytes)
 
-    def restore(self, snapshot: Tree) -> list[Departure]:
-        self._adopt_scaling(rebuild(snapshot.get("scaling")))
-        self._check(done=snapshot["steps"])
-        self.state = jax.tree.map(jax.numpy.array, from_named(snapshot["learner"], self.updater.state_shapes))
-        self.steps = self.updates = snapshot["steps"]
-        self.tally, self.scores.best = Tally.restored(snapshot["tally"]), snapshot["best_return"]
-        self._watched = snapshot["watched"]
-        return []
+    def _check_size(self, temporary_bytes: int) -> None:
+        check_memory(self.state_shapes, temporary_bytes, f"OfflineRunner.batch_size = {self.batch_size:,}")
 
-    def weights(self, snapshot: Tree) -> Weights:
-        runner, actor, environment = self.runner, self.learner.actor, self.experiment.environment
-        references = self.scores.references
-        return Weights.of(
-            snapshot, runner.name, actor, environment, runner.max_steps_per_episode, references=references
-        )
+    def _begin(self, state: RunState) -> RunState:
+        learner = self.learner.fit(state.learner, self.replay, self.episode_limit)
+        return state._replace(learner=learner, sampler=jax.tree.map(jnp.copy, self.replay.sampler_state))
 
-    def attachments(self) -> dict[str, Tree]:
-        return self.learner.attachments(self.state)
+    def _resume(self, state: RunState) -> tuple[RunState, list[Departure]]:
+        fresh = self._begin(state)
+        try:
+            return fresh._replace(sampler=jax.tree.map(jnp.array, from_named(state.sampler, fresh.sampler))), []
+        except InputError:
+            return fresh, [Departure("forced", "The sampler or the data has changed, so the priorities start afresh.")]
 
-    def configuration(self, given: Configuration | None) -> Configuration:
-        configuration = (given or Configuration.of(self.experiment)).with_code(self._classes)
-        return configuration.with_facts(self._facts)
+    def _sample(self, size: int, state: RunState | None, rng: np.random.Generator | None) -> Steps:
+        if state is None or rng is None:
+            return _sample(self.learner, self.replay, size, Clock(), jax.random.split(jax.random.key(0)))[0]
+        keys = jax.random.split(jax.random.key(rng.integers(2**32, dtype=np.uint32)))
+        replay = self.replay.replace(sampler_state=state.sampler)
+        return self._compiled_sample(replay, size, state.clock.as_argument(), keys)[0]
 
-    def close(self) -> None:
-        self._evaluator.close()
 
-    def _check(self, done: int) -> None:
-        self.updater.check(self.per_call, range(done, self.runner.num_iterations * self.runner.training_steps))
+def _sample(learner: AnyLearner, replay: DeviceReplay, size: int, clock: Clock, keys: Array) -> tuple[Steps, Array]:
+    rows, weights = replay.draw((size,), clock.steps, keys[0])
+    return replay.steps(rows, weights, learner.window, clock, keys[1]), rows
 
-    def _prepare(self, episodes: Episodes | None) -> OfflineLearner:
-        experiment, agent, spec, time_limit = self.experiment, self.runner.agent, None, None
-        if isinstance(agent, LanguageModel):
-            self._facts = agent.facts()
-            return agent.learner(self.runner.held_out_share)
-        assert experiment.dataset, "An agent needs a data set."
-        if experiment.environment:
-            probe = experiment.environment.probe()
-            spec, time_limit, self._classes = probe.spec, probe.time_limit, probe.classes
-        episodes = episodes or experiment.dataset.open(self.runner.max_steps_per_episode or time_limit)
-        split, self.scores = experiment.split(episodes, spec), Scores(experiment.references(episodes))
-        self._facts = experiment.facts(episodes)
-        self._notes += self.scores.describe(split, experiment.environment)
-        return self._learner_on(split)
 
-    def _learner_on(self, split: Split) -> OfflineLearner:
-        self._split, agent = split, self.runner.agent
-        if isinstance(agent, Agent):
-            return ValueLearner(agent, split, self.runner.initial_weights)
-        assert not isinstance(agent, LanguageModel)
-        return agent.learner(split)
+def _updates(
+    learner: AnyLearner, batch_size: int, phase: Phase, count: int, carry: Tree, replay: DeviceReplay, seed: Array
+) -> tuple[Tree, Report]:
+    """`count` updates of the `carry`, which is the learner's state and the sampler's."""
 
-    def _use(self, learner: OfflineLearner) -> None:
-        self.learner = learner
-        seed = int(np.random.default_rng([self.runner.seed, TRAINING]).integers(2**32))
-        self.updater = Updates(learner, self.runner.batch_size, seed)
-        # XLA is slow on the gradients of a user's convolutions inside a loop.
-        is_slow = jax.default_backend() == "cpu" and has_own_convolutions(learner.actor)
-        self.per_call = self.updater.per_call(self.runner.training_steps, in_a_loop=not is_slow)
+    def update(carry: Tree, _: None) -> tuple[Tree, Report]:
+        state, sampler_state = carry
+        current = replay.replace(sampler_state=sampler_state)
+        clock = Clock(state.updates, state.updates)
+        keys = jax.random.split(random_key(seed, state.updates), 3)
+        steps, rows = _sample(learner, current, batch_size, clock, keys[:2])
+        state, report = update_once(phase, state, steps, clock, keys[2])
+        if report.priorities is not None:
+            current = current.set_priorities(rows, report.priorities)
+        return (state, current.sampler_state), Report(report.metrics)
 
-    def _adopt_scaling(self, learnt: Spec | None) -> None:
-        """Reads observations as the initial weights learnt to, and not by this data's own statistics."""
-        if learnt and self._split:
-            self._inherits_scaling = True
-            split = dataclasses.replace(self._split, spec=self._split.spec.scaled_as(learnt))
-            del self.learner, self.updater  # The device may have no room for the data twice.
-            self._use(self._learner_on(split))
+    return jax.lax.scan(update, carry, length=count, unroll=count == 1)
+
+
+def _held_out(learner: AnyLearner, phase: Phase, state: LearnerState, replay: DeviceReplay, rows: Array) -> Metrics:
+    clock = Clock(state.updates, state.updates)
+    read_key, key = jax.random.split(jax.random.key(0))
+    steps = replay.steps(rows, jnp.ones(len(rows)), learner.window, clock, read_key)
+    return learner.held_out_losses(phase, state, steps, clock, key)

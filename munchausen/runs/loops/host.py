@@ -1,165 +1,125 @@
-"""The one loop. A round steps the environments, chooses their next actions, and starts learning.
+"""The host loop, for environments that JAX cannot trace. Python steps them, and the device acts and learns.
 
-The actions are asked for before the updates, so they never wait for them, and the next round's
-emulation runs while the device learns. The lag is exactly one round, and so is reproducible.
+A round steps the environments, asks for their next actions, and starts the updates that have fallen due. The actions
+are asked for first, so they never wait for those updates, and the next round's emulation runs while the device
+learns. The lag is exactly one round, and so is reproducible.
 """
 
 import collections
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 
 import jax
 import numpy as np
+from jax import Array
 
-from munchausen.agents import Agent, Learner
-from munchausen.agents.epsilon import epsilon_greedy
-from munchausen.agents.value.forward import has_own_convolutions
-from munchausen.agents.value.support import ClippingWatch, Support, fit_support, with_support
+from munchausen.agents import LearnerState, Report, TimeStep
+from munchausen.agents.protocols import Phase, key_source, random_key
 from munchausen.envs import EnvBatch, Step
-from munchausen.envs.batch import check_finite
+from munchausen.envs.batch import AnyEnvs, check_finite
 from munchausen.errors import InputError
-from munchausen.losses import Categorical
-from munchausen.losses.categorical import OUTSIDE_SUPPORT
-from munchausen.runs.assumptions import episodes_line, spaces_line, support_lines
+from munchausen.replay import Steps
+from munchausen.runs import memory
+from munchausen.runs.assumptions import episodes_line, spaces_line
 from munchausen.runs.evaluation import Evaluator, patience
-from munchausen.runs.experiment import ENVIRONMENTS, HOOKS, TRAINING, Experiment, Runner
-from munchausen.runs.hooks import HookCaller
-from munchausen.runs.loops.updates import Call, Updater
+from munchausen.runs.experiment import Experiment, Runner
+from munchausen.runs.loops.base import AnyLoop, is_slow_in_a_loop, update_once
+from munchausen.runs.loops.state import ENVIRONMENTS, SAMPLING, PendingUpdate, RunState, seeds_of
 from munchausen.runs.progress import say
-from munchausen.runs.tally import Tally
-from munchausen.runs.training import AnyLoop
-from munchausen.spec import MASK, Spec, Tree
+from munchausen.runs.xla import learner_compiler_options
+from munchausen.schedules import Clock, steps_per_update
+from munchausen.spec import Spec, Tree
 from munchausen.storage.configuration import Configuration
-from munchausen.storage.descriptions import describe, rebuild
 from munchausen.storage.directory import Departure
 from munchausen.storage.fingerprints import is_own
 from munchausen.storage.metrics import Row
 from munchausen.storage.segments import SavedReplay
-from munchausen.storage.trees import finite_copy, from_named, to_named
+from munchausen.storage.trees import from_named
 from munchausen.storage.weights import Weights
+
+_MOST_PER_CALL = 32  # This bounds the memory that a round's batches take when very many updates are due.
 
 
 class Loop(AnyLoop):
-    """A run's live state. Building one checks the experiment; `start` or `restore` makes it ready."""
+    """Trains an experiment's agent in its environment. Building one opens the environments and checks every part."""
 
     runner: Runner
+    spec: Spec
     recent_returns: collections.deque[float]
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
-        runner = experiment.runner
-        self.envs = EnvBatch(experiment.environment, runner.num_envs, runner.max_steps_per_episode)
-        self._evaluator = Evaluator(experiment.environment, runner, runner.evaluation_steps, runner.num_envs)
+        self.agent = agent = experiment.agent
+        self.runner = runner = experiment.runner
+        self.recent_returns = collections.deque(maxlen=100)
+        self._steps_per_update = steps_per_update(agent.update_period)
+        self._has_fitted = False
+        self.envs: AnyEnvs = EnvBatch(experiment.environment, runner.num_envs, runner.max_steps_per_episode)
+        self.evaluator = Evaluator(experiment.environment, runner, runner.evaluation_steps, runner.num_envs)
         try:
-            self._evaluator.open(training_envs=runner.num_envs)
+            self.evaluator.open(training_envs=runner.num_envs)
+            self.spec = self.envs.spec
+            window = agent.learner(self.spec).window
+            if self.spec.continuous and not self.spec.continuous.is_bounded.all():
+                raise InputError("Learning continuous actions online needs bounds on them, and these have none.")
+            self.ring = experiment.replay.create(
+                self.spec,
+                streams=runner.num_envs,
+                stack_size=window.stack_size,
+                horizon=window.length,
+                sampler=agent.sampler,
+            )
+            self.saved_replay = SavedReplay(self.ring, is_saved=runner.checkpoint_replay, is_kept=runner.keep_replay)
             self._build()
         except BaseException:  # A simulator that stayed open could not be opened by the next attempt.
             self.close()
             raise
 
-    def _build(self) -> None:
-        experiment = self.experiment
-        runner, agent = experiment.runner, experiment.agent
-        self.ring = experiment.replay.create(
-            self.envs.spec,
-            streams=runner.num_envs,
-            stack_size=agent.stack_size,
-            horizon=agent.update_horizon,
-            gamma=agent.gamma,
-            sampler=agent.sampler,
+    def advance(self, state: RunState, until: int) -> RunState:
+        step = self.envs.step(state.actions)
+        state = self._record(state, step)
+        actions, actor_memory = self._act(
+            state, TimeStep(step.observation, step.reward, step.terminated | step.truncated)
         )
-        self.runner = runner
-        self.saved_replay = SavedReplay(self.ring, is_saved=runner.checkpoint_replay, is_kept=runner.keep_replay)
-        self._hooks: list[HookCaller] = []
-        self._use(agent, self.envs.spec)
-        # Tracing finds a part with the wrong shapes now, and is reused by the first real call.
-        self._init = jax.jit(lambda seed, *params: self._learner.init(jax.random.key(seed), *params))
-        self.state_shapes = self._init.eval_shape(np.uint32(0))
-        self._traced = self.updater.trace(self.state_shapes)
-        self.actor.check(self.state_shapes.params, runner.num_envs)
-        self.metric_names = list(self._traced.out_info[1].metrics)
-        for index, hook in enumerate(agent.hooks):
-            caller = HookCaller(hook, index, self._learner, self.ring, self.state_shapes, {*self.metric_names})
-            self._hooks.append(caller)
-            self.metric_names += caller.metric_names
+        if self.envs.backend.send:  # An emulator with threads of its own works while the batches are drawn.
+            actions = np.asarray(actions)
+            self.envs.backend.send(actions)
+        learnt = self._learn(state._replace(pending=()))
+        actions = np.asarray(actions)
 
-        self.steps = self.updates = 0
-        self.tally, self.recent_returns = Tally(), collections.deque(maxlen=100)
-        self._rng = np.random.default_rng([runner.seed, TRAINING])
-        self._warm_up_start = 0
-        self._longest_episode = 0
-        self._inherits_scaling = False
-        self._debt = 0  # Steps since warm-up that have had no update, in the agent's exact fraction.
-        self._watch = ClippingWatch()
-        self._actions = np.zeros(runner.num_envs, np.int32)
-        self._was_random = np.zeros(runner.num_envs, bool)
-        self._calls: list[Call] = []
-        self._priorities: list[tuple[np.ndarray, np.ndarray]] = []
+        # The actions were queued behind the last round's updates, so those are done, and reading them costs no wait.
+        state = self.wait(learnt._replace(pending=state.pending))
+        for finished in state.pending:
+            self.ring.set_priorities(finished.rows, finished.priorities)  # type: ignore[arg-type]
+        return state._replace(actions=actions, memory=actor_memory, pending=learnt.pending)
 
-    def start(self, initial: Weights | None = None) -> None:
-        """Begins a new run, from any `initial` weights, with the support and the scaling that they were learnt on."""
-        self.updater.check_memory(self.state_shapes, self._traced)
-        params = []
-        if initial:
-            self._adopt_support(initial.support)
-            self._adopt_scaling(initial.spec)
-            params.append(initial.starting_params(self.actor))
-        self.learner_state = self._init(self._rng.integers(2**32, dtype=np.uint32), *params)
-        self._begin_episodes()
-
-    def assumptions(self) -> list[str]:
-        runner = self.runner
-        lines = [
-            spaces_line(self.actor.spec, is_inherited=self._inherits_scaling),
-            episodes_line(self.envs.time_limit, clip_rewards=runner.clip_rewards),
-            *self.envs.backend.notes,
-        ]
-        return lines + support_lines(self.experiment.agent.head, self.agent.head)
-
-    def round(self) -> None:
-        """Takes one step in every environment, and starts the updates that this makes due."""
-        step = self.envs.step(self._actions)
-        self._record(step)
-        chosen = self._choose()
-        if send := self.envs.backend.send:  # An emulator with threads of its own works while batches are drawn.
-            self._randomise(chosen)
-            send(self._actions)
-            calls = self._learn()
-        else:  # This thread will be busy with the environments, so the device gets its work first.
-            calls = self._learn()
-            self._randomise(chosen)
-        # The actions came after the last round's updates, so those are done, and reading them costs no wait.
-        self.settle()
-        for rows, priorities in self._priorities:
-            self.ring.set_priorities(rows, priorities)
-        self._calls, self._priorities = calls, []
-
-    def settle(self) -> None:
-        """Waits for the updates under way and tallies them. Their priorities keep their turn."""
-        for call in self._calls:
-            metrics = call.metrics()
-            self.tally.add_metrics(metrics)
-            if call.rows is None:
-                continue
-            self._priorities.append((call.rows, np.asarray(call.priorities)))
-            if isinstance(head := self.agent.head, Categorical) and not head.allow_clipping:
-                self._watch.observe(head, metrics[OUTSIDE_SUPPORT])
-        self._calls = []
-
-    def row(self, iteration: int, safe_point: Callable[[], None]) -> Row:
-        """The metrics of the iteration that has just ended, with its evaluation."""
-        row = self.tally.averages(self.metric_names) | {"epsilon": self.agent.epsilon(self.steps)}
-        params = self.learner_state.params
-        if result := self._evaluator.play(self.actor, params, iteration, safe_point, self._longest_episode):
+    def evaluate(self, state: RunState, iteration: int, safe_point: Callable[[], None]) -> tuple[RunState, Row]:
+        actor = self.learner.actor
+        row = state.sums.averages(self.metric_names) | actor.metrics(state.clock)
+        params = self.learner.acting_params(state.learner)
+        if result := self.evaluator.play(actor, params, state, iteration, safe_point):
             row |= {"eval_average_return": result.mean_return, "eval_episodes": len(result.returns)}
-            row |= self._evaluator.coverage(result)
-        return row
+            row |= self.evaluator.coverage(result)
+        return state, row
+
+    def snapshot(self, state: RunState) -> Tree:
+        envs = {"batch": self.envs.state(), "attributes": self.envs.backend.attributes()}
+        return super().snapshot(state._replace(envs=envs))
 
     def weights(self, snapshot: Tree) -> Weights:
-        environment = self.experiment.environment
-        max_steps, longest = self.runner.max_steps_per_episode, snapshot["longest_episode"]
-        return Weights.of(snapshot, self.agent.name, self.actor, environment, max_steps, longest_episode=longest)
+        experiment = self.experiment
+        return self._export(
+            snapshot, experiment.name, experiment.environment, longest_episode=snapshot["longest_episode"]
+        )
+
+    def assumptions(self, state: RunState) -> list[str]:
+        return [
+            spaces_line(self.spec, is_inherited=state.scaling is not None),
+            episodes_line(self.envs.time_limit, clip_rewards=self.runner.clip_rewards),
+            *self.envs.backend.notes,
+            *self.learner.describe(state.learner),
+        ]
 
     def configuration(self, given: Configuration | None) -> Configuration:
         classes, environment = self.envs.backend.classes, self.experiment.environment
@@ -172,167 +132,163 @@ class Loop(AnyLoop):
 
     def close(self) -> None:
         self.envs.close()
-        self._evaluator.close()
+        super().close()
 
-    def snapshot(self) -> Tree:
-        """A copy of all state but the ring, with nothing non-finite in it."""
-        self.settle()
-        head = self.agent.head
-        return {
-            "learner": finite_copy(self.learner_state, self.steps),
-            "support": (head.vmin, head.vmax) if isinstance(head, Categorical) and head.has_support else None,
-            "envs": jax.tree.map(np.array, self.envs.state()),
-            "env_attributes": self.envs.backend.attributes(),
-            "scaling": describe(self.actor.spec) if self._inherits_scaling else None,
-            "longest_episode": self._longest_episode,
-            "actions": self._actions.copy(),
-            "was_random": self._was_random.copy(),
-            "priorities": [(rows.copy(), priorities.copy()) for rows, priorities in self._priorities],
-            "rng": self._rng.bit_generator.state,
-            "tally": dataclasses.asdict(self.tally),
-            "watch": dataclasses.asdict(self._watch),
-            "steps": self.steps,
-            "updates": self.updates,
-            "debt": (self._debt, self.agent.steps_per_update.denominator),
-            "warm_up_start": self._warm_up_start,
-        }
+    def trace(self, updates_done: int = 0) -> jax.stages.Traced:
+        shape = (self.per_call, self.experiment.replay.batch_size)
+        inputs = self._inputs(np.zeros(shape, np.int64), np.ones(shape, np.float32), Clock(), seed=0)
+        return self.compiled.trace(self.learner.phase(updates_done), self.state_shapes, *inputs)
 
-    def restore(self, snapshot: Tree) -> list[Departure]:
-        """Continues from a snapshot, with the ring already loaded or left empty. Returns what was not restored."""
-        self.updater.check_memory(self.state_shapes, self._traced)
-        notes = self._restore_learner(snapshot["learner"])
-        self._adopt_support(snapshot["support"])
-        self._adopt_scaling(rebuild(snapshot.get("scaling")))
-        self._longest_episode = snapshot.get("longest_episode", 0)
-        self._rng.bit_generator.state = snapshot["rng"]
-        self.tally, self._watch = Tally.restored(snapshot["tally"]), ClippingWatch(**snapshot["watch"])
-        self.steps, self.updates = snapshot["steps"], snapshot["updates"]
-        debt, ticks = snapshot["debt"]
-        self._debt = debt * self.agent.steps_per_update.denominator // ticks
-        self._warm_up_start, self._actions = snapshot["warm_up_start"], snapshot["actions"]
-        self._was_random = snapshot.get("was_random", self._was_random)
+    def _build(self) -> None:
+        self._use(self.agent.learner(self.spec))
+        # At most two programs are compiled for a phase: a round's usual number of updates, and a single one.
+        per_round = (
+            1 if is_slow_in_a_loop(self.learner.actor) else max(int(self.envs.count / self._steps_per_update), 1)
+        )
+        self.per_call = max(count for count in range(1, _MOST_PER_CALL + 1) if per_round % count == 0)
+        learner, frames = self.learner, self.ring.frames
 
-        if "rewards" not in snapshot["envs"]["progress"] and self.envs.backend.looks_inside_wrappers:
+        def updates(
+            phase: Phase, state: LearnerState, resident: Tree, batches: Steps, agent_steps: Array, seed: Array
+        ) -> tuple[LearnerState, Report]:
+            def update(state: LearnerState, steps: Steps) -> tuple[LearnerState, Report]:
+                states = [
+                    each if each is None else frames.resolve(resident, each) for each in (steps.state, steps.next_state)
+                ]
+                steps = steps._replace(state=states[0], next_state=states[1])
+                return update_once(
+                    phase, state, steps, Clock(agent_steps, state.updates), random_key(seed, state.updates)
+                )
+
+            return jax.lax.scan(update, state, batches, unroll=len(batches.weight) == 1)
+
+        self.compiled = jax.jit(
+            updates, static_argnums=0, donate_argnums=1, compiler_options=learner_compiler_options()
+        )
+        # Even the blank batches for a trace need this much memory.
+        batch_bytes = self.experiment.replay.batch_size * self.ring.stack_size * self.ring.row_bytes
+        memory.check_memory((), 2 * self.per_call * batch_bytes, self._batch_binding)
+        self.metric_names = self._metric_names()
+        count = self.envs.count
+        timestep = TimeStep(self.spec.zeros(count), np.zeros(count), np.ones(count, bool))
+        arguments = learner.actor.initial_memory(count), timestep, Clock().as_argument(), key_source(0, 0), True
+        learner.actor.compiled_act.trace(learner.acting_params(self.state_shapes), *arguments)
+
+    @property
+    def _batch_binding(self) -> str:
+        return f"ReplayBuffer.batch_size = {self.experiment.replay.batch_size:,}"
+
+    def _check_memory(self, updates_done: int) -> None:
+        memory.check_memory(self.state_shapes, memory.largest_product(self.trace().jaxpr), self._batch_binding)
+
+    def _begin(self, state: RunState) -> RunState:
+        """Starts new episodes."""
+        observation = self.envs.reset(np.random.default_rng([state.seed, ENVIRONMENTS, state.steps]))
+        check_finite(f"step {state.steps:,}", observation=observation)
+        self.ring.begin(observation)
+        count = self.envs.count
+        state = state._replace(memory=self.learner.actor.initial_memory(count), envs=None, pending=())
+        actions, actor_memory = self._act(state, TimeStep(observation, np.zeros(count), np.ones(count, bool)))
+        return state._replace(actions=np.asarray(actions), memory=actor_memory)
+
+    def _resume(self, state: RunState) -> tuple[RunState, list[Departure]]:
+        saved, backend = state.envs, self.envs.backend
+        departures = []
+        if saved["batch"]["progress"]["rewards"] is None and backend.looks_inside_wrappers:
             change = (
                 "From here on, scores are measured inside any reward wrappers. Release 0.2.0 measured outside them."
             )
-            notes.append(Departure("scores", change))
+            departures.append(Departure("scores", change))
         if not self.ring.written.any():  # Learning from a handful of transitions would wreck the agent.
-            self._warm_up_start, self._debt = self.steps, 0
             change = "There is no saved replay: new episodes start, and learning waits for a fresh warm-up."
-            notes.append(Departure("replay", change))
-        elif self.envs.restore(snapshot["envs"]):
-            self._priorities = snapshot["priorities"]
-            return notes + self._unrestored_attributes(snapshot.get("env_attributes", {}))
-        else:
+            state = state._replace(warm_up_start=state.steps, steps_without_update=(0, 1))
+            return self._begin(state), [*departures, Departure("replay", change)]
+        if not self.envs.restore(saved["batch"]):
             change = "The environments could not be restored in mid-episode, so they start new episodes."
-            notes.append(Departure("episodes", change))
-        self._begin_episodes()
-        return notes
+            return self._begin(state), [*departures, Departure("episodes", change)]
 
-    def _unrestored_attributes(self, saved: dict[str, int]) -> list[Departure]:
-        now = self.envs.backend.attributes()
-        if not (names := [name for name in saved if now.get(name) != saved[name]]):
-            return []
-        change = (
-            f"{', '.join(names[:5])} could not be restored by replaying the last episodes. If rewards or "
-            "observations depend on that, this run now differs from an unbroken one."
-        )
-        return [Departure("attributes", change)]
-
-    def _restore_learner(self, arrays: dict[str, np.ndarray]) -> list[Departure]:
-        try:
-            state, notes = from_named(arrays, self.state_shapes), []
-        except InputError:  # If it is the weights that do not fit, this fails again.
-            fresh = to_named(self._init(np.uint32(0)))
-            arrays = {name: array for name, array in arrays.items() if not name.startswith("optimizer_state/")}
-            arrays |= {name: array for name, array in fresh.items() if name.startswith("optimizer_state/")}
-            state = from_named(arrays, self.state_shapes)
-            notes = [Departure("forced", "The optimiser has changed, so it starts afresh.")]
-        self.learner_state = jax.tree.map(jax.numpy.array, state)
-        return notes
-
-    def _use(self, agent: Agent, spec: Spec) -> None:
-        self.agent, self.actor = agent, agent.actor(spec)
-        self._learner = Learner(agent, spec)
-        self._update_ticks, self._step_ticks = agent.steps_per_update.as_integer_ratio()
-        per_round = self.envs.count / agent.steps_per_update
-        if jax.default_backend() == "cpu" and has_own_convolutions(self.actor):
-            per_round = Fraction(1)  # XLA is slow on their gradients inside a loop, so each update is a call.
-        self.updater = Updater(self._learner, self.ring, self.experiment.replay.batch_size, per_round)
-        for hook in self._hooks:
-            hook.learner = self._learner
-
-    def _adopt_support(self, support: Support | None) -> None:
-        if isinstance(head := self.agent.head, Categorical) and not head.has_support and support:
-            self._use(dataclasses.replace(self.agent, head=with_support(head, support)), self.actor.spec)
-
-    def _adopt_scaling(self, learnt: Spec | None) -> None:
-        if learnt:
-            self._inherits_scaling = True
-            self._use(self.agent, self.envs.spec.scaled_as(learnt))
-
-    def _begin_episodes(self) -> None:
-        observation = self.envs.reset(np.random.default_rng([self.experiment.runner.seed, ENVIRONMENTS, self.steps]))
-        check_finite(f"step {self.steps:,}", observation=observation)
-        self.ring.begin(observation)
-        self._randomise(self._choose())
-
-    def _record(self, step: Step) -> None:
-        self.steps += self.envs.count
-        step.check_finite(f"step {self.steps:,}")
-        reward = step.reward.clip(-1, 1) if self.experiment.runner.clip_rewards else step.reward
-        self.ring.add(self._actions, reward, step.terminated, step.truncated, step.successor, step.observation)
-        self.tally.add_step(step)
-        if step.finished.any():
-            self.recent_returns.extend(step.returns[step.finished].tolist())
-            self._longest_episode = max(self._longest_episode, int(step.lengths[step.finished].max()))
-
-    def _choose(self) -> np.ndarray | jax.Array:
-        if self.agent.epsilon(self.steps) == 1:
-            return np.zeros(self.envs.count, np.int32)  # Every one will be replaced.
-        return self.actor.choose(self.learner_state.params, self.ring.latest(), self._rng, training=True)
-
-    def _randomise(self, chosen: np.ndarray | jax.Array) -> None:
-        """Waits for the chosen actions, and mixes in the random ones."""
-        agent, spec = self.agent, self.envs.spec
-        self._actions, self._was_random = epsilon_greedy(
-            np.asarray(chosen),
-            agent.epsilon(self.steps),
-            self._rng,
-            spec.num_actions,
-            self.envs.observation[MASK] if spec.masked else None,
-            length=agent.hold_length(self.steps),
-            held=np.where(self._was_random, self._actions, -1),
-        )
-
-    def _learn(self) -> list[Call]:
-        since_warm_up = self.steps - self._warm_up_start - self.agent.min_replay_history
-        self._debt += min(max(since_warm_up, 0), self.envs.count) * self._step_ticks
-        count = self._debt // self._update_ticks
-        if not count or not len(self.ring):
-            return []
-        if isinstance(head := self.agent.head, Categorical) and not head.has_support:
-            self._adopt_support(
-                fit_support(head, self.ring, self.envs.time_limit or patience(self._longest_episode, 1_000))
+        attributes = backend.attributes()
+        if changed := [name for name, checksum in saved["attributes"].items() if attributes.get(name) != checksum]:
+            change = (
+                f"{', '.join(changed[:5])} could not be restored by replaying the last episodes. If rewards or "
+                "observations depend on that, this run now differs from an unbroken one."
             )
-            say("\n".join(support_lines(head, self.agent.head)))
-        self._debt -= count * self._update_ticks
-        calls = []
-        for draw in self.updater.draw(count, self.steps, self._rng):
-            is_split = any(self.updates % hook.period + len(draw.seeds) > hook.period for hook in self._hooks)
-            for part in draw.singly() if is_split else [draw]:
-                self.learner_state, call = self.updater.dispatch(self.learner_state, part, self.steps)
-                self.updates += len(part.seeds)
-                calls += [call, *self._call_hooks()]
-        return calls
+            departures.append(Departure("attributes", change))
+        actor_memory = from_named(state.memory, self.learner.actor.initial_memory(self.envs.count))
+        return state._replace(memory=actor_memory, envs=None), departures
 
-    def _call_hooks(self) -> list[Call]:
-        calls = []
-        for index, hook in enumerate(self._hooks):
-            if self.updates % hook.period == 0:
-                # With random numbers of its own, a hook that only measures leaves the run as it was.
-                rng = np.random.default_rng([self.experiment.runner.seed, HOOKS, index, self.updates])
-                self.learner_state, metrics = hook.dispatch(self.learner_state, self.steps, rng)
-                calls.append(Call(self.steps, metrics))
-        return calls
+    def _sample(self, size: int, state: RunState | None, rng: np.random.Generator | None) -> Steps:
+        if state is None or rng is None:
+            return self.ring.steps(np.zeros(size, np.int64), np.ones(size, np.float32), self.learner.window, Clock())
+        rows, weights = self.ring.draw((1, size), state.steps, rng)
+        return self.ring.steps(rows[0], weights[0], self.learner.window, state.clock)
+
+    def _record(self, state: RunState, step: Step) -> RunState:
+        """Writes the step to the ring, and counts it."""
+        steps = state.steps + self.envs.count
+        step.check_finite(f"step {steps:,}")
+        actions = self.spec.to_unit(state.actions) if self.spec.continuous else state.actions
+        reward = step.reward.clip(-1, 1) if self.runner.clip_rewards else step.reward
+        self.ring.add(actions, reward, step.terminated, step.truncated, step.successor, step.observation)
+        state.sums.steps += self.envs.count
+        longest_episode = state.longest_episode
+        if step.finished.any():
+            state.sums.add_episodes(step)
+            self.recent_returns.extend(step.returns[step.finished].tolist())
+            longest_episode = max(longest_episode, int(step.lengths[step.finished].max()))
+        return state._replace(steps=steps, longest_episode=longest_episode)
+
+    def _act(self, state: RunState, timestep: TimeStep) -> tuple[Any, Tree]:
+        """Starts the choice of the next actions, and returns without waiting for it."""
+        params = self.learner.acting_params(state.learner)
+        source = key_source(seeds_of(state.seed).acting, state.steps)
+        return self.learner.actor.compiled_act(params, state.memory, timestep, state.clock.as_argument(), source, True)
+
+    def _learn(self, state: RunState) -> RunState:
+        """Starts the updates that this round has made due, and returns without waiting for them."""
+        since_warm_up = state.steps - state.warm_up_start - self.agent.min_replay_history
+        waiting = Fraction(*state.steps_without_update) + min(max(since_warm_up, 0), self.envs.count)
+        updates_due, left = divmod(waiting, self._steps_per_update) if len(self.ring) else (0, waiting)
+        state = state._replace(steps_without_update=left.as_integer_ratio())
+        if not updates_due:
+            return state
+        if not self._has_fitted:
+            state = self._fit(state)
+        for rows, weights in self._draw(updates_due, state):
+            inputs = self._inputs(rows, weights, state.clock, state.seed)
+            learner, report = self.compiled(self.learner.phase(state.updates), state.learner, *inputs)
+            for array in jax.tree.leaves(report):
+                array.copy_to_host_async()
+            pending = PendingUpdate(state.steps, report.metrics, rows, report.priorities)
+            state = state._replace(
+                learner=learner, updates=state.updates + len(rows), pending=(*state.pending, pending)
+            )
+            state = self._call_hooks(state)
+        return state
+
+    def _fit(self, state: RunState) -> RunState:
+        self._has_fitted = True
+        before = self.learner.describe(state.learner)
+        episode_limit = self.envs.time_limit or patience(state.longest_episode, 1_000)
+        learner = self.learner.fit(state.learner, self.ring, episode_limit)
+        for line in self.learner.describe(learner):
+            if line not in before:
+                say(line)
+        return state._replace(learner=learner)
+
+    def _draw(self, count: int, state: RunState) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The rows and the weights [updates, batch size] of each compiled call, for `count` updates in all."""
+        rng = np.random.default_rng([state.seed, SAMPLING, state.steps])
+        done = state.updates
+        for size in [self.per_call] * (count // self.per_call) + [1] * (count % self.per_call):
+            rows, weights = self.ring.draw((size, self.experiment.replay.batch_size), state.steps, rng)
+            if any(done % period + size > period for period in self._periods):
+                yield from zip(rows[:, None], weights[:, None], strict=True)
+            else:
+                yield rows, weights
+            done += size
+
+    def _inputs(self, rows: np.ndarray, weights: np.ndarray, clock: Clock, seed: int) -> tuple:
+        """The arguments of `compiled` that follow the learner's state."""
+        batches = self.ring.steps(rows, weights, self.learner.window, clock, by_reference=True)
+        return self.ring.frames.resident, batches, clock.as_argument().steps, np.uint32(seeds_of(seed).updates)

@@ -1,7 +1,6 @@
 """Acting towards a target return, from the last steps of the episode."""
 
 import dataclasses
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -10,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from munchausen.agents import Policy
-from munchausen.agents.value.actor import AnyActor, Seen, push_frames
+from munchausen.agents.acting import mask_logits, push_frames, to_actions
+from munchausen.agents.policy import Policy
+from munchausen.agents.protocols import AnyActor, TimeStep
 from munchausen.errors import InputError
 from munchausen.networks.transformer import Dropout
-from munchausen.offline.actions import choose, masked
+from munchausen.schedules import Clock
 from munchausen.settings import checked
 from munchausen.spec import Tree
 from munchausen.transformers.decision.network import DecisionNetwork
@@ -24,72 +24,74 @@ class Context(NamedTuple):
     """Each environment's last steps, the newest last. States are kept embedded, so a frame is encoded once."""
 
     stacks: Tree
-    returns: np.ndarray
-    states: np.ndarray
-    actions: np.ndarray
-    timestep: np.ndarray
+    returns: Any
+    states: Any
+    actions: Any
+    timestep: Any
+    target_return: Any  # It is kept here so that one compiled program serves every target.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class DecisionActor(AnyActor):
     network: DecisionNetwork
     target_return: float
-    clip_rewards: bool  # If the data's were, the target falls by clipped rewards too.
+    clip_rewards: bool  # If the data's rewards were clipped, the return-to-go falls by clipped rewards too.
     sample_actions: bool
     epsilon_eval: float = 0.0
 
-    def towards(self, target_return: float) -> "DecisionActor":
-        if not math.isfinite(target_return := float(checked("The target return", target_return, float))):
+    def with_target_return(self, target_return: float) -> "DecisionActor":
+        target_return = float(checked("The target return", target_return, float))
+        if not math.isfinite(target_return):
             raise InputError(f"The target return must be finite, not {target_return}.")
         return dataclasses.replace(self, target_return=target_return)
 
     def deterministic(self) -> "DecisionActor":
         return dataclasses.replace(self, sample_actions=False)
 
-    def param_shapes(self) -> Tree:
-        return jax.eval_shape(lambda: self.network.fresh(jax.random.key(0)))
-
-    def blank_memory(self, count: int) -> Context:
-        network, steps = self.network, (count, self.network.context)
-        states, actions = np.zeros((*steps, network.transformer.width), np.float32), network.blank_actions(*steps)
+    def initial_memory(self, count: int) -> Context:
+        shape = (count, self.network.context)
         return Context(
-            super().blank_memory(count), np.zeros(steps), states, np.array(actions), np.zeros(count, np.int32)
+            stacks=super().initial_memory(count),
+            returns=np.zeros(shape, np.float32),
+            states=np.zeros((*shape, self.network.transformer.width), np.float32),
+            actions=self.network.blank_actions(*shape),
+            timestep=np.zeros(count, np.int32),
+            target_return=np.full(count, self.target_return, np.float32),
         )
 
-    def respond(self, params: Tree, memory: Context, seen: Seen, rng: np.random.Generator) -> tuple[np.ndarray, Tree]:
-        reward = seen.reward.clip(-1, 1) if self.clip_rewards else seen.reward
-        wanted = np.where(seen.first, self.target_return, memory.returns[:, -1] - reward)
-        context = Context(
-            push_frames(memory.stacks, seen.observation, seen.first),
-            np.column_stack([memory.returns[:, 1:], wanted]),
-            memory.states,
-            np.roll(memory.actions, -1, axis=1),
-            np.where(seen.first, 0, memory.timestep + 1),
+    def act(
+        self, params: Tree, memory: Context, timestep: TimeStep, clock: Clock, key: Array, *, training: bool
+    ) -> tuple[Array, Context]:
+        network = self.network.bind({"params": params})
+        reward = timestep.reward.clip(-1, 1) if self.clip_rewards else timestep.reward
+        return_to_go = jnp.where(timestep.first, memory.target_return, memory.returns[:, -1] - reward)
+        stacks = push_frames(memory.stacks, timestep.observation, timestep.first)
+        context = memory._replace(
+            stacks=stacks,
+            returns=jnp.column_stack([memory.returns[:, 1:], return_to_go]),
+            states=jnp.concatenate([memory.states[:, 1:], network.states(stacks)[:, None]], axis=1),
+            actions=jnp.roll(memory.actions, -1, axis=1),  # The causal mask hides the last until it is filled in.
+            timestep=jnp.where(timestep.first, 0, memory.timestep + 1),
         )
-        prediction, states = jax.device_get(_compiled(self.network)(params, context))
-        if self.sample_actions and not self.spec.continuous:
-            prediction = prediction + rng.gumbel(size=prediction.shape)
-        actions = choose(self.spec, prediction, context.stacks, self.epsilon_eval, rng)
-        return actions, self.told(context._replace(states=states), actions)
 
-    def told(self, memory: Context, actions: np.ndarray) -> Context:
-        memory.actions[:, -1] = self.spec.to_unit(actions) if self.spec.continuous else actions
-        return memory
-
-
-@functools.lru_cache(maxsize=4)  # The actors for several targets share one program.
-def _compiled(network: DecisionNetwork) -> Any:
-    def step(params: Tree, context: Context) -> tuple[Array, Array]:
-        bound, size = network.using(params), network.context
-        states = jnp.concatenate([context.states[:, 1:], bound.states(context.stacks)[:, None]], axis=1)
         # Early in an episode its steps move to the front, as in training, and stale ones become the padding.
-        last, rows = jnp.minimum(context.timestep, size - 1), jnp.arange(len(states))
+        size = network.context
+        last = jnp.minimum(context.timestep, size - 1)
+        rows = jnp.arange(len(last))
         order = rows[:, None], (jnp.arange(size) + size - 1 - last[:, None]).clip(max=size - 1)
-        tokens = bound.tokens(context.returns[order], states[order], context.actions[order])
-        prediction = bound.predict(tokens, context.timestep - last, Dropout())[rows, last]
-        return masked(prediction, network.spec.legal_actions(context.stacks)), states
+        tokens = network.tokens(context.returns[order], context.states[order], context.actions[order])
+        prediction = network.predict(tokens, context.timestep - last, Dropout())[rows, last]
+        prediction = mask_logits(prediction, self.spec.legal_actions(stacks))
 
-    return jax.jit(step)
+        sample_key, epsilon_key = jax.random.split(key)
+        if self.sample_actions and not self.spec.continuous:
+            prediction += jax.random.gumbel(sample_key, prediction.shape)
+        actions = to_actions(self.spec, prediction, stacks, self.epsilon_eval, epsilon_key)
+        return actions, self.record_action(context, actions)
+
+    def record_action(self, memory: Context, actions: Any) -> Context:
+        taken = self.spec.to_unit(actions) if self.spec.continuous else actions
+        return memory._replace(actions=jnp.asarray(memory.actions).at[:, -1].set(taken))
 
 
 class DecisionPolicy(Policy):
@@ -99,7 +101,7 @@ class DecisionPolicy(Policy):
 
     def reset(self, target_return: float | None = None) -> None:
         """Starts an episode that aims at `target_return`: by default the last one, and at first the run's own."""
-        self.actor = self.actor if target_return is None else self.actor.towards(target_return)
+        self.actor = self.actor if target_return is None else self.actor.with_target_return(target_return)
         super().reset()
 
     def act(self, observation: Any, reward: float | None = None, action_mask: Any = None) -> Any:  # type: ignore[override]
@@ -109,4 +111,4 @@ class DecisionPolicy(Policy):
         number = np.asarray(0.0 if reward is None else reward)
         if number.size != 1 or number.dtype.kind not in "biuf" or not np.isfinite(number):
             raise InputError(f"The reward must be one finite number, not {reward!r}.")
-        return self._respond(observation, float(number.item()), action_mask)
+        return self._act(observation, float(number.item()), action_mask)

@@ -10,147 +10,191 @@ import numpy as np
 import optax
 from jax import Array
 
-from munchausen.agents.value.actor import AnyActor
-from munchausen.datasets.prepared import Split, Table
+from munchausen.agents.acting import mask_logits
+from munchausen.agents.direct import POLICY
+from munchausen.agents.optimizers import optimizer_step
+from munchausen.agents.protocols import AnyActor, AnyLearner, LearnerState, Metrics, Phase, Report
+from munchausen.datasets.prepared import PreparedDataset
+from munchausen.errors import InputError
 from munchausen.losses import bc_loss
 from munchausen.networks.transformer import Dropout
-from munchausen.offline.actions import masked
-from munchausen.offline.learning import Metrics, OfflineLearner, Phase, State
-from munchausen.spec import Tree
+from munchausen.networks.variables import put_back, without
+from munchausen.replay import Steps, Window
+from munchausen.replay.dataset import DatasetReplay
+from munchausen.schedules import Clock
+from munchausen.spec import Spec, Tree
 from munchausen.storage.directory import ATTENTION
-from munchausen.transformers.decision import attention
+from munchausen.storage.weights import Weights
 from munchausen.transformers.decision.actor import DecisionActor
 from munchausen.transformers.decision.network import DecisionNetwork
 from munchausen.transformers.decision.objective import LANGUAGE, ExtraTerms
 from munchausen.transformers.decision.pretrained import Pretrained
-from munchausen.transformers.decision.windows import Windows, window_columns
+from munchausen.transformers.decision.windows import AttentionMaps, Windows, returns_to_go
 from munchausen.transformers.microbatches import fit_together
 
 if TYPE_CHECKING:
     from munchausen.transformers.decision.agent import DecisionTransformer
 
-_Batch = tuple[Windows, Array | None]
+_LANGUAGE_MODEL = "language_model"
 
 
-class DecisionLearner(OfflineLearner):
-    def __init__(self, agent: "DecisionTransformer", split: Split) -> None:
-        self._agent, columns = agent, window_columns(split)
-        self._start = start = agent.transformer if isinstance(agent.transformer, Pretrained) else None
-        self._extra = extra = ExtraTerms(start) if start else None
-        self.rows, self.held_out_rows = split.step_rows()
-        self.data = split.table(agent.stack_size, **columns, **(extra.columns if extra else {}))
-        self.passes, self.period = 3 * agent.context, extra.updates if extra else 0
+class DecisionLearner(AnyLearner):
+    """Its parameters are the "policy" and, for a language loss, the "language" tables that no export holds."""
 
-        self._network = _network(agent, split, columns["returns"][self.rows])
-        firsts = split.episodes.starts[split.ranked("A Decision Transformer")]
-        targets = agent.targets or (float(columns["returns"][firsts].max()),)
-        self.actor = DecisionActor(self._network, targets[0], split.has_clipped_rewards, agent.sample_actions)
-        self._actors: dict[str, AnyActor] = {f"_at_{target:.12g}": self.actor.towards(target) for target in targets}
-        self._attention = attention.Maps(self._network, self.data, self.rows, columns["steps_left"])
-        label = "Target clipped return" if split.has_clipped_rewards else "Target return"
-        self.notes = (
-            start.describe() if start else "Starting from scratch. Loss: actions.",
-            f"{label}: {', '.join(f'{each:,.8g}' for each in targets)}.",
-        )
+    def __init__(self, agent: "DecisionTransformer", spec: Spec, data: PreparedDataset) -> None:
+        self._agent = agent
+        self._pretrained = agent.pretrained
+        self._extra = ExtraTerms(self._pretrained) if self._pretrained else None
+        self.window = Window(agent.context, agent.stack_size, states="all")
+        self.forward_passes = 3 * agent.context
+        self.phase_period = self._extra.updates if self._extra else 0
 
-    def pretrained(self) -> State:
-        return {"start": self._start.opened.params} if self._start and not self._start.random_weights else {}
+        returns = returns_to_go(data)
+        self._network = _network(agent, spec, data, returns[data.rows(self.window, data.is_training)])
+        first_rows = data.episodes.starts[data.ranked("A Decision Transformer")]
+        self._targets = agent.targets or (float(returns[first_rows].max()),)
+        self.actor = DecisionActor(self._network, self._targets[0], data.has_clipped_rewards, agent.sample_actions)
+        self._actors: dict[str, AnyActor] = {
+            f"_at_{target:.12g}": self.actor.with_target_return(target) for target in self._targets
+        }
+        self._attention = AttentionMaps(self._network, self.window, data)
 
-    def init(self, key: Array, given: State) -> State:
-        own_key, language_key, centre_key = jax.random.split(key, 3)
-        state = {"params": self._network.fresh(own_key)}
+    def initial_params(self, weights: Weights | None) -> Tree:
+        params = {}
+        if self._pretrained and not self._pretrained.random_weights:
+            params[_LANGUAGE_MODEL] = self._pretrained.model.params
+        if weights:
+            scale = weights.actor_field("network")["fields"].get("return_scale", self._network.return_scale)
+            if scale != self._network.return_scale:
+                raise InputError(f"The initial weights need DecisionTransformer.return_scale = {scale}.")
+            params[POLICY] = weights.starting_params(self.actor)
+        return params
+
+    def init(self, key: Array, params: Tree = None) -> LearnerState:
+        given = params or {}
+        policy_key, language_key, centre_key = jax.random.split(key, 3)
+        state = LearnerState({POLICY: self._network.init_params(policy_key)})
         if self._extra:
-            state = self._extra.init(state["params"], given.get("start"), language_key, centre_key)
-        state["params"] = given.get("params", state["params"])
-        return state | {"moments": self._agent.optimizer.init(self._trained(state, with_extra=True))}
-
-    def batch(self, data: Table, rows: Array, key: Array) -> _Batch:
-        return Windows.at(data, rows, self._agent.context), self._extra.text(data.columns, key) if self._extra else None
+            state = self._extra.init(state.params[POLICY], given.get(_LANGUAGE_MODEL), language_key, centre_key)
+        params = state.params | {POLICY: given.get(POLICY, state.params[POLICY])}
+        optimizer_state = self._agent.optimizer.init(self._trainable(params, with_extra=True))
+        return state._replace(params=params, optimizer_state=optimizer_state)
 
     def phase(self, updates: int) -> Phase:
-        return Phase(self._update_with_extra if updates < self.period else self.update)
+        return Phase(self._update_with_extra if updates < self.phase_period else self.update)
 
-    def update(self, state: State, batch: _Batch, key: Array, *, with_extra: bool = False) -> tuple[State, Metrics]:
-        grads, metrics = self.gradient(state, batch, key, with_extra=with_extra)
-        parts = self._trained(state, with_extra=with_extra)
-        parts, moments = self._agent.optimizer.step(parts, grads, state["moments"])
-        return _with_trained(state, parts) | {"moments": moments}, metrics
+    def update(
+        self, state: LearnerState, steps: Steps, clock: Clock, key: Array, *, with_extra: bool = False
+    ) -> tuple[LearnerState, Report]:
+        grads, metrics = self.gradient(state, steps, key, with_extra=with_extra)
+        trainable = self._trainable(state.params, with_extra=with_extra)
+        # Once the language loss has ended, its large tables cost the optimiser nothing.
+        optimizer_state = state.optimizer_state if with_extra else without(LANGUAGE, state.optimizer_state)
+        changes, optimizer_state = optimizer_step(
+            self._agent.optimizer, grads, optimizer_state, trainable, metrics["loss"], clock
+        )
+        state = _with_trained(state, optax.apply_updates(trainable, changes))
+        return state._replace(optimizer_state=put_back(LANGUAGE, optimizer_state, state.optimizer_state)), Report(
+            metrics
+        )
 
-    def gradient(self, state: State, batch: _Batch, key: Array, *, with_extra: bool) -> tuple[Tree, Metrics]:
-        """Of the whole batch's `loss`, in as many passes as its size needs."""
-        windows, text = batch
-        agent, extra = self._agent, self._extra
+    def gradient(self, state: LearnerState, steps: Steps, key: Array, *, with_extra: bool) -> tuple[Tree, Metrics]:
+        """The gradient of the whole batch's `loss`, taken in as many passes as its size needs."""
+        agent = self._agent
+        windows = Windows.of(steps)
+        text = steps.extras.get("text") if with_extra else None
         dropout = Dropout(key, agent.dropout, agent.attention_dropout, agent.embedding_dropout)
         microbatches = windows.microbatches(self._network)
 
         def differentiate(loss: Callable[..., tuple[Array, Metrics]], part: Tree, first_item: Array | int) -> Tree:
-            def of_parts(parts: dict[str, Tree]) -> tuple[Array, Metrics]:
-                return loss(_with_trained(state, parts), part, dataclasses.replace(dropout, first_item=first_item))
+            def loss_of(trainable: Tree) -> tuple[Array, Metrics]:
+                return loss(_with_trained(state, trainable), part, dataclasses.replace(dropout, first_item=first_item))
 
-            return jax.grad(of_parts, has_aux=True)(self._trained(state, with_extra=with_extra))
+            return jax.grad(loss_of, has_aux=True)(self._trainable(state.params, with_extra=with_extra))
 
-        def without_text(state: State, part: Windows, dropout: Dropout) -> tuple[Array, Metrics]:
-            return self.loss(state, (part, None), dropout, with_extra=with_extra)
-
-        if not (extra and with_extra) or text is None:
+        without_text = functools.partial(self.loss, with_extra=with_extra)
+        if self._extra is None or text is None:
             return microbatches.mean(functools.partial(differentiate, without_text), windows, Windows.real_steps)
-        if fit_together(microbatches, extra.microbatches(text)):
-            return differentiate(functools.partial(self.loss, with_extra=True), batch, 0)
+        text_microbatches = self._extra.microbatches(text)
+        if fit_together(microbatches, text_microbatches):
+            return differentiate(functools.partial(without_text, text=text), windows, 0)
 
         grads, metrics = microbatches.mean(functools.partial(differentiate, without_text), windows, Windows.real_steps)
         # In one pass, the text's dropout keys follow the windows'. This only advances the key: XLA drops the rest.
         without_text(state, windows, dropout)
-        text_grads, terms = extra.microbatches(text).mean(functools.partial(differentiate, extra.language), text)
+        text_grads, terms = text_microbatches.mean(functools.partial(differentiate, self._extra.language), text)
         return optax.tree.add(grads, text_grads), metrics | terms
 
-    def loss(self, state: State, batch: _Batch, dropout: Dropout, *, with_extra: bool) -> tuple[Array, Metrics]:
+    def loss(
+        self, state: LearnerState, windows: Windows, dropout: Dropout, *, with_extra: bool, text: Array | None = None
+    ) -> tuple[Array, Metrics]:
         """The metric "loss" is the actions' alone, so that it compares between starts."""
-        (windows, text), network = batch, self._network.using(state["params"])
-        tokens, legal = windows.tokens(network), network.spec.legal_actions(windows.stacks)
+        network = self._network.bind({"params": state.params[POLICY]})
+        tokens = windows.tokens(network)
         prediction = network.predict(tokens, windows.first_timestep, dropout)
-        prediction = masked(prediction, None if legal is None else legal.reshape(prediction.shape))
+        legal = network.spec.legal_actions(windows.stacks)
+        prediction = mask_logits(prediction, None if legal is None else legal.reshape(prediction.shape))
         loss = windows.mean(bc_loss(prediction, windows.actions))
-        extra, terms = self._extra(state, windows, tokens, text, dropout) if self._extra and with_extra else (0, {})
+        if not (self._extra and with_extra):
+            return loss, {"loss": loss}
+        extra, terms = self._extra(state, windows, tokens, text, dropout)
         return loss + extra, terms | {"loss": loss}
 
-    def measure(self, phase: Phase, state: State, batch: _Batch, key: Array) -> Metrics:
+    def held_out_losses(self, phase: Phase, state: LearnerState, steps: Steps, clock: Clock, key: Array) -> Metrics:
         def metrics(part: Windows, _: Array | int) -> Metrics:
-            return self.loss(state, (part, None), Dropout(), with_extra=False)[1]
+            return self.loss(state, part, Dropout(), with_extra=False)[1]
 
-        windows = batch[0]
+        windows = Windows.of(steps)
         return windows.microbatches(self._network).mean(metrics, windows, Windows.real_steps)
 
-    def actors(self) -> dict[str, AnyActor]:
+    def acting_params(self, state: LearnerState) -> Tree:
+        return state.params[POLICY]
+
+    def evaluated_actors(self) -> dict[str, AnyActor]:
         return self._actors if len(self._actors) > 1 else {"": self.actor}
 
-    def attachments(self, state: State) -> dict[str, Tree]:
-        return {ATTENTION: self._attention(state["params"])}
+    def describe(self, state: LearnerState) -> list[str]:
+        label = "Target clipped return" if self.actor.clip_rewards else "Target return"
+        return [
+            self._pretrained.describe() if self._pretrained else "Starting from scratch. Loss: actions.",
+            f"{label}: {', '.join(f'{each:,.8g}' for each in self._targets)}.",
+        ]
 
-    def _update_with_extra(self, state: State, batch: _Batch, key: Array) -> tuple[State, Metrics]:
-        return self.update(state, batch, key, with_extra=True)
+    def attachments(self, state: LearnerState, replay: DatasetReplay) -> dict[str, Tree]:
+        return {ATTENTION: self._attention(state.params[POLICY], replay)}
 
-    def _trained(self, state: State, *, with_extra: bool) -> dict[str, Tree]:
-        frozen = "transformer" if self._start and self._start.frozen else None
-        parts = {name: part for name, part in state["params"].items() if name != frozen}
-        return parts | ({LANGUAGE: state[LANGUAGE]} if with_extra and LANGUAGE in state else {})
+    def _update_with_extra(
+        self, state: LearnerState, steps: Steps, clock: Clock, key: Array
+    ) -> tuple[LearnerState, Report]:
+        return self.update(state, steps, clock, key, with_extra=True)
+
+    def _trainable(self, params: Tree, *, with_extra: bool) -> Tree:
+        if self._pretrained and self._pretrained.frozen:
+            params = without("transformer", params)
+        return params if with_extra else without(LANGUAGE, params)
 
 
-def _with_trained(state: State, parts: dict[str, Tree]) -> State:
-    params = {name: parts.get(name, part) for name, part in state["params"].items()}
-    return state | {"params": params} | ({LANGUAGE: parts[LANGUAGE]} if LANGUAGE in parts else {})
+def _with_trained(state: LearnerState, trained: Tree) -> LearnerState:
+    return state._replace(params={name: part | trained.get(name, {}) for name, part in state.params.items()})
 
 
-def _network(agent: "DecisionTransformer", split: Split, returns: np.ndarray) -> DecisionNetwork:
-    transformer, lent_positions = agent.transformer, None
+def _network(agent: "DecisionTransformer", spec: Spec, data: PreparedDataset, returns: np.ndarray) -> DecisionNetwork:
+    transformer = agent.transformer
+    pretrained_positions = None
     if isinstance(transformer, Pretrained):
-        model = transformer.opened.model.network
-        transformer, lent_positions = model.transformer, model.num_positions if transformer.reuse_positions else None
+        language_network = transformer.model.network
+        pretrained_positions = language_network.num_positions if transformer.reuse_positions else None
+        transformer = language_network.transformer
     return DecisionNetwork(
-        *(split.spec, agent.stack_size, agent.encoder, transformer, agent.context),
+        spec,
+        agent.stack_size,
+        agent.encoder,
+        transformer,
+        agent.context,
         return_scale=agent.return_scale or float(abs(returns).max()) or 1.0,
         embedding=agent.embedding,
         positions=agent.positions,
         tie_actions=agent.tie_actions,
-        num_timesteps=int(split.episodes.lengths[split.is_training].max()),
-        lent_positions=lent_positions,
+        num_timesteps=int(data.episodes.lengths[data.is_training].max()),
+        pretrained_positions=pretrained_positions,
     )

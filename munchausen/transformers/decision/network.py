@@ -1,16 +1,18 @@
 """Return-to-go, state and action tokens through the transformer, to an action at each state."""
 
 import functools
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from munchausen.agents.value.forward import only_params
 from munchausen.networks.encoding import encode
 from munchausen.networks.layers import features_of
 from munchausen.networks.transformer import GPT_INIT, Dropout, Transformer
+from munchausen.networks.variables import only_params
 from munchausen.spec import Spec, Tree
 
 _STATES = slice(1, None, 3)
@@ -33,17 +35,19 @@ class DecisionNetwork(nn.Module):
     positions: str
     tie_actions: bool
     num_timesteps: int
-    lent_positions: int | None = None  # The rows of a language model's position table, if that is the one in use.
+    pretrained_positions: int | None = None  # The rows of a language model's position table, if that is in use.
 
     def setup(self) -> None:
-        width, spec = self.transformer.width, self.spec
-        self.state_embedding, self.return_embedding = _embedding(width), _embedding(width)
+        width = self.transformer.width
+        spec = self.spec
+        self.state_embedding = _embedding(width)
+        self.return_embedding = _embedding(width)
         self.action_table = self.param("actions", GPT_INIT, (spec.num_actions, width))
         self.action_bias = self.param("action_bias", GPT_INIT, (width,))
         self.token_norm = nn.LayerNorm(1e-5) if self.embedding == "norm" else jnp.tanh
         self.head = nn.Dense(spec.num_actions, kernel_init=GPT_INIT)
         by_slot = self.positions == "window"
-        rows = self.lent_positions or (3 * self.context if by_slot else self.num_timesteps)
+        rows = self.pretrained_positions or (3 * self.context if by_slot else self.num_timesteps)
         self.position_table = self.param("positions", GPT_INIT, (rows, width))
         if by_slot:
             self.start_table = self.param("starts", nn.initializers.zeros, (self.num_timesteps, width))
@@ -78,17 +82,18 @@ class DecisionNetwork(nn.Module):
     def _position(self, index: Array) -> Array:
         """Past its end, a language model's table repeats, and a new one stays at its last row."""
         rows = len(self.position_table)
-        beyond = (
-            _UNTILED + (index - _UNTILED) % (rows - _UNTILED) if (self.lent_positions or 0) > _UNTILED else rows - 1
-        )
+        repeats = (self.pretrained_positions or 0) > _UNTILED
+        beyond = _UNTILED + (index - _UNTILED) % (rows - _UNTILED) if repeats else rows - 1
         return self.position_table[jnp.where(index < rows, index, beyond)]
 
     @nn.nowrap
-    def blank_actions(self, *leading: int) -> Array:
-        return jnp.zeros((*leading, self.spec.num_actions)) if self.spec.continuous else jnp.zeros(leading, jnp.int32)
+    def blank_actions(self, *leading: int) -> Any:
+        if self.spec.continuous:
+            return np.zeros((*leading, self.spec.num_actions), np.float32)
+        return np.zeros(leading, np.int32)
 
     @nn.nowrap
-    def fresh(self, key: Array) -> Tree:
+    def init_params(self, key: Array) -> Tree:
         def one_step(network: DecisionNetwork) -> Array:
             states = network.states(self.spec.zeros(1, self.stack_size))[None]
             tokens = network.tokens(jnp.zeros((1, 1)), states, self.blank_actions(1, 1))
@@ -96,7 +101,3 @@ class DecisionNetwork(nn.Module):
 
         variables = self.init(key, method=one_step, mutable=nn.DenyList("attention"))
         return only_params(variables, type(self.encoder).__name__)
-
-    @nn.nowrap
-    def using(self, params: Tree) -> "DecisionNetwork":
-        return self.bind({"params": params})

@@ -6,7 +6,7 @@ import functools
 from munchausen.errors import InputError
 from munchausen.settings import Checked, NonNegative, PositiveCount
 from munchausen.transformers.language.corpora import Corpus, Text
-from munchausen.transformers.language.sources import Source
+from munchausen.transformers.language.sources import PretrainedModel
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -16,7 +16,7 @@ class Pretrained(Checked):
     source: str  # A name on the hub, a model's folder, or a run of `munchausen pretrain`.
     random_weights: bool = False  # Takes only its size. There are then no words to be similar to.
     reuse_positions: bool = True
-    frozen: bool = False  # Its blocks.
+    frozen: bool = False  # Whether its transformer blocks are left untrained.
     similarity_weight: NonNegative = 0.1
     num_centres: PositiveCount = 1_000
     language_weight: NonNegative = 0.2
@@ -25,8 +25,8 @@ class Pretrained(Checked):
     decay_updates: PositiveCount = 5_000
 
     @functools.cached_property
-    def opened(self) -> Source:
-        return Source(self.source)
+    def model(self) -> PretrainedModel:
+        return PretrainedModel(self.source)
 
     @property
     def uses_similarity(self) -> bool:
@@ -35,18 +35,19 @@ class Pretrained(Checked):
     @functools.cached_property
     def corpus(self) -> Corpus | None:
         """The text for the language loss, if that is in use."""
-        if not (self.text and self.language_weight and (model := self.opened.model).tokenizer):
+        if not (self.text and self.language_weight and self.model.tokenizer):
             return None
-        corpus = Text(self.text, model.tokenizer).corpus
-        if len(corpus.tokens) < 2 or corpus.num_words > model.network.num_words:
+        corpus = Text(self.text, self.model.tokenizer).corpus
+        if len(corpus.tokens) < 2 or corpus.num_words > self.model.network.num_words:
             cause = "it is empty" if len(corpus.tokens) < 2 else f"the tokenizer of {self.source} has too many words"
             raise InputError(f"Cannot learn from Pretrained.text: {cause}.")
         return corpus
 
-    def facts(self) -> dict[str, str]:
-        size, weights = self.opened.model.network.transformer, "random" if self.random_weights else self.opened.digest()
-        facts = {"the language model": f"{size.num_layers} × {size.width} {weights}"}
-        return facts | ({"the text": self.corpus.digest()} if self.corpus else {})
+    def digests(self) -> dict[str, str]:
+        size = self.model.network.transformer
+        weights = "random" if self.random_weights else self.model.digest()
+        digests = {"the language model": f"{size.num_layers} × {size.width} {weights}"}
+        return digests | {"the text": self.corpus.digest()} if self.corpus else digests
 
     def describe(self) -> str:
         start = f"random weights of the size of {self.source}" if self.random_weights else self.source
@@ -63,7 +64,7 @@ class Pretrained(Checked):
             loss += f", until update {self.decay_updates:,}"
 
         description = f"Starting from {start}, with {kept}. Loss: {loss}."
-        if self.language_weight and not self.opened.model.tokenizer:
+        if self.language_weight and not self.model.tokenizer:
             return f"{description} There is no language loss, as that model has not learnt from text."
         if self.language_weight and not self.text:
             return f"{description} The language loss is off until Pretrained.text names files or 'wikitext-103'."

@@ -1,4 +1,4 @@
-"""Batches of consecutive steps, each within one episode."""
+"""A batch of sequences as the Decision Transformer reads it, and what its layers attend to there."""
 
 from typing import NamedTuple
 
@@ -7,10 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from munchausen.datasets.prepared import Split, Table
+from munchausen.datasets.prepared import PreparedDataset
+from munchausen.replay import Steps, Window
+from munchausen.replay.dataset import DatasetReplay
+from munchausen.schedules import Clock
 from munchausen.spec import Tree
 from munchausen.transformers.decision.network import DecisionNetwork
 from munchausen.transformers.microbatches import Microbatches
+
+_ATTENTION_WINDOWS = 8
 
 
 class Windows(NamedTuple):
@@ -23,11 +28,9 @@ class Windows(NamedTuple):
     is_step: Array  # The others pad a window that the episode's end has cut.
 
     @classmethod
-    def at(cls, table: Table, starts: Array, steps: int) -> "Windows":
-        ahead, left = jnp.arange(steps), table.columns["steps_left"][starts, None]
-        rows = starts[:, None] + jnp.minimum(ahead, left - 1)
-        returns = table.columns["returns"][rows]
-        return cls(returns, table.stacks(rows.ravel()), table.actions[rows], table.ages[starts], ahead < left)
+    def of(cls, steps: Steps) -> "Windows":
+        stacks = jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), steps.state)
+        return cls(steps.extras["return_to_go"], stacks, steps.action, steps.extras["timestep"], steps.valid)
 
     def tokens(self, network: DecisionNetwork) -> Array:
         states = network.states(self.stacks).reshape(*self.returns.shape, -1)
@@ -43,14 +46,39 @@ class Windows(NamedTuple):
         return Microbatches(batch_size, network.transformer.activations(3 * steps) + 2 * inputs)
 
     def mean(self, values: Array) -> Array:
-        """Over the real steps, of [batch, steps]."""
+        """The mean of `values` [batch, steps] over the real steps."""
         return values.mean(where=self.is_step)
 
 
-def window_columns(split: Split) -> dict[str, np.ndarray]:
-    """Each row's undiscounted return-to-go, and the steps from it to its episode's end."""
-    episodes = split.episodes
-    to_the_end = np.cumsum(split.rewards[episodes.size - 1 :: -1], dtype=np.float64)[::-1]
-    returns = to_the_end - episodes.per_row(to_the_end[episodes.finals])
-    steps_left = episodes.per_row(episodes.finals) - np.arange(episodes.size)
-    return {"returns": returns.astype(np.float32), "steps_left": steps_left.astype(np.int32)}
+def returns_to_go(data: PreparedDataset) -> np.ndarray:
+    """Each row's undiscounted return from there to its episode's end."""
+    episodes = data.episodes
+    to_the_end = np.cumsum(data.rewards[episodes.size - 1 :: -1], dtype=np.float64)[::-1]
+    return (to_the_end - episodes.per_row(to_the_end[episodes.finals])).astype(np.float32)
+
+
+class AttentionMaps:
+    """Weights [layers, queries, keys], averaged over the heads and a few whole windows, which no seed changes."""
+
+    def __init__(self, network: DecisionNetwork, window: Window, data: PreparedDataset) -> None:
+        rows = data.rows(window, data.is_training)
+        steps_left = data.episodes.per_row(data.episodes.finals)[rows] - rows
+        self._network = network
+        self._window = window._replace(length=min(window.length, int(steps_left.max())))
+        whole = rows[steps_left >= self._window.length]
+        self._starts = whole[(2 * np.arange(_ATTENTION_WINDOWS) + 1) * len(whole) // (2 * _ATTENTION_WINDOWS)]
+        self._compiled = jax.jit(self._maps)
+
+    def __call__(self, params: Tree, replay: DatasetReplay) -> dict[str, np.ndarray]:
+        return {"maps": np.array(self._compiled(params, replay))}
+
+    def _maps(self, params: Tree, replay: DatasetReplay) -> Array:
+        windows = Windows.of(
+            replay.steps(jnp.asarray(self._starts), jnp.ones(len(self._starts)), self._window, Clock())
+        )
+        _, sown = self._network.apply(
+            {"params": params},
+            method=lambda network: network.every_output(windows.tokens(network), windows.first_timestep),
+            mutable="attention",
+        )
+        return jnp.stack([weights.mean((0, 1)) for weights in jax.tree.leaves(sown)])

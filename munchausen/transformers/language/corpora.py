@@ -43,7 +43,8 @@ class Text(Checked):
 
     @functools.cached_property
     def corpus(self) -> Corpus:
-        if not (files := (self.files,) if isinstance(self.files, str) else self.files):
+        files = (self.files,) if isinstance(self.files, str) else self.files
+        if not files:
             raise InputError("No text is named. Give TEXT_FILE, or 'wikitext-103' to download that.")
         for name in (name for name in files if name not in _WIKITEXT and not Path(name).expanduser().is_file()):
             is_folder = Path(name).expanduser().is_dir()
@@ -67,12 +68,14 @@ class MarkovChain(Checked):
 
     @functools.cached_property
     def corpus(self) -> Corpus:
-        rng, states = np.random.default_rng(0), self.num_states
+        rng = np.random.default_rng(0)
+        states = self.num_states
         if states > _MOST_STATES:
             raise InputError(f"MarkovChain.num_states must be at most {_MOST_STATES:,}, not {states:,}.")
         chances = scipy.special.softmax(rng.standard_normal((states, states)) / self.temperature, axis=1)
         # Each row sums to 1, so state s owns [s, s + 1) of one rising table.
-        table, chains = chances.cumsum(), np.zeros((_CHAIN_LENGTH, -(-self.num_tokens // _CHAIN_LENGTH)), np.uint16)
+        table = chances.cumsum()
+        chains = np.zeros((_CHAIN_LENGTH, -(-self.num_tokens // _CHAIN_LENGTH)), np.uint16)
         state = rng.integers(states, size=chains.shape[1])
         for row in chains:
             row[:] = state = table.searchsorted(state + rng.random(len(state)), "right") % states

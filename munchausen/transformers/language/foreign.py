@@ -36,7 +36,8 @@ _PARTS = {
 
 
 def network_of(config: dict[str, Any]) -> LanguageNetwork:
-    if (kind := config.get("model_type")) not in _KINDS:
+    kind = config.get("model_type")
+    if kind not in _KINDS:
         raise InputError(f"Its model_type is {kind!r}. Those that can be a start are gpt2, imagegpt and clip.")
     config = config | (config.get("text_config") or {}) | (config.get("text_config_dict") or {})
     if not config.get("scale_attn_weights", True) or config.get("scale_attn_by_inverse_layer_idx"):
@@ -44,7 +45,8 @@ def network_of(config: dict[str, Any]) -> LanguageNetwork:
     layers, width, heads, mlp_width, activation, epsilon, words, positions = (
         config.get(key, value) for key, value in _KINDS[kind].items()
     )
-    if (activation := activation.replace("pytorch_tanh", "new")) not in ACTIVATIONS:
+    activation = activation.replace("pytorch_tanh", "new")
+    if activation not in ACTIVATIONS:
         raise InputError(f"Its activation is {activation!r}, which is none of {', '.join(ACTIVATIONS)}.")
     transformer = Transformer(
         layers, width, heads, mlp_width, activation, "rms" if kind == "imagegpt" else "layer", epsilon
@@ -61,7 +63,8 @@ def params_of(network: LanguageNetwork, tensors: dict[str, np.ndarray]) -> Tree:
         return tensors[name].astype(np.float32, copy=False)
 
     def layer(part: str, name: str) -> Tree:
-        weight, is_norm = tensor(f"{name}.weight"), part.endswith("norm")
+        weight = tensor(f"{name}.weight")
+        is_norm = part.endswith("norm")
         if is_norm and network.transformer.norm == "rms":
             return {"scale": weight}
         found = {"scale" if is_norm else "kernel": weight.T if is_clip else weight, "bias": tensor(f"{name}.bias")}

@@ -10,7 +10,8 @@ _REPOSITORY = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
 def fetch(source: str, *names: str, kind: str = "model") -> Path:
     """The first of these files that `source` has."""
-    if (folder := Path(source).expanduser()).is_dir():
+    folder = Path(source).expanduser()
+    if folder.is_dir():
         found = next((folder / name for name in names if (folder / name).is_file()), None)
     elif folder.exists() or not _REPOSITORY.fullmatch(source) or source.startswith("runs/"):
         raise InputError(f"There is no {kind} folder at {source}. `munchausen pretrain` makes one, in its --base_dir.")

@@ -28,7 +28,7 @@ class LanguageNetwork(CheckedModule):
         return self.transformer(words[tokens] + positions[: tokens.shape[1]], dropout)
 
     @nn.nowrap
-    def fresh(self, key: Array) -> Tree:
+    def init_params(self, key: Array) -> Tree:
         return self.init(key, jnp.zeros((1, 1), jnp.int32), Dropout(), mutable="params")["params"]
 
     @nn.nowrap
@@ -52,9 +52,4 @@ class Model:
     tokenizer: str | None
 
     def param_shapes(self) -> Tree:
-        return jax.eval_shape(lambda: self.network.fresh(jax.random.key(0)))
-
-
-def windows(tokens: Array, starts: Array, length: int) -> Array:
-    """`length` tokens from each start, and the one that follows them."""
-    return tokens[starts[:, None] + jnp.arange(length + 1)].astype(jnp.int32)
+        return jax.eval_shape(lambda: self.network.init_params(jax.random.key(0)))

@@ -1,23 +1,26 @@
 """Trains a language model from scratch."""
 
 import dataclasses
-import math
 from dataclasses import field
 from typing import Annotated
 
 import jax
 import numpy as np
+import optax
 from jax import Array
 
+from munchausen.agents.hooks import Hook
+from munchausen.agents.optimizers import AdamW, Optimizer, optimizer_step
+from munchausen.agents.protocols import AnyLearner, LearnerState, Metrics, Phase, Report
 from munchausen.errors import InputError
 from munchausen.networks.transformer import Dropout, Transformer
-from munchausen.offline.adamw import AdamW
-from munchausen.offline.learning import HELD_OUT_SHARE, Metrics, OfflineLearner, Phase, State
+from munchausen.replay import Steps, Uniform, Window
+from munchausen.replay.dataset import TextReplay
+from munchausen.schedules import Clock
 from munchausen.settings import Checked, PositiveCount, Range
 from munchausen.spec import Tree
-from munchausen.storage.metrics import Row
 from munchausen.transformers.language.corpora import MarkovChain, Text
-from munchausen.transformers.language.network import LanguageNetwork, Model, windows
+from munchausen.transformers.language.network import LanguageNetwork, Model
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,55 +29,74 @@ class LanguageModel(Checked):
 
     source: Text | MarkovChain
     transformer: Transformer = field(default_factory=Transformer)
-    optimizer: AdamW = field(default_factory=AdamW)
+    optimizer: Optimizer = field(default_factory=AdamW)
+    hooks: tuple[Hook, ...] = ()
     context: PositiveCount = 1_024
     dropout: Annotated[float, Range(0, 0.9)] = 0.1
 
-    def learner(self, held_out_share: float | None) -> OfflineLearner:
-        return _Learner(self, HELD_OUT_SHARE if held_out_share is None else held_out_share)
+    def learner(self) -> "LanguageLearner":
+        return LanguageLearner(self)
 
-    def facts(self) -> dict[str, str]:
+    def replay(self, held_out_share: float) -> TextReplay:
+        """The end of the text is held out. Its windows do not overlap, and no training window reaches into it."""
+        corpus = self.source.corpus
+        count = len(corpus.tokens)
+        held_out = max(round(held_out_share * count), self.context + 1) if held_out_share else 0
+        end = count - held_out
+        if end <= self.context:
+            needed = self.context + 1 + held_out
+            raise InputError(
+                f"The text has {count:,} tokens, and LanguageModel.context = {self.context} needs {needed:,}."
+            )
+        replay = TextReplay(
+            rows=np.arange(end - self.context, dtype=np.int32),
+            held_out_rows=np.arange(end, count - self.context, self.context, dtype=np.int32),
+            sampler=Uniform().traced(),
+            sampler_state=(),
+            notes=(f"Text: {count:,} tokens of {corpus.num_words:,} kinds; the last {held_out:,} are held out.",),
+            tokens=corpus.tokens,
+        )
+        return jax.device_put(replay)
+
+    def digests(self) -> dict[str, str]:
         return {"the text": self.source.corpus.digest()}
 
 
-class _Learner(OfflineLearner):
-    """The end of the text is held out. Its windows do not overlap, and no training window reaches into it."""
+class LanguageLearner(AnyLearner):
+    """In place of an actor it has a `Model`, which its exports describe."""
 
-    def __init__(self, model: LanguageModel, held_out_share: float) -> None:
-        corpus, context, self._model = model.source.corpus, model.context, model
-        count = len(corpus.tokens)
-        end = count - (max(round(held_out_share * count), context + 1) if held_out_share else 0)
-        if end <= context:
-            needed = context + 1 + count - end
-            raise InputError(f"The text has {count:,} tokens, and LanguageModel.context = {context} needs {needed:,}.")
-        self.actor = Model(LanguageNetwork(model.transformer, corpus.num_words, context), corpus.tokenizer)
-        self.data, self.passes = jax.device_put(corpus.tokens), context
-        self.rows = np.arange(end - context, dtype=np.int32)
-        self.held_out_rows = np.arange(end, count - context, context)
-        self.notes = (f"Text: {count:,} tokens of {corpus.num_words:,} kinds; the last {count - end:,} are held out.",)
+    def __init__(self, model: LanguageModel) -> None:
+        corpus = model.source.corpus
+        self._model = model
+        self._network = LanguageNetwork(model.transformer, corpus.num_words, model.context)
+        self.actor = Model(self._network, corpus.tokenizer)
+        self.window = Window(model.context, states=None)
+        self.forward_passes = model.context
 
-    def init(self, key: Array, given: State) -> State:
-        params = given.get("params") or self.actor.network.fresh(key)
-        return {"params": params, "moments": self._model.optimizer.init(params)}
+    def init(self, key: Array, params: Tree = None) -> LearnerState:
+        params = params or self._network.init_params(key)
+        return LearnerState(params, optimizer_state=self._model.optimizer.init(params))
 
-    def batch(self, data: Array, rows: Array, key: Array) -> Array:
-        return windows(data, rows, self._model.context)
-
-    def update(self, state: State, batch: Array, key: Array) -> tuple[State, Metrics]:
-        network, rate = self.actor.network, self._model.dropout
+    def update(self, state: LearnerState, steps: Steps, clock: Clock, key: Array) -> tuple[LearnerState, Report]:
+        rate = self._model.dropout
+        text = steps.extras["text"]
 
         def loss_and_gradient(part: Array, first_item: Array | int) -> tuple[Array, Tree]:
-            return jax.value_and_grad(network.loss)(state["params"], part, Dropout(key, rate, rate, rate, first_item))
+            return jax.value_and_grad(self._network.loss)(
+                state.params, part, Dropout(key, rate, rate, rate, first_item)
+            )
 
-        loss, grads = network.microbatches(batch).mean(loss_and_gradient, batch)
-        params, moments = self._model.optimizer.step(state["params"], grads, state["moments"])
-        return state | {"params": params, "moments": moments}, {"loss": loss}
+        loss, grads = self._network.microbatches(text).mean(loss_and_gradient, text)
+        changes, optimizer_state = optimizer_step(
+            self._model.optimizer, grads, state.optimizer_state, state.params, loss, clock
+        )
+        params = optax.apply_updates(state.params, changes)
+        return state._replace(params=params, optimizer_state=optimizer_state), Report({"loss": loss})
 
-    def measure(self, phase: Phase, state: State, batch: Array, key: Array) -> Metrics:
-        network = self.actor.network
-        loss = network.microbatches(batch).mean(lambda part, _: network.loss(state["params"], part, Dropout()), batch)
-        return {"loss": loss}
+    def held_out_losses(self, phase: Phase, state: LearnerState, steps: Steps, clock: Clock, key: Array) -> Metrics:
+        text = steps.extras["text"]
+        microbatches = self._network.microbatches(text)
+        return {"loss": microbatches.mean(lambda part, _: self._network.loss(state.params, part, Dropout()), text)}
 
-    def conclude(self, row: Row) -> Row:
-        loss = row.get("held_out_loss")
-        return {} if loss is None else {"held_out_perplexity": math.exp(min(loss, 700))}
+    def evaluated_actors(self) -> dict:
+        return {}

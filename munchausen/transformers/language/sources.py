@@ -21,26 +21,30 @@ from munchausen.transformers.language.hub import fetch
 from munchausen.transformers.language.network import Model
 
 
-class Source:
-    """Its shape is read at once, and its weights only if they are asked for."""
+class PretrainedModel:
+    """The model that `name` stands for. Its shape is read at once, and its weights only if they are asked for."""
 
     def __init__(self, name: str) -> None:
-        self._name, path = name, Path(name).expanduser()
+        path = Path(name).expanduser()
         if path.name in tensors.FILES and (path.parent / "config.json").is_file():
-            self._name, path = str(path.parent), path.parent
-        is_own = (path / MANIFEST).exists() or path.suffix == ".safetensors"
-        self._own = Weights.read(path) if is_own else None
-        if self._own and not is_language_model(self._own):
+            path = path.parent
+            name = str(path)
+        self._name = name
+        is_export = (path / MANIFEST).exists() or path.suffix == ".safetensors"
+        self._export = Weights.read(path) if is_export else None
+        if self._export and not is_language_model(self._export):
             raise InputError(f"{name} is an agent, not a language model. `munchausen pretrain` makes one.")
-        self.model: Model = self._own.actor() if self._own else self._foreign_model()
+        self._model: Model = self._export.actor() if self._export else self._foreign_model()
+        self.network = self._model.network
+        self.tokenizer = self._model.tokenizer
 
     @functools.cached_property
     def params(self) -> Tree:
-        if self._own:
-            return self._own.params(self.model)
+        if self._export:
+            return self._export.params(self._model)
         named = tensors.read_tensors(fetch(self._name, *tensors.FILES))
         with self._naming_the_model():
-            return from_named(named_leaves(foreign.params_of(self.model.network, named)), self.model.param_shapes())
+            return from_named(named_leaves(foreign.params_of(self.network, named)), self._model.param_shapes())
 
     def digest(self) -> str:
         checksum = 0
@@ -49,7 +53,8 @@ class Source:
         return f"#{checksum:08x}"
 
     def _foreign_model(self) -> Model:
-        with reading(path := fetch(self._name, "config.json")), self._naming_the_model():
+        path = fetch(self._name, "config.json")
+        with reading(path), self._naming_the_model():
             config = json.loads(path.read_bytes())
             return Model(foreign.network_of(config), None if config["model_type"] == "imagegpt" else self._name)
 

@@ -19,21 +19,24 @@ class Tokenizer:
     """UTF-8's bytes, or the tokenizer.json of a model on the hub or in a folder."""
 
     def __init__(self, name: str) -> None:
-        self._own, self.num_words = None, 256
+        self._tokenizer: Any = None
+        self.num_words = 256
         if name != BYTES:
             require_extra(f"The tokenizer of {name}", "language", "tokenizers")
             import tokenizers
 
-            with reading(path := fetch(name, "tokenizer.json")):
-                own: Any = tokenizers.Tokenizer.from_str(json.dumps(json.loads(path.read_bytes()) | _WHOLE))
-            self._own = own if hasattr(own, "encode") else own.compile()  # From version 1, it must be compiled.
-            self.num_words = self._own.get_vocab_size()
+            path = fetch(name, "tokenizer.json")
+            with reading(path):
+                loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(json.loads(path.read_bytes()) | _WHOLE))
+            # From version 1 of that library, a tokenizer must be compiled before it can encode.
+            self._tokenizer = loaded if hasattr(loaded, "encode") else loaded.compile()
+            self.num_words = self._tokenizer.get_vocab_size()
 
     def encode(self, pieces: Iterable[str]) -> np.ndarray:
         dtype = np.min_scalar_type(self.num_words - 1)
         return np.concatenate([np.zeros(0, dtype), *(self._encode(piece).astype(dtype) for piece in pieces)])
 
     def _encode(self, piece: str) -> np.ndarray:
-        if self._own is None:
+        if self._tokenizer is None:
             return np.frombuffer(piece.encode(), np.uint8)
-        return np.asarray(self._own.encode(piece, add_special_tokens=False).ids)
+        return np.asarray(self._tokenizer.encode(piece, add_special_tokens=False).ids)

@@ -1,10 +1,8 @@
-"""Learning from logged data: data sets, the baselines, and the Decision Transformer with its language models."""
+"""All that it takes to learn from logged data, gathered from the packages that it lives in."""
 
+from munchausen.agents import AdamW, Awr, Bc, Brac, Conservative, Cql, Td3Bc
 from munchausen.datasets import Dataset, Episodes
-from munchausen.offline.adamw import AdamW
-from munchausen.offline.baselines import Awr, Bc, Brac, Conservative, Cql, Td3Bc
-from munchausen.runs.loops.compiled import OfflineLoop
-from munchausen.runs.offline import OfflineExperiment, OfflineRunner
+from munchausen.runs.offline import OfflineExperiment, OfflineLoop, OfflineRunner
 from munchausen.transformers.decision import DecisionTransformer, Pretrained
 from munchausen.transformers.language import LanguageModel, MarkovChain, Text
 

@@ -1,0 +1,149 @@
+"""What every replay gives a learner: sequences of steps, each within one episode.
+
+The ring and data sets keep one frame in each row, so they share the code that reads rows. It works on NumPy arrays
+and on JAX's, and it is the only place that knows where episodes begin and end.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple, Protocol, Self
+
+import jax
+import numpy as np
+
+from munchausen.schedules import Clock, Schedule
+from munchausen.spec import Tree
+
+# What followed a row's observation.
+NO_ACTION, CONTINUED, TERMINATED = range(3)
+
+
+class Window(NamedTuple):
+    """The steps that a learner reads for each item of a batch."""
+
+    length: int = 1
+    stack_size: int = 1
+    # Frames are costly to gather, so only these states are read: the first step's; that and the state after the
+    # last step, as an n-step target needs; each step's; or none.
+    states: Literal["first", "ends", "all"] | None = "ends"
+    horizon: Schedule | None = None  # Ends each sequence after this many steps, if that is less than `length`.
+
+
+class Batch(NamedTuple):
+    """Transitions with any leading axes. States are stacks [..., stack, *frame], oldest first."""
+
+    state: Tree
+    action: Any
+    reward: Any  # Σ γʲ rⱼ over the sequence's k steps
+    discount: Any  # γᵏ, or 0 at a termination
+    next_state: Tree
+    weight: Any
+
+
+class Steps(NamedTuple):
+    """A batch of sequences. One that reaches its episode's end is padded with steps that are not `valid`."""
+
+    state: Tree = None  # [batch, stack, *frame], or [batch, time, stack, *frame] if the window asks for all.
+    action: Any = None  # [batch, time], or [batch, time, numbers] in [−1, 1] if continuous.
+    reward: Any = None  # [batch, time], and 0 in the padding.
+    terminated: Any = None  # [batch, time]. A time limit is not a termination.
+    valid: Any = None  # [batch, time]
+    next_state: Tree = None  # [batch, stack, *frame]: after the last valid step, and blank after a termination.
+    weight: Any = None  # [batch]: the sampler's weight for each item's loss.
+    extras: Mapping[str, Any] = {}  # What else the replay holds, such as returns-to-go.
+
+    def n_step_return(self, gamma: Any) -> Batch:
+        """Each sequence as one transition, from its first state to its `next_state`. `gamma` may be traced."""
+        xp = self.reward.__array_namespace__()
+        powers = xp.asarray(gamma ** np.arange(self.reward.shape[-1] + 1))
+        reward = (self.reward * powers[:-1]).sum(-1)
+        discount = powers[self.valid.sum(-1)] * ~self.terminated.any(-1)
+        action = xp.take(self.action, 0, axis=self.weight.ndim)
+        return Batch(
+            self.state, action, reward.astype("float32"), discount.astype("float32"), self.next_state, self.weight
+        )
+
+
+class Columns(NamedTuple):
+    """What a replay keeps in each row besides its frame."""
+
+    action: Any
+    reward: Any
+    outcome: Any
+    age: Any  # How many steps into its episode the row is.
+
+
+class AnyReplay(Protocol):
+    """Where a learner's batches come from. It knows nothing of γ or of returns.
+
+    The ring works on the host: its `random` is a NumPy generator, and it changes in place. A replay on the device is
+    a pytree: its `random` is a JAX key, and `set_priorities` returns a new one.
+    """
+
+    columns: Columns
+    streams: int  # A step's successor is this many rows on.
+
+    def valid_rows(self) -> Any:
+        """The rows at which a sequence can start."""
+
+    def draw(self, shape: Any, step: Any, random: Any, /) -> tuple[Any, Any]:
+        """The sampler's rows and their loss weights, both of that shape."""
+
+    def steps(self, rows: Any, weights: Any, window: Window, clock: Clock, random: Any = None) -> Steps:
+        """The sequences that start at `rows`."""
+
+    def set_priorities(self, rows: Any, priorities: Any) -> Self:
+        """Tells the sampler how much there was to learn from the sequences at `rows`."""
+
+
+def read_steps(
+    columns: Columns,
+    read_frames: Callable[[Any], Tree] | None,
+    rows: Any,
+    weights: Any,
+    window: Window,
+    clock: Clock,
+    stride: int = 1,
+) -> Steps:
+    """The sequences that start at `rows`. A step's successor is `stride` rows on, modulo the number of rows."""
+    xp, size, times = rows.__array_namespace__(), len(columns.age), np.arange(window.length, dtype=np.int32)
+    step_rows = (rows[..., None] + times * stride) % size
+    outcome = columns.outcome[step_rows]
+    valid = outcome != NO_ACTION
+    if window.length > 1:
+        is_last = outcome != CONTINUED
+        valid &= is_last.cumsum(-1) == is_last  # No earlier step of the sequence was its episode's last.
+        if window.horizon:
+            valid &= times < xp.round(xp.asarray(window.horizon(clock.steps)))
+    terminated = valid & (outcome == TERMINATED)
+
+    state = next_state = None
+    if window.states == "all":  # The padding repeats the last step, so that it shows nothing of another episode.
+        step_rows = (rows[..., None] + (valid.cumsum(-1) - 1) * stride) % size
+    if read_frames and window.states:
+        state = read_frames(
+            stack_rows(columns.age, step_rows if window.states == "all" else rows, window.stack_size, stride)
+        )
+    if read_frames and window.states == "ends":
+        next_rows = stack_rows(columns.age, (rows + valid.sum(-1) * stride) % size, window.stack_size, stride)
+        # The row after a termination belongs to another episode.
+        next_state = read_frames(xp.where(terminated.any(-1, keepdims=True), size, next_rows))
+    reward = xp.where(valid, columns.reward[step_rows], 0)
+    return Steps(state, columns.action[step_rows], reward, terminated, valid, next_state, weights, {})
+
+
+def read_rewards(replay: AnyReplay, rows: np.ndarray, length: int) -> Steps:
+    """Sequences without their states, in NumPy, for statistics of a replay's rewards."""
+    columns = jax.tree.map(np.asarray, replay.columns)
+    return read_steps(columns, None, rows, np.ones(rows.shape), Window(length, states=None), Clock(), replay.streams)
+
+
+def stack_rows(ages: Any, rows: Any, stack_size: int, stride: int = 1) -> Any:
+    """The rows [..., stack] of the frames that end with `rows`.
+
+    Frames from before the episode's start are given as the row after the last, which every replay keeps blank.
+    """
+    if stack_size == 1:
+        return rows[..., None]
+    back = np.arange(stack_size)[::-1]
+    stacks = (rows[..., None] - back * stride) % len(ages)
+    return rows.__array_namespace__().where(back <= ages[rows][..., None], stacks, len(ages))
