@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import numpy as np
 
 from munchausen import losses
@@ -40,6 +41,14 @@ def case(name, seed=0, scale=1.0):
         "m_iqn": (values(N), implicit | {"target_q": values()}, soft | {"kappa": 0.7}),
     }[name]
     return getattr(losses, f"{name.removeprefix('double_')}_loss"), first, shared | arrays, settings
+
+
+def assert_agrees(name, first, arrays, settings, value, gradient):
+    """The mean of our loss, and its gradient with respect to `first`, are a peer's."""
+    loss = case(name)[0]
+    our_value, our_gradient = jax.jit(jax.value_and_grad(lambda first: loss(first, **arrays, **settings).mean()))(first)
+    np.testing.assert_allclose(our_value, value, 1e-5)
+    np.testing.assert_allclose(our_gradient, gradient, 1e-4, 1e-6)
 
 
 def huber(u, kappa=1.0):
