@@ -1,11 +1,15 @@
 """The manual's examples run, and its tables match the code."""
 
+import importlib
+import os
 import re
-import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+import munchausen
 from munchausen.config.names import SHIPPED, parameters_of
 from tests.helpers import ROOT, train
 
@@ -37,8 +41,23 @@ def test_every_parameter_is_documented():
         assert not [parameter for parameter in parameters if f"`{parameter}`" not in row], name
 
 
-def test_the_api_reference_is_current():
-    assert runpy.run_path(str(ROOT / "docs/build_api.py"))["page"]() == (ROOT / "docs/api.md").read_text("utf-8")
+def test_the_api_reference_shows_every_public_name(tmp_path):
+    """Runs the command that CONTRIBUTING.md gives."""
+    command = re.search(r"^pdoc (.*) -o \S+ munchausen\.\{(.*)\}$", (ROOT / "CONTRIBUTING.md").read_text(), re.M)
+    modules = [f"munchausen.{name}" for name in command[2].split(",")]
+    options = [*command[1].split(), "--no-search", "--no-show-source", "-o", tmp_path]
+    variables = os.environ | {"PDOC_ALLOW_EXEC": "1"}  # Matplotlib runs a program to find fonts at its first import.
+    pdoc = [sys.executable, "-m", "pdoc", *options, *modules]
+    result = subprocess.run(pdoc, cwd=ROOT, env=variables, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "Warn" not in result.stdout + result.stderr
+
+    for module in modules:
+        page = (tmp_path / f"{module.replace('.', '/')}.html").read_text("utf-8")
+        names = getattr(importlib.import_module(module), "__all__", [])
+        if module == "munchausen.api":
+            names = munchausen.__all__
+        assert not [name for name in names if f'<section id="{name}">' not in page], module
 
 
 def test_links_lead_somewhere():
