@@ -1,8 +1,9 @@
-"""The failures that need a message and no traceback."""
+"""The failures that need a message and no traceback, and helpers that word their messages."""
 
 import difflib
 import importlib.util
 from collections.abc import Iterable
+from typing import Any
 
 
 class MunchausenError(Exception):
@@ -29,7 +30,8 @@ class DamagedFileError(RunError):
 def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> InputError:
     """The error for a mistyped name, offering the nearest known one."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(typed := name.lower(), by_lower_case)
+    typed = name.lower()
+    nearest = difflib.get_close_matches(typed, by_lower_case)
     # Of equally near names, the one that starts as the typed one does is likelier to be meant.
     nearest.sort(key=lambda each: (-difflib.SequenceMatcher(None, each, typed).ratio(), each[:2] != typed[:2]))
     hint = f"Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else otherwise
@@ -54,3 +56,16 @@ def import_or_refuse(module: str, message: str) -> None:
         if not f"{module}.".startswith(f"{error.name}."):
             raise
         raise InputError(message) from None
+
+
+def listed(items: Iterable[Any], most: int = 8) -> str:
+    """The reprs of the first `most` items, and how many more there are."""
+    names = [brief(repr(item), 50) for item in items]
+    shown = ", ".join(names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def brief(value: Any, width: int = 120) -> str:
+    """The value on one line, cut to `width` characters."""
+    text = " ".join(str(value).split())
+    return text if len(text) <= width else f"{text[:width]}…"

@@ -15,7 +15,7 @@ def usable_cores() -> int:
 
 
 def cpu_threads() -> int:
-    """The threads that a run uses. XLA splits its sums over them, which decides their last bits."""
+    """The threads that a run uses. XLA splits sums over them, so their number affects how results are rounded."""
     return int(os.environ.get("PJRT_NPROC") or os.environ.get("NPROC") or usable_cores())
 
 
@@ -26,7 +26,7 @@ def usable_memory() -> int:
 
 
 def installed_accelerator(devices: Path = Path("/dev")) -> str | None:
-    """ "GPU" or "TPU", if the system has a driver's device file for one, whether or not JAX can use it."""
+    """Returns "GPU" or "TPU" if the system has a device file for one, whether or not JAX can use it."""
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")  # As in a cluster job that asked for no GPU.
     if any(devices.glob("nvidia[0-9]*")) and not is_hidden:
         return "GPU"
@@ -35,6 +35,6 @@ def installed_accelerator(devices: Path = Path("/dev")) -> str | None:
 
 
 def nearest_existing(path: Path) -> Path:
-    """`path`, or the first of its parents that exists: where creating it would write."""
+    """`path` if it exists, and otherwise the nearest parent that does."""
     path = path.absolute()
     return next(each for each in (path, *path.parents) if each.exists())

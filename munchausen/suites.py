@@ -1,4 +1,4 @@
-"""Named sets of environments, and the published random and human scores of the Atari games, and D4RL's."""
+"""Named sets of environments, and the published scores that normalise returns on Atari and D4RL."""
 
 # (random, human): Wang et al. 2016, as tabulated in DeepMind's dqn_zoo.
 ATARI_SCORES = {
@@ -90,7 +90,7 @@ def atari_scores(env: str) -> tuple[float, float] | None:
 
 
 def reference_scores(env: str) -> tuple[str, tuple[float, float]] | None:
-    """Whose table normalises an environment's returns, and the two that count as 0 and 100 there."""
+    """The name of the table that normalises an environment's returns, and the returns that count as 0 and 100."""
     if scores := atari_scores(env):
         return "human", scores
     task, _, version = env.rpartition("-v")

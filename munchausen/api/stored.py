@@ -15,8 +15,8 @@ from munchausen.config.isolation import isolated
 from munchausen.config.layers import Layers
 from munchausen.config.reader import RunConfig
 from munchausen.config.statements import environment_macro
-from munchausen.datasets.text import WithoutText
 from munchausen.envs import EnvBatch, Environment
+from munchausen.envs.spaces import WithoutText
 from munchausen.errors import InputError
 from munchausen.runs.evaluation import open_batch
 from munchausen.spec import Tree

@@ -14,7 +14,7 @@ from munchausen.api.arguments import Bindings, PathLike, as_list
 from munchausen.api.stored import aimed, own_parts, read_agent, set_up
 from munchausen.config.isolation import isolated
 from munchausen.envs import Environment
-from munchausen.envs.screens import as_frame
+from munchausen.envs.atari import as_frame
 from munchausen.errors import InputError
 from munchausen.runs import evaluation, xla
 from munchausen.runs.video import check_video_path, film

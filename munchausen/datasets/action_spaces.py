@@ -1,4 +1,4 @@
-"""Decides what a log's actions are where no environment says: continuous, or a choice among which codes."""
+"""Infers the action space of a data set that has no environment. A code is what the data calls a discrete action."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -7,52 +7,52 @@ import numpy as np
 
 from munchausen.datasets.episodes import ACTIONS, Episodes
 from munchausen.datasets.masks import logged_masks
-from munchausen.datasets.wording import listed
-from munchausen.errors import InputError
+from munchausen.errors import InputError, listed
 from munchausen.spec import Field, Spec
 
 Kind = Literal["discrete", "continuous"]
 # A code is a number, or a tuple of them where an action has several columns.
 Codes = tuple[int | float | tuple[int | float, ...], ...]
 
-ROUNDING = 1e-3  # Of the radius: an action that is no further outside its bounds is clipped without a word.
+ROUNDING = 1e-3  # An action that exceeds [−1, 1] by no more than this, once scaled, is clipped silently.
 _MOST_CODES = 100_000
 
 
-def own_actions(episodes: Episodes, given: Kind | Codes | None, needed: Kind | None) -> tuple[Spec, str]:
-    """A spec that has only the actions, and what decided their kind.
+def infer_actions(episodes: Episodes, given: Kind | Codes | None, needed: Kind | None) -> tuple[Spec, str]:
+    """The action space as a spec without observations, and in words what decided its kind.
 
-    `given` is Dataset.actions, and `needed` the kind that the agent takes, if it takes only one.
+    `given` is Dataset.actions, and `needed` the kind of action that the agent takes, if it takes only one.
     """
-    actions, declared = episodes.columns[ACTIONS][episodes.step_rows()], episodes.origin.spec
+    actions = episodes.columns[ACTIONS][episodes.step_rows()]
+    declared = episodes.origin.spec
     if isinstance(given, tuple):
         return _with_codes(given, declared), "Dataset.actions says"
     if given:
         kind, reason = given, "Dataset.actions says"
     elif declared:
-        kind, reason = kind_of(declared), "the data set says"
+        kind, reason = _kind_of(declared), "the data set says"
     else:
         kind, reason = _kind_from_values(actions, needed)
 
-    if declared and kind != kind_of(declared):
+    if declared and kind != _kind_of(declared):
         declared = None
     if kind == "continuous":
         return declared or _continuous(actions), reason
     masks = logged_masks(episodes).masks
     if masks is not None:  # A mask has a place for every action, logged or not.
         return declared or Spec(None, masks[0].size), reason
-    # An action that the log never has gets no gradient, and without an environment nothing would show the harm.
-    codes = logged_codes(actions)
+    # Only logged actions are kept: any other would have an untrained value, which a greedy policy might prefer.
+    codes = _logged_codes(actions)
     if declared and codes != tuple(declared.codes):
         return Spec(None, len(codes), action_codes=codes), reason
     return _with_codes(codes, declared), reason
 
 
-def kind_of(spec: Spec) -> Kind:
+def _kind_of(spec: Spec) -> Kind:
     return "continuous" if spec.continuous else "discrete"
 
 
-def logged_codes(actions: np.ndarray) -> Codes:
+def _logged_codes(actions: np.ndarray) -> Codes:
     """The distinct actions, in rising order."""
     distinct = _distinct(actions)[0]
     if len(distinct) > _MOST_CODES:
@@ -60,8 +60,8 @@ def logged_codes(actions: np.ndarray) -> Codes:
     return tuple(map(_as_code, distinct))
 
 
-def counted(actions: np.ndarray, codes: Sequence[Any]) -> np.ndarray:
-    """Each action's place among the codes, or −1 if it is none of them."""
+def code_indices(actions: np.ndarray, codes: Sequence[Any]) -> np.ndarray:
+    """Each action's index in `codes`, or −1 if it is not there."""
     distinct, inverse = _distinct(actions)
     # Fractions are compared as the data stores them.
     stored = np.array(codes, np.float32 if actions.dtype.kind == "f" else None).reshape(len(codes), -1)
@@ -70,8 +70,8 @@ def counted(actions: np.ndarray, codes: Sequence[Any]) -> np.ndarray:
 
 
 def check_given(given: Kind | Codes | None, spec: Spec, owner: str) -> None:
-    """An environment's actions are what they are, so Dataset.actions can only agree with them."""
-    if given is None or given == kind_of(spec) or (not spec.continuous and given == tuple(spec.codes)):
+    """Refuses a Dataset.actions that contradicts the `spec` of the environment, which `owner` names."""
+    if given is None or given == _kind_of(spec) or (not spec.continuous and given == tuple(spec.codes)):
         return
     has = "continuous actions" if spec.continuous else f"the discrete actions {listed(spec.codes)}"
     raise InputError(f"Dataset.actions does not fit {owner}, which has {has}. Unbind it, or train with --env none.")
@@ -111,9 +111,9 @@ def _with_codes(codes: Codes, declared: Spec | None) -> Spec:
 
 
 def _continuous(actions: np.ndarray) -> Spec:
-    """Most tasks have actions in [−1, 1]. Any others have no known bounds, and will be given the data's range.
+    """Bounds of [−1, 1] if the actions fit them and take both signs. Otherwise none, and `fit` uses their range.
 
-    That includes a number that never changes its sign, such as a throttle, whose other half nobody has tried.
+    An action that never changes its sign, such as a throttle, must not be given a negative half that was never tried.
     """
     has_both_signs = ((actions.min(0) < 0) & (actions.max(0) > 0)).all()
     bounds = (-1.0, 1.0) if abs(actions).max() <= 1 + ROUNDING and has_both_signs else (-np.inf, np.inf)
@@ -131,6 +131,6 @@ def _distinct(actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _as_code(action: np.ndarray) -> Any:
-    # Through its text, the float32 nearest to 0.1 becomes 0.1 again.
+    # Going through `str` turns the float32 nearest to 0.1 into 0.1, and not into 0.10000000149.
     numbers = [int(number) if number % 1 == 0 else float(str(number)) for number in action]
     return numbers[0] if len(numbers) == 1 else tuple(numbers)

@@ -1,4 +1,4 @@
-"""Named arrays in D4RL's layout, either of all steps in a row or of each episode."""
+"""Reads dicts of arrays in D4RL's layout: one dict for all steps, or one for each episode."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -6,16 +6,25 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from munchausen.datasets import marks
+from munchausen.datasets import boundaries
 from munchausen.datasets.episodes import ACTIONS, OBSERVATIONS, REWARDS, Episodes, Origin, spread
-from munchausen.datasets.keys import DONES, MASKS, NEXT, NEXT_MASKS, TERMINALS, TIMEOUTS, Named, is_info, sort_keys
+from munchausen.datasets.keys import (
+    DONES,
+    MASKS,
+    NEXT,
+    NEXT_MASKS,
+    TERMINALS,
+    TIMEOUTS,
+    NamedArrays,
+    is_info,
+    match_keys,
+)
 from munchausen.datasets.streams import chunks
-from munchausen.datasets.wording import brief
-from munchausen.errors import InputError
+from munchausen.errors import InputError, brief
 from munchausen.spec import Tree
 
 
-class Reading(NamedTuple):
+class ReadOptions(NamedTuple):
     """How a data set is to be read."""
 
     share: float = 1.0
@@ -23,21 +32,24 @@ class Reading(NamedTuple):
     ignored_keys: tuple[str, ...] = ()
 
 
-def read_steps(given: Mapping[str, Any], origin: Origin, how: Reading) -> Episodes:
+def read_steps(given: Mapping[str, Any], origin: Origin, options: ReadOptions) -> Episodes:
     """Flat arrays, with a row for each step."""
-    named = sort_keys(given, how.ignored_keys)
+    named = match_keys(given, options.ignored_keys)
     count = _common_length(named)
-    order = marks.order_by_episode(named, count)
+    order = boundaries.order_by_episode(named, count)
     if order is not None:
         named.arrays = jax.tree.map(lambda array: array[:][order], named.arrays)
-    ends = marks.find_ends(named, count, how.time_limit, is_reordered=order is not None)
-    marks.check_suspects(named.suspects, ends.is_last, order)
+    ends = boundaries.find_ends(named, count, options.time_limit, is_reordered=order is not None)
+    boundaries.check_suspects(named.suspects, ends.is_last, order)
 
     lasts = np.flatnonzero(ends.is_last)
-    lengths, chosen = np.diff(lasts, prepend=-1), spread(len(lasts), how.share)
-    steps, lasts = np.flatnonzero(np.repeat(chosen, lengths)), lasts[chosen]
+    lengths = np.diff(lasts, prepend=-1)
+    chosen = spread(len(lasts), options.share)
+    steps = np.flatnonzero(np.repeat(chosen, lengths))  # Rows of the given arrays, as `lasts` are.
+    lasts = lasts[chosen]
     episodes = Episodes(lengths[chosen], origin)
-    rows, arrays = episodes.step_rows(), named.arrays
+    rows = episodes.step_rows()
+    arrays = named.arrays
     for column in (OBSERVATIONS, ACTIONS, REWARDS):
         for piece, values in chunks(arrays[column], steps):
             episodes.write(column, rows[piece], values)
@@ -52,33 +64,35 @@ def read_steps(given: Mapping[str, Any], origin: Origin, how: Reading) -> Episod
     episodes.has_final[:] = ends.has_finals
 
     episodes.left_out = named.left_out
-    episodes.notes.append(marks.describe_ends(named, ends.cut_at))
+    episodes.notes.append(boundaries.describe_ends(named, ends.cut_at))
     if order is not None:
         episodes.notes.append("The rows were not in order, and have been sorted into their episodes.")
-    _note_doubtful_ends(episodes, named, how.time_limit)
+    _note_doubtful_ends(episodes, named, options.time_limit)
     return episodes
 
 
-def read_episodes(given: Sequence[Any], origin: Origin, how: Reading) -> Episodes:
+def read_episodes(given: Sequence[Any], origin: Origin, options: ReadOptions) -> Episodes:
     """A dict of arrays for each episode."""
-    chosen = np.flatnonzero(spread(len(given), how.share)) if given else np.zeros(0, int)
-    named = [sort_keys(given[index], how.ignored_keys) for index in chosen.tolist()]
+    chosen = np.flatnonzero(spread(len(given), options.share)) if given else np.zeros(0, int)
+    named = [match_keys(given[index], options.ignored_keys) for index in chosen.tolist()]
     lengths = np.array([len(each.arrays[REWARDS]) for each in named], int)
-    episodes = gather_episodes(lengths.tolist(), named, origin, how.time_limit)
+    episodes = gather_episodes(lengths.tolist(), named, origin, options.time_limit)
 
     # An environment that resets itself leaves the next episode's start where the last observation should be.
     following = chosen[lengths > 0] + 1
     timed_out = np.flatnonzero(episodes.has_final & ~episodes.terminated & (following < len(given)))
     if len(timed_out) and all(
-        _starts_at(episodes, episodes.finals[index], sort_keys(given[following[index]], how.ignored_keys))
+        _starts_at(episodes, episodes.finals[index], match_keys(given[following[index]], options.ignored_keys))
         for index in timed_out
     ):
         episodes.has_final[:] = False
     return episodes
 
 
-def gather_episodes(lengths: Sequence[int], given: Iterable[Named], origin: Origin, time_limit: int | None) -> Episodes:
-    """Episodes of these lengths, one at a time. Each may have one more observation than it has steps."""
+def gather_episodes(
+    lengths: Sequence[int], given: Iterable[NamedArrays], origin: Origin, time_limit: int | None
+) -> Episodes:
+    """Copies episodes of known `lengths` one at a time. Each may have one more observation than it has steps."""
     episodes = Episodes([length for length in lengths if length], origin)
     left_out: dict[str, None] = {}
     for index, named in enumerate(each for length, each in zip(lengths, given, strict=True) if length):
@@ -90,22 +104,24 @@ def gather_episodes(lengths: Sequence[int], given: Iterable[Named], origin: Orig
     return episodes
 
 
-def _write_episode(episodes: Episodes, index: int, named: Named, time_limit: int | None) -> None:
-    start, length, arrays = episodes.starts[index], episodes.lengths[index], named.arrays
+def _write_episode(episodes: Episodes, index: int, named: NamedArrays, time_limit: int | None) -> None:
+    length = episodes.lengths[index]
+    arrays = named.arrays
     for role, next_role in ((OBSERVATIONS, NEXT), (MASKS, NEXT_MASKS)):
         if role in arrays and len(jax.tree.leaves(arrays[role])[0]) == length + 1:
             arrays[next_role] = _part(arrays[role], slice(1, None))
             arrays[role] = _part(arrays[role], slice(-1))
     if _common_length(named, f" in episode {index:,}") != length:
         raise InputError(f"Episode {index:,} does not have the {length:,} steps that it claims.")
-    is_last, is_terminal = marks.marked_ends(named, length)
+    is_last, is_terminal = boundaries.marked_ends(named, length)
     if is_last[:-1].any():
         raise InputError(f"Episode {index:,} is marked as over at step {is_last.argmax():,} of {length:,}.")
-    # An environment's infos are about itself, and whoever listed the episodes knew them.
+    # The data already comes in episodes, so counters and flags in the environment's infos cannot override them.
     suspects = {key: value for key, value in named.suspects.items() if not is_info(key)}
-    marks.check_suspects(suspects, np.arange(length) == length - 1)
+    boundaries.check_suspects(suspects, np.arange(length) == length - 1)
 
-    steps, final = slice(start, start + length), episodes.finals[index : index + 1]
+    steps = slice(episodes.starts[index], episodes.finals[index])
+    final = episodes.finals[index : index + 1]
     for column in (OBSERVATIONS, ACTIONS, REWARDS):
         episodes.write(column, steps, arrays[column])
     if NEXT in arrays:
@@ -114,21 +130,23 @@ def _write_episode(episodes: Episodes, index: int, named: Named, time_limit: int
         episodes.write_masks(named.keys[MASKS], steps, arrays[MASKS][:])
         if NEXT_MASKS in arrays:
             episodes.write_masks(named.keys[MASKS], final, arrays[NEXT_MASKS][-1:])
-    episodes.terminated[index] = is_terminal[-1] and not (marks.has_only_dones(named) and length == time_limit)
+    episodes.terminated[index] = is_terminal[-1] and not (boundaries.has_only_dones(named) and length == time_limit)
     episodes.has_final[index] = NEXT in arrays
 
 
-def _starts_at(episodes: Episodes, row: int, episode: Named) -> bool:
+def _starts_at(episodes: Episodes, row: int, episode: NamedArrays) -> bool:
     """Whether the observation in that row is the `episode`'s first."""
-    columns, parts = jax.tree.leaves(episodes.columns[OBSERVATIONS]), jax.tree.leaves(episode.arrays[OBSERVATIONS])
-    pairs = zip(columns, parts, strict=False)
+    columns = jax.tree.leaves(episodes.columns[OBSERVATIONS])
+    pairs = zip(columns, jax.tree.leaves(episode.arrays[OBSERVATIONS]), strict=False)
     return all(np.array_equal(column[row : row + 1], part[:1].astype(column.dtype)) for column, part in pairs)
 
 
-def _note_doubtful_ends(episodes: Episodes, named: Named, time_limit: int | None) -> None:
+def _note_doubtful_ends(episodes: Episodes, named: NamedArrays, time_limit: int | None) -> None:
     lengths = episodes.lengths[episodes.terminated]
-    if marks.has_only_dones(named):
-        episodes.notes.append(marks.describe_dones(named.keys[DONES], lengths, int(episodes.lengths.max()), time_limit))
+    if boundaries.has_only_dones(named):
+        episodes.notes.append(
+            boundaries.describe_dones(named.keys[DONES], lengths, int(episodes.lengths.max()), time_limit)
+        )
     elif TIMEOUTS not in named.keys and DONES not in named.keys and time_limit in lengths:
         episodes.notes.append(
             f"{named.keys[TERMINALS]!r} terminates {(lengths == time_limit).sum():,} episode(s) exactly at the time "
@@ -136,7 +154,7 @@ def _note_doubtful_ends(episodes: Episodes, named: Named, time_limit: int | None
         )
 
 
-def _common_length(named: Named, where: str = "") -> int:
+def _common_length(named: NamedArrays, where: str = "") -> int:
     lengths = {
         (named.keys.get(role, role), len(array))
         for role, tree in named.arrays.items()

@@ -1,4 +1,4 @@
-"""D4RL's ids, and the names and addresses of their files, which are all that tells a file's task."""
+"""D4RL's ids, and the names and addresses of their files. Only a file's name tells which task it holds."""
 
 import os
 import re
@@ -16,7 +16,7 @@ _LOCOMOTION_ID = re.compile(
 )
 _ADROIT_ID = re.compile(r"(pen|hammer|door|relocate)-(human|cloned|expert)-(v[01])")
 _ANTMAZE_ID = re.compile(r"antmaze-(umaze|umaze-diverse|(?:medium|large)-(?:play|diverse))-(v[02])")
-# It also fits the names that other projects give their copies, such as hopper-medium-v2.pkl.
+# This pattern also matches the names that other projects give their copies, such as hopper-medium-v2.pkl.
 _LOCOMOTION_FILE = re.compile(
     r"(hopper|halfcheetah|walker|ant)(?:2d)?[-_](?:random|medium|expert|replay|full|mixed|[-_])+(v[012])?"
 )
@@ -46,7 +46,8 @@ def published_file(dataset_id: str) -> str | None:
     if match := _ANTMAZE_ID.fullmatch(dataset_id):
         variant, version = match.groups()
         maze = {"umaze": "u", "medium": "big", "large": "hardest"}[variant.partition("-")[0]]
-        starts, goals = variant != "umaze", variant.endswith("diverse")
+        starts = variant != "umaze"
+        goals = variant.endswith("diverse")
         stem = f"Ant_maze_{maze}-maze_noisy_multistart_{starts}_multigoal_{goals}_sparse"
         return f"ant_maze_v2/{stem}_fixed.hdf5" if version == "v2" else f"ant_maze_new/{stem}.hdf5"
     return None

@@ -1,41 +1,62 @@
 """Names a data set, finds it, and tells its format from its content."""
 
+import contextlib
 import dataclasses
 import os
+import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from munchausen.datasets import d4rl, dqn_replay, files, minari_sets
+import numpy as np
+
+from munchausen.datasets import d4rl, dqn_replay, minari_sets
 from munchausen.datasets.action_spaces import Codes, Kind
-from munchausen.datasets.arrays import Reading
+from munchausen.datasets.arrays import ReadOptions, read_episodes, read_steps
 from munchausen.datasets.episodes import Episodes, Origin
+from munchausen.datasets.keys import ROLES
 from munchausen.datasets.own_replay import read_own_replay
-from munchausen.datasets.wording import listed
-from munchausen.errors import InputError
+from munchausen.datasets.streams import NpyStream
+from munchausen.errors import InputError, listed, require_extra
 from munchausen.settings import Checked, PositiveCount, Range
 from munchausen.storage.directory import MANIFEST
 from munchausen.storage.files import reading
+from munchausen.storage.pickles import Unpickler
 
 
 @dataclasses.dataclass(frozen=True)
 class Dataset(Checked):
-    """A path, a Minari or D4RL id, a dict of arrays, a list with one for each episode, or an open Minari data set."""
+    """Where logged episodes are, and how to read them.
+
+    Args:
+        source: A path, a Minari or D4RL id, a dict of arrays, a list with one dict for each episode, or an open
+            Minari data set.
+        share: The share of the episodes to read.
+        time_limit: The step at which episodes time out, for arrays that do not mark it. None takes the
+            environment's limit, or D4RL's for a file with one of its names.
+        clip_actions: Whether to clip continuous actions that are out of bounds, and not refuse them.
+        standardise: Whether to scale vector observations by the mean and deviation of the training episodes.
+        use_environment: Whether to evaluate in the environment that the data names, if no other is given.
+        reference_scores: The returns that normalise to 0 and to 100.
+        actions: "discrete", "continuous", or the codes of discrete actions. None leaves it to the environment,
+            the data and the agent.
+        ignored_keys: Keys that are not to be read as episode boundaries or as action masks.
+    """
 
     source: Any = dataclasses.field(repr=False)
-    share: Annotated[float, Range(0, 1, strict=True)] = 1.0  # Of its episodes.
-    # For arrays that mark no time-outs. None takes the environment's, or D4RL's in a file that has its name.
+    share: Annotated[float, Range(0, 1, strict=True)] = 1.0
     time_limit: PositiveCount | None = None
     clip_actions: bool = False
-    standardise: bool = True  # Vector observations, by the mean and deviation of the training episodes.
-    use_environment: bool = True  # Whether to evaluate in the one that it names, where no other is given.
-    reference_scores: tuple[float, ...] | None = None  # The returns that normalise to 0 and to 100.
-    # Their kind, or the codes of discrete ones. None leaves it to the environment, the data set and the agent.
+    standardise: bool = True
+    use_environment: bool = True
+    reference_scores: tuple[float, ...] | None = None
     actions: Kind | Codes | None = None
-    ignored_keys: tuple[str, ...] = ()  # Keys that are not to be read as marks of episodes or as masks.
+    ignored_keys: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (scores := self.reference_scores) is not None and (len(scores) != 2 or scores[0] >= scores[1]):
+        scores = self.reference_scores
+        if scores is not None and (len(scores) != 2 or scores[0] >= scores[1]):
             raise InputError(f"Dataset.reference_scores must be (random, expert) in rising order, not {scores}.")
         if isinstance(self.actions, tuple):
             sizes = {len(code) if isinstance(code, tuple) else None for code in self.actions}
@@ -44,16 +65,17 @@ class Dataset(Checked):
 
     def open(self, time_limit: int | None = None) -> Episodes:
         """Reads it into memory. `time_limit` is the environment's, if that is known."""
-        source, how = self.source, Reading(self.share, self.time_limit or time_limit, self.ignored_keys)
+        source = self.source
+        options = ReadOptions(self.share, self.time_limit or time_limit, self.ignored_keys)
         path = _locate(os.fspath(source)) if isinstance(source, str | os.PathLike) else None
         try:
             if path:
                 with reading(path):
-                    episodes = _read_path(path, how)
+                    episodes = _read_path(path, options)
             elif hasattr(source, "iterate_episodes"):
-                episodes = minari_sets.read_minari(source.storage.data_path, how, source.episode_indices)
+                episodes = minari_sets.read_minari(source.storage.data_path, options, source.episode_indices)
             else:
-                episodes = files.read_python(source, Origin(), how)
+                episodes = _read_python(source, Origin(), options)
             absent = [key for key in self.ignored_keys if key not in episodes.left_out]
             if absent:
                 raise InputError(f"Dataset.ignored_keys names {listed(absent)}, which it does not have.")
@@ -63,10 +85,10 @@ class Dataset(Checked):
 
 
 def _locate(name: str) -> Path:
-    if name and (path := Path(name).expanduser()).exists():
-        return path
-    if minari_sets.ID.fullmatch(name) and (path := minari_sets.folder_of(name)).exists():
-        return path
+    if name and Path(name).expanduser().exists():
+        return Path(name).expanduser()
+    if minari_sets.ID.fullmatch(name) and minari_sets.folder_of(name).exists():
+        return minari_sets.folder_of(name)
     if published := d4rl.published_file(name):
         path = d4rl.folder() / Path(published).name
         if path.exists():
@@ -80,17 +102,71 @@ def _locate(name: str) -> Path:
     raise InputError(f"There is no data set at {name!r}.")
 
 
-def _read_path(path: Path, how: Reading) -> Episodes:
+def _read_path(path: Path, options: ReadOptions) -> Episodes:
     if path.name in (minari_sets.MAIN_FILE, minari_sets.METADATA):
-        return minari_sets.read_minari(path.parent, how)
+        return minari_sets.read_minari(path.parent, options)
     if not path.is_dir():
-        return files.read_file(path, how)
+        return _read_file(path, options)
     if (path / MANIFEST).exists():
-        return read_own_replay(path, how.share)
+        return read_own_replay(path, options.share)
     for folder in (path / "data", path):
         if minari_sets.is_data_folder(folder):
-            return minari_sets.read_minari(folder, how)
+            return minari_sets.read_minari(folder, options)
     for folder in (path, path / "replay_logs"):
         if dqn_replay.checkpoint_numbers(folder):
-            return dqn_replay.read_dqn_replay(folder, how.share)
+            return dqn_replay.read_dqn_replay(folder, options.share)
     raise InputError("That folder is neither a Minari data set, one run of DQN Replay, nor a munchausen run.")
+
+
+def _read_file(path: Path, options: ReadOptions) -> Episodes:
+    """An hdf5 file, an .npz or a pickle, told apart by their first bytes."""
+    origin = d4rl.origin_of(path.stem)
+    options = options._replace(time_limit=options.time_limit or d4rl.time_limit_of(path.stem))
+    with path.open("rb") as file:
+        start = file.read(8)
+    if start.startswith(b"\x89HDF"):
+        return _read_hdf5(path, origin, options)
+    if start.startswith(b"PK"):
+        return _read_npz(path, origin, options)
+    if start.startswith((b"\x80", b"(l", b"(d")):
+        with path.open("rb") as file:
+            return _read_python(Unpickler(file, "A data set").load(), origin, options)
+    if not start:
+        raise InputError("It is empty.")
+    raise InputError("It is neither hdf5, .npz nor a pickle. For Minari, DQN Replay or a run, give the folder.")
+
+
+def _read_python(content: Any, origin: Origin, options: ReadOptions) -> Episodes:
+    if isinstance(content, Mapping):
+        return read_steps(content, origin, options)
+    if isinstance(content, list | tuple):
+        return read_episodes(content, origin, options)
+    raise InputError(
+        f"It must be a dict of arrays, or a list with one for each episode, not a {type(content).__name__}."
+    )
+
+
+def _read_hdf5(path: Path, origin: Origin, options: ReadOptions) -> Episodes:
+    require_extra("An hdf5 file", "offline", "h5py")
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        if "episode_0" in file:
+            raise InputError("It holds a group for each episode, as a part of a Minari data set does. Give its folder.")
+        return read_steps(file, origin, options)
+
+
+def _read_npz(path: Path, origin: Origin, options: ReadOptions) -> Episodes:
+    with zipfile.ZipFile(path) as archive, contextlib.ExitStack() as members:
+
+        def array(key: str, name: str) -> Any:
+            stream = NpyStream(members.enter_context(archive.open(name)))
+            if stream.dtype.hasobject and key in ROLES and key not in options.ignored_keys:
+                raise InputError(f"Its {key} are Python objects. Save arrays of numbers.")
+            if stream.dtype.hasobject:  # Unpickling could run code, so an empty array takes its place.
+                return np.empty(0, object)
+            return np.load(members.enter_context(archive.open(name))) if stream.is_fortran else stream
+
+        names = {name.removesuffix(".npy"): name for name in archive.namelist()}
+        arrays = {key: array(key, name) if key != name else None for key, name in names.items()}
+        return read_steps(arrays, origin, options)

@@ -1,15 +1,16 @@
 """DQN Replay (Agarwal et al. 2020): checkpoints of Dopamine's circular buffer, as gzipped arrays."""
 
-import functools
+import contextlib
 import gzip
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from munchausen.datasets.episodes import ACTIONS, OBSERVATIONS, REWARDS, Episodes, Origin
-from munchausen.datasets.stored import known_environment
+from munchausen.datasets.recorded_env import known_environment
 from munchausen.datasets.streams import NpyStream, chunks
 from munchausen.envs import Environment
 from munchausen.errors import InputError
@@ -23,8 +24,8 @@ Gopher Gravitar IceHockey Kaboom Krull KungFuMaster MsPacman NameThisGame Pitfal
 SpaceInvaders Tennis Tutankham Venture VideoPinball WizardOfWor YarsRevenge"""
 
 
-class _Cuts(NamedTuple):
-    """Episodes within one checkpoint."""
+class _Spans(NamedTuple):
+    """Where the episodes of one checkpoint lie in its buffer, each [episodes]."""
 
     starts: np.ndarray
     lengths: np.ndarray
@@ -38,23 +39,23 @@ def checkpoint_numbers(folder: Path) -> list[int]:
 
 def read_dqn_replay(folder: Path, share: float) -> Episodes:
     """The whole episodes that start in the first `share` of each checkpoint; the rest is never unpacked."""
-    cuts = {number: _cut(folder, number, share) for number in checkpoint_numbers(folder)}
-    episodes = Episodes(np.concatenate([each.lengths for each in cuts.values()]), _origin(folder))
+    spans = {number: _find_episodes(folder, number, share) for number in checkpoint_numbers(folder)}
+    episodes = Episodes(np.concatenate([each.lengths for each in spans.values()]), _origin(folder))
     episodes.notes.append("Episodes end at the terminal flags, and at the end of each checkpoint.")
-    episodes.terminated[:] = np.concatenate([each.terminated for each in cuts.values()])
+    episodes.terminated[:] = np.concatenate([each.terminated for each in spans.values()])
 
-    rows = np.split(episodes.step_rows(), np.cumsum([each.lengths.sum() for each in cuts.values()]))
-    for (number, (starts, lengths, _)), own_rows in zip(cuts.items(), rows, strict=False):
+    rows = np.split(episodes.step_rows(), np.cumsum([each.lengths.sum() for each in spans.values()]))
+    for (number, (starts, lengths, _)), checkpoint_rows in zip(spans.items(), rows, strict=False):
         steps = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
         for column, name in _COLUMNS.items():
-            with reading(path := _path(folder, name, number)), gzip.open(path) as file:
-                for piece, values in chunks(NpyStream(file), steps):
-                    episodes.write(column, own_rows[piece], values)
+            with _streamed(_path(folder, name, number)) as array:
+                for piece, values in chunks(array, steps):
+                    episodes.write(column, checkpoint_rows[piece], values)
     return episodes
 
 
 def _origin(folder: Path) -> Origin:
-    """The published layout is GAME/RUN/replay_logs."""
+    """Reads the game from the folder's path, which is GAME/RUN/replay_logs in the published data."""
     words = [word for word in folder.resolve().parts if word != "replay_logs"][-2:]
     game = next((word for word in words if known_environment(Environment(f"ALE/{word}-v5"))), None)
     notes: tuple[str, ...] = ()
@@ -64,31 +65,43 @@ def _origin(folder: Path) -> Origin:
     return Origin("/".join(words), environment=environment, has_clipped_rewards=True, notes=notes)
 
 
-def _cut(folder: Path, number: int, share: float) -> _Cuts:
-    terminals, counter = _load(_path(folder, "terminal", number)), folder / f"add_count_ckpt.{number}.gz"
+def _find_episodes(folder: Path, number: int, share: float) -> _Spans:
+    terminals = _load(_path(folder, "terminal", number))
     capacity = len(terminals)
     for name in _COLUMNS.values():
-        with reading(path := _path(folder, name, number)), gzip.open(path) as file:
-            if (length := len(NpyStream(file))) != capacity:
-                raise InputError(f"{path.name} has {length:,} rows, and its terminals {capacity:,}.")
+        path = _path(folder, name, number)
+        with _streamed(path) as array:
+            if len(array) != capacity:
+                raise InputError(f"{path.name} has {len(array):,} rows, and its terminals {capacity:,}.")
+    counter = folder / f"add_count_ckpt.{number}.gz"
     added = int(_load(counter)) if counter.exists() else capacity
-    filled, cursor = min(added, capacity), added % capacity
+    filled = min(added, capacity)
+    cursor = added % capacity
     ends = np.union1d(np.flatnonzero(terminals[:filled]) + 1, [cursor or filled, filled])
     starts = np.concatenate([[0], ends[:-1]])
     # Once the buffer has wrapped, the rows at its start and those at its cursor are in the middle of episodes.
     is_whole = ~np.isin(starts, [0, cursor]) | (added <= capacity)
-    is_padded = functools.partial(_is_padded, _path(folder, "observation", number))
-    if is_padded(starts[1] if len(starts) > 1 and terminals[starts[1] - 1] else starts[is_whole][:1].sum()):
-        is_whole[0] &= is_padded(0)  # Without a counter, only this tells that the buffer has wrapped.
+    # Whether this buffer pads its episodes shows at a row that is known to start one.
+    follows_terminal = len(starts) > 1 and terminals[starts[1] - 1]
+    known_start = starts[1] if follows_terminal else next(iter(starts[is_whole]), 0)
+    frames = _path(folder, "observation", number)
+    if _is_padded(frames, known_start):
+        is_whole[0] &= _is_padded(frames, 0)  # Without a counter, only missing padding shows that it has wrapped.
         starts = starts + _PADDING
     starts, ends = starts[is_whole], ends[is_whole]
     kept = (ends > starts) & ((starts < share * filled) | (np.arange(len(starts)) == 0))
-    return _Cuts(starts[kept], (ends - starts)[kept], terminals[ends[kept] - 1] > 0)
+    return _Spans(starts[kept], (ends - starts)[kept], terminals[ends[kept] - 1] > 0)
 
 
 def _is_padded(path: Path, start: int) -> bool:
+    with _streamed(path) as array:
+        return not array[start : start + _PADDING].any()
+
+
+@contextlib.contextmanager
+def _streamed(path: Path) -> Iterator[NpyStream]:
     with reading(path), gzip.open(path) as file:
-        return not NpyStream(file)[start : start + _PADDING].any()
+        yield NpyStream(file)
 
 
 def _load(path: Path) -> np.ndarray:

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from munchausen.envs import Environment
+from munchausen.envs.masks import is_binary
 from munchausen.errors import InputError
 from munchausen.machine import usable_memory
 from munchausen.spec import Spec, Tree, check_precision
@@ -20,34 +21,41 @@ _ALIGNMENT = 64  # On a CPU, JAX shares memory that is aligned so, and copies an
 
 @dataclasses.dataclass(frozen=True)
 class Origin:
-    """What a file says of itself."""
+    """A data set's metadata: where it was recorded, and how its returns are scored."""
 
     name: str = "arrays"
     spec: Spec | None = None
     environment: Environment | None = None
-    # One of the user's own, which is not imported. Its settings apply if the user names it.
+    # An environment that needs the user's code, and so is never opened from here. Its settings apply if it is named.
     own_environment: Environment | None = None
     max_steps: int | None = None  # In place of the environment's own time limit.
     reference_scores: tuple[float, float] | None = None
     has_clipped_rewards: bool = False
     lacks_wrappers: bool = False  # The data was recorded under wrappers that `environment` does not have.
-    notes: tuple[str, ...] = ()  # How what can be played here differs from what was recorded.
+    notes: tuple[str, ...] = ()  # How `environment` differs from the one in which the data was recorded.
 
 
 class Episodes:
-    """One row for each step, and after each episode's steps one for the observation that they ended in.
+    """Logged episodes in flat columns: a row for each step, and after each episode a row for its final observation.
 
-    That final row is blank after a termination, and where a format has not kept it (`has_final`).
-    A reader gives the lengths first, so that it can write a piece at a time into memory that is allocated once.
+    That final row is blank after a termination, and where the format has not kept it (see `has_final`).
+    The lengths come first, so that a reader can write a piece at a time into memory that is allocated once.
+
+    Args:
+        lengths: The number of steps in each episode [episodes].
+        origin: The data set's metadata.
     """
 
     def __init__(self, lengths: Any, origin: Origin) -> None:
-        self.lengths, self.origin = np.asarray(lengths, np.int64), origin
+        self.lengths = np.asarray(lengths, np.int64)
+        self.origin = origin
         if not self.lengths.sum():
             raise InputError("It holds no step.")
-        self.finals = np.cumsum(self.lengths + 1) - 1
-        self.starts, self.size = self.finals - self.lengths, int(self.finals[-1]) + 1
-        self.terminated, self.has_final = np.zeros((2, len(self.lengths)), bool)
+        self.finals = np.cumsum(self.lengths + 1) - 1  # The row of each episode's final observation.
+        self.starts = self.finals - self.lengths
+        self.size = int(self.finals[-1]) + 1
+        self.terminated = np.zeros(len(self), bool)
+        self.has_final = np.zeros(len(self), bool)
         self.columns: dict[str, Tree] = {}  # Each has one more row, which stays blank and pads stacks.
         self.masks: np.ndarray | None = None  # Action masks that the data keeps beside its observations.
         self.mask_key = ""
@@ -69,9 +77,9 @@ class Episodes:
                 raise InputError(f"Its {column} are both {array.dtype} and {new.dtype}.")
             if column != REWARDS and array.dtype.kind == "f":
                 check_precision(new, f"Its {column}")
-            with np.errstate(over="ignore"):  # `finish` names what has become infinite.
+            with np.errstate(over="ignore"):  # `finish` refuses values that overflow to infinity.
                 array[rows] = new
-            # Actions may be codes, and those must come back exactly.
+            # Whole-number actions may be the codes of discrete ones, which rounding would confuse.
             is_exact = array.dtype.kind == "i" or (column == ACTIONS and np.isfinite(new).all() and not (new % 1).any())
             if is_exact and new.dtype != array.dtype and not np.array_equal(array[rows], new):
                 raise InputError(
@@ -84,14 +92,14 @@ class Episodes:
         if self.masks is None:
             self.masks = np.zeros((self.size + 1, values.shape[1]), bool)
             self.mask_key = key
-        if values.shape[1] != self.masks.shape[1] or not ((values == 0) | (values == 1)).all():
+        if values.shape[1] != self.masks.shape[1] or not is_binary(values):
             raise InputError(
                 f"Its {key} must hold a 0 or a 1 for each action. Dataset.ignored_keys = [{key!r}] leaves them out."
             )
         self.masks[rows] = values
 
     def finish(self) -> "Episodes":
-        """Refuses numbers that cannot be learnt from, and blanks what formats differ in."""
+        """Refuses NaN and infinity, and blanks unused final observations so that all formats give equal columns."""
         rewards = self.columns[REWARDS]
         if rewards.size != len(rewards):
             raise InputError(f"Its rewards must be one number a step, not of shape {rewards.shape[1:]}.")
@@ -111,7 +119,7 @@ class Episodes:
         return f"step {row - self.starts[episode]:,} of episode {episode:,}"
 
     def per_row(self, values: np.ndarray) -> np.ndarray:
-        """A value of each episode, at each of its rows."""
+        """Repeats one value for each episode [episodes] at each of its rows [rows]."""
         return np.repeat(values, self.lengths + 1)
 
     def ages(self) -> np.ndarray:
@@ -128,15 +136,15 @@ class Episodes:
         return np.add.reduceat(self.columns[REWARDS], self.starts, dtype=np.float64)
 
     def whole(self) -> np.ndarray:
-        """Flags the episodes whose return means something: the end of a recording has not cut them short.
+        """Flags the episodes that the end of a recording has not cut short: the terminated and the longest ones.
 
-        If most are neither terminated nor of the greatest length, there is no telling, and all count.
+        If those hold under half of the steps, lengths say nothing about cuts, and every episode is flagged.
         """
         is_whole = self.terminated | (self.lengths == self.lengths.max())
         return is_whole | (2 * self.lengths[is_whole].sum() < self.lengths.sum())
 
     def digest(self) -> str:
-        """Changes when the content does, and not with the format that it came in."""
+        """A checksum of the content, which is the same whatever format the episodes were read from."""
         checksum = 0
         for array in jax.tree.leaves((self.lengths, self.terminated, self.has_final, self.columns)):
             checksum = zlib.crc32(array, checksum)
@@ -149,13 +157,16 @@ class Episodes:
         if column != REWARDS and example.dtype.kind != "f":
             dtype = example.dtype if column == OBSERVATIONS and example.itemsize <= 2 else np.dtype(np.int32)
         shape = (self.size + 1, *example.shape[1:])
-        if (needed := math.prod(shape) * dtype.itemsize) > (room := usable_memory()):
+        needed = math.prod(shape) * dtype.itemsize
+        room = usable_memory()
+        if needed > room:
             raise InputError(
                 f"Its {column} need {needed / 1e9:,.1f} GB of memory, and there are {room / 1e9:,.1f} GB. "
                 f"Bind a part of it, such as Dataset.share = {room / needed / 2:.1g}."
             )
         memory = np.zeros(needed + _ALIGNMENT, np.uint8)
-        return memory[-memory.ctypes.data % _ALIGNMENT :][:needed].view(dtype).reshape(shape)
+        offset = -memory.ctypes.data % _ALIGNMENT
+        return memory[offset : offset + needed].view(dtype).reshape(shape)
 
 
 def spread(count: int, share: float) -> np.ndarray:

@@ -11,9 +11,8 @@ from munchausen.datasets import action_spaces
 from munchausen.datasets.action_spaces import ROUNDING, Codes, Kind
 from munchausen.datasets.episodes import ACTIONS, OBSERVATIONS, Episodes
 from munchausen.datasets.masks import fit_masks, has_mask_part, logged_masks
-from munchausen.datasets.wording import brief, listed
 from munchausen.envs.masks import split_mask
-from munchausen.errors import InputError
+from munchausen.errors import InputError, brief, listed
 from munchausen.spec import MASK, SEEN, Field, Spec, Tree
 
 _MOST_CLASSES = 100_000
@@ -30,16 +29,16 @@ class Fitted(NamedTuple):
     notes: list[str]
 
 
-def own_spec(episodes: Episodes, given: Kind | Codes | None, needed: Kind | None) -> tuple[Spec, str]:
+def infer_spec(episodes: Episodes, given: Kind | Codes | None, needed: Kind | None) -> tuple[Spec, str]:
     """The spaces that the data states, or else that its values suggest, and what decided the kind of action.
 
     `given` is Dataset.actions, and `needed` the kind that the agent takes, if it takes only one.
     """
-    spec, reason = action_spaces.own_actions(episodes, given, needed)
-    rows, declared = episodes.step_rows(), episodes.origin.spec
-    if declared:
-        fields = declared.observation
+    spec, reason = action_spaces.infer_actions(episodes, given, needed)
+    if episodes.origin.spec:
+        fields = episodes.origin.spec.observation
     else:
+        rows = episodes.step_rows()
         fields = jax.tree.map(lambda array: _inferred_field(array, rows), episodes.columns[OBSERVATIONS])
     masked = logged_masks(episodes).masks is not None and not spec.continuous
     if masked:
@@ -49,9 +48,14 @@ def own_spec(episodes: Episodes, given: Kind | Codes | None, needed: Kind | None
 
 
 def fit(episodes: Episodes, spec: Spec, owner: str, reason: str, *, clip_actions: bool) -> Fitted:
-    """Fits the episodes to the `spec` of `owner`. `reason` is what decided the kind of action."""
-    rows, logged, fields = episodes.step_rows(), logged_masks(episodes), spec.seen(spec.observation)
-    # An environment whose masks are switched off shows one that is in its observation as any other part.
+    """Checks the episodes against `spec`, and converts their columns to what networks take.
+
+    Messages name the spec's `owner`, and give `reason` as what decided the kind of action.
+    """
+    rows = episodes.step_rows()
+    logged = logged_masks(episodes)
+    fields = spec.seen(spec.observation)
+    # With Environment.action_mask = False, a mask inside the observation is an ordinary input of the network.
     observations = episodes.columns[OBSERVATIONS] if has_mask_part(fields) else logged.seen
     shapes = jax.tree.map(lambda array: _Shape(array.shape[1:]), observations)
     wanted = jax.tree.map(lambda field: _Shape(field.shape), fields)
@@ -97,13 +101,14 @@ def standardised(spec: Spec, observations: Tree, rows: np.ndarray) -> Spec:
 
 
 class _Shape:
-    """Axes of size 1 make no difference: files often have one where spaces have none."""
+    """A shape that ignores axes of size 1 when compared, as files often have one where spaces have none."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
-        self._shape, self._longer = shape, [size for size in shape if size != 1]
+        self._shape = shape
+        self._squeezed = [size for size in shape if size != 1]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Shape) and self._longer == other._longer
+        return isinstance(other, _Shape) and self._squeezed == other._squeezed
 
     def __repr__(self) -> str:
         return str(self._shape)
@@ -126,7 +131,8 @@ def _fit_observations(field: Field, array: np.ndarray, rows: np.ndarray, owner: 
 
 
 def _fit_continuous(spec: Spec, actions: np.ndarray, episodes: Episodes, owner: str, clip: bool) -> np.ndarray:
-    scaled, rows = spec.to_unit(actions).astype(np.float32), episodes.step_rows()
+    scaled = spec.to_unit(actions).astype(np.float32)
+    rows = episodes.step_rows()
     outside = rows[(abs(scaled[rows]) > 1 + ROUNDING).any(1)]
     if len(outside) and not clip:
         raise InputError(
@@ -138,15 +144,16 @@ def _fit_continuous(spec: Spec, actions: np.ndarray, episodes: Episodes, owner: 
 
 
 def _fit_discrete(spec: Spec, actions: np.ndarray, episodes: Episodes, owner: str) -> np.ndarray:
-    counted, rows = action_spaces.counted(actions, spec.codes), episodes.step_rows()
-    wrong = rows[counted[rows] < 0]
+    indices = action_spaces.code_indices(actions, spec.codes)
+    rows = episodes.step_rows()
+    wrong = rows[indices[rows] < 0]
     if len(wrong):
         codes = listed(spec.codes) if spec.action_codes else f"the whole numbers {spec.codes[0]} to {spec.codes[-1]}"
         found = ", ".join(f"{number:g}" for number in actions[wrong[0]])
         raise InputError(
             f"The actions of {owner} are {codes}, but the data has {brief(found)} at {episodes.place(wrong[0])}."
         )
-    return counted.clip(0)  # The rows without an action are blank, which need not be a code.
+    return indices.clip(0)  # Final rows hold a blank action, which may match no code.
 
 
 def _describe_actions(spec: Spec, actions: np.ndarray, reason: str) -> list[str]:
@@ -172,11 +179,9 @@ def _inferred_field(array: np.ndarray, rows: np.ndarray) -> Field:
         return Field(shape, "bool", 0, 1)
     if Field(shape, array.dtype.name, 0, 0).is_image:
         dtype = array.dtype.name if array.itemsize <= 2 else "float32"
-        return Field(
-            shape,
-            dtype,
-            *((0, 255) if dtype == "uint8" and array.max() > 1 else (float(array.min()), float(array.max()))),
-        )
+        is_bytes = dtype == "uint8" and array.max() > 1
+        low, high = (0, 255) if is_bytes else (float(array.min()), float(array.max()))
+        return Field(shape, dtype, low, high)
     if array.dtype.kind != "f" and not shape and np.ptp(array[rows]) < _MOST_CLASSES:
         return Field((), "int32", int(array[rows].min()), int(array.max()), categorical=True)
     largest = float(np.finfo(np.float64).max)

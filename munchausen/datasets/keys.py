@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from munchausen.datasets.episodes import ACTIONS, OBSERVATIONS, REWARDS
-from munchausen.datasets.wording import brief
 from munchausen.envs.masks import MASK_KEYS
-from munchausen.errors import InputError
+from munchausen.errors import InputError, brief
 from munchausen.spec import Tree
 
 NEXT, MASKS, NEXT_MASKS = "next_observations", "action_masks", "next_action_masks"
@@ -21,7 +20,7 @@ LASTS, FIRSTS = "episode_terminals", "episode_starts"  # They say where episodes
 IDS, TIMES = "episode_id", "step"
 
 _INFOS = "infos/"
-# Where a role has several of its keys, the earliest here is read.
+# The keys that can fill each role. If the data has several of them, the first in the list is read.
 NAMES = {
     OBSERVATIONS: [OBSERVATIONS],
     ACTIONS: [ACTIONS],
@@ -45,7 +44,7 @@ NAMES = {
 }
 ROLES = {name: role for role, names in NAMES.items() for name in names}
 
-# Any other key with one of these words may mark episodes, unless it also has one of the second kind.
+# An unrecognised key may mark episodes if it has one of the _MARKING_WORDS and none of the _OTHER_WORDS.
 _MARKING_WORDS = re.compile(
     r"episode\w*|ep|eps|traj\w*|rollouts?|sessions?|ids?|idx|index|indices|dones?|termin\w+|trunc\w*|trials?|runs?|games?|match|over|timeouts?|"
     r"resets?|firsts?|lasts?|starts?|ends?|boundar\w+|lengths?|discounts?|masks?|continues?|step|timestep"
@@ -54,8 +53,8 @@ _OTHER_WORDS = re.compile(r"returns?|rewards?|scores?|actions?|obs|observations?
 
 
 @dataclasses.dataclass
-class Named:
-    """One dict of arrays, sorted by what its keys stand for."""
+class NamedArrays:
+    """A dict of arrays whose keys have been matched to roles, such as TERMINALS or NEXT."""
 
     arrays: dict[str, Tree] = field(default_factory=dict)  # By role.
     keys: dict[str, str] = field(default_factory=dict)  # What the data calls each role.
@@ -63,20 +62,22 @@ class Named:
     suspects: dict[str, Any] = field(default_factory=dict)  # Those of the keys left out that may mark episodes.
 
 
-def sort_keys(given: Mapping[Any, Any], ignored: Collection[str]) -> Named:
-    """Finds each role's array. The `ignored` keys are left out without a look.
+def match_keys(given: Mapping[Any, Any], ignored: Collection[str]) -> NamedArrays:
+    """Finds the array for each role. The `ignored` keys are left out unread.
 
-    A tuple of observations holds a Tuple space's parts, unless the rewards are as long a tuple, as from `zip(*steps)`.
+    A tuple of observations holds the parts of a Tuple space. But if the rewards are a tuple of the same length,
+    as `zip(*steps)` gives, it holds one observation for each step.
     """
     if not isinstance(given, Mapping):
         raise InputError("A list must hold a dict of arrays for each episode.")
-    values, named = _with_infos_flattened(given), Named()
-    rewards_shape = _shape(values.get(REWARDS))
+    values = _with_infos_flattened(given)
+    named = NamedArrays()
+    rewards_shape = shape_of(values.get(REWARDS))
     steps = rewards_shape[0] if rewards_shape else -1
     for role, names in NAMES.items():
         present = [key for key in names if key in values and key not in ignored]
-        if role in (LASTS, FIRSTS, IDS, TIMES):  # Such names are also given to totals and to lists of rows.
-            present = [key for key in present if _shape(values[key]) in ((steps,), (steps, 1))]
+        if role in (LASTS, FIRSTS, IDS, TIMES):  # These names may also hold a total, or a list of row numbers.
+            present = [key for key in present if shape_of(values[key]) in ((steps,), (steps, 1))]
         if role == TIMES:
             present = [key for key in present if np.asarray(values[key][:1]).dtype.kind in "iuf"]
         if present:
@@ -140,9 +141,9 @@ def _is_list_of_dicts(value: Any) -> bool:
 
 
 def _column_of(infos: Any, name: str) -> list:
-    """An entry that only some steps have, as Gym's flag for a time-out, is 0 at the others."""
+    """One entry of each step's info. It is 0 at steps that lack it, as most lack Gym's flag for a time-out."""
     example = next(info[name] for info in infos if name in info)
-    blank = np.zeros(_shape(example), bool)
+    blank = np.zeros(shape_of(example), bool)
     return [info.get(name, blank) for info in infos]
 
 
@@ -153,10 +154,11 @@ def _may_mark_episodes(key: str) -> bool:
     return any(map(_MARKING_WORDS.fullmatch, words)) and not any(map(_OTHER_WORDS.fullmatch, words))
 
 
-def _shape(value: Any) -> tuple[int, ...]:
+def shape_of(value: Any) -> tuple[int, ...]:
+    """The shape of an array or of nested lists, or () if their rows differ in length."""
     try:
         return tuple(np.shape(value))
-    except ValueError:  # Its rows differ in length.
+    except ValueError:
         return ()
 
 
@@ -178,13 +180,13 @@ def _is_text(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return bool(value) and isinstance(value[0], str | bytes)
     kind = getattr(getattr(value, "dtype", None), "kind", "f")
-    if kind not in "OSTU" or not _shape(value):
+    if kind not in "OSTU" or not shape_of(value):
         return False
     return _is_text(np.asarray(value[:1]).ravel().tolist())
 
 
 def _as_array(key: str, value: Any) -> Any:
-    """Vectors are quicker to read at once. Images that are in a file stay there, to be read in pieces."""
+    """Checks for numbers with a row for each step. Vectors are loaded, and images stay in their file until needed."""
     is_array = isinstance(getattr(value, "dtype", None), np.dtype) and not hasattr(value, "iloc")
     try:
         array = value if is_array else np.asarray(value)

@@ -11,17 +11,14 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from munchausen.datasets import recorded
-from munchausen.datasets.arrays import Reading, gather_episodes
+from munchausen.datasets import recorded_env
+from munchausen.datasets.arrays import ReadOptions, gather_episodes
 from munchausen.datasets.episodes import OBSERVATIONS, REWARDS, Episodes, Origin, spread
-from munchausen.datasets.keys import sort_keys
-from munchausen.datasets.stored import known_environment, own_environment
-from munchausen.datasets.text import numeric_space
-from munchausen.datasets.wording import brief
+from munchausen.datasets.keys import match_keys
 from munchausen.envs import Atari
-from munchausen.envs.screens import as_frame
-from munchausen.envs.spaces import read_spaces
-from munchausen.errors import InputError, require_extra
+from munchausen.envs.atari import as_frame
+from munchausen.envs.spaces import numeric_space, read_spaces
+from munchausen.errors import InputError, brief, require_extra
 from munchausen.storage.files import check_version
 
 FORMAT = 2  # Of the entry that `collect` adds to the metadata.
@@ -41,27 +38,28 @@ def is_data_folder(folder: Path) -> bool:
     return (folder / METADATA).exists() or (folder / MAIN_FILE).exists()
 
 
-def read_minari(folder: Path, how: Reading, indices: Sequence[int] | None = None) -> Episodes:
+def read_minari(folder: Path, options: ReadOptions, indices: Sequence[int] | None = None) -> Episodes:
     """`folder` is the data set's `data`. `indices` are the episodes of a data set that Minari has filtered."""
     require_minari()
     metadata = _metadata(folder)
     available = np.arange(metadata["total_episodes"]) if indices is None else np.asarray(indices)
     if not len(available):
         raise InputError("It holds no step.")
-    chosen = available[spread(len(available), how.share)]
+    chosen = available[spread(len(available), options.share)]
     storage = _storage(folder, metadata, chosen[0])
-    stated = json.loads(metadata.get("eval_env_spec") or metadata.get("env_spec") or "null")
-    origin = _origin(folder, metadata, storage, stated)
+    env_spec = json.loads(metadata.get("eval_env_spec") or metadata.get("env_spec") or "null")
+    origin = _origin(folder, metadata, storage, env_spec)
 
     given = ({key: value for key, value in each.items() if key != "id"} for each in storage.get_episodes(chosen))
-    if stated and recorded.is_atari(stated) and origin.environment and not origin.lacks_wrappers:
-        atari, is_stacked = origin.environment.atari, recorded.has_frame_stacks(stated)
-        given = (_with_agents_frames(each, atari, is_stacked) for each in given)
+    if env_spec and recorded_env.is_atari(env_spec) and origin.environment and not origin.lacks_wrappers:
+        atari = origin.environment.atari
+        is_stacked = recorded_env.has_frame_stacks(env_spec)
+        given = (_with_atari_frames(each, atari, is_stacked) for each in given)
         frame = spaces.Box(0, 255, (atari.screen_size, atari.screen_size), np.uint8)
         origin = dataclasses.replace(origin, spec=read_spaces(frame, storage.action_space))
-    named = (sort_keys(each, how.ignored_keys) for each in given)
+    named = (match_keys(each, options.ignored_keys) for each in given)
     if origin.spec and not any(field.is_image for field in origin.spec.fields):
-        # Minari's time goes by the episode, so one pass is quicker. Images could not be held twice.
+        # Asking Minari for the lengths takes a second pass, which pays only for images, too large to hold twice.
         held = [*named]
         return gather_episodes([len(each.arrays[REWARDS]) for each in held], held, origin, None)
     lengths = [int(each["total_steps"]) for each in storage.get_episode_metadata(chosen)]
@@ -83,12 +81,12 @@ def _metadata(folder: Path) -> dict[str, Any]:
     if not {"observation_space", "action_space"} <= metadata.keys():
         raise InputError("Its metadata does not give the observation_space and the action_space.")
     version = metadata.get("minari_version", "")
-    if _numbers(version) > _numbers(minari.__version__):
+    if _version_numbers(version) > _version_numbers(minari.__version__):
         raise InputError(f"Minari {version} wrote it, and {minari.__version__} is installed. Upgrade minari.")
     return metadata
 
 
-def _numbers(version: str) -> list[int]:
+def _version_numbers(version: str) -> list[int]:
     return [int(number) for number in re.findall("[0-9]+", version)[:3]]
 
 
@@ -113,12 +111,10 @@ def _storage(folder: Path, metadata: dict[str, Any], episode: int) -> Any:
     return storage
 
 
-def _origin(folder: Path, metadata: dict[str, Any], storage: Any, stated: dict[str, Any] | None) -> Origin:
-    references = metadata.get("ref_min_score"), metadata.get("ref_max_score")
-    origin = Origin(
-        metadata.get("dataset_id") or folder.resolve().parent.name,
-        reference_scores=None if None in references else (float(references[0]), float(references[1])),  # type: ignore[arg-type]
-    )
+def _origin(folder: Path, metadata: dict[str, Any], storage: Any, env_spec: dict[str, Any] | None) -> Origin:
+    name = metadata.get("dataset_id") or folder.resolve().parent.name
+    low, high = metadata.get("ref_min_score"), metadata.get("ref_max_score")
+    origin = Origin(name, reference_scores=None if low is None or high is None else (float(low), float(high)))
     observation_space = numeric_space(storage.observation_space)
     if observation_space is None:
         raise InputError("Its observations are only text, and agents need numbers.")
@@ -130,9 +126,10 @@ def _origin(folder: Path, metadata: dict[str, Any], storage: Any, stated: dict[s
 
     own = metadata.get("munchausen")
     if not own:
-        return recorded.with_recorded(origin, stated) if stated else origin
+        return recorded_env.with_env_spec(origin, env_spec) if env_spec else origin
     check_version(folder / METADATA, own["format"], FORMAT)
-    environment, notes = known_environment(own["environment"]), []
+    environment = recorded_env.known_environment(own["environment"])
+    notes = []
     if not environment:
         notes.append(
             "The data was recorded in an environment that needs its author's code, or a withheld secret. Under the "
@@ -143,14 +140,14 @@ def _origin(folder: Path, metadata: dict[str, Any], storage: Any, stated: dict[s
     return dataclasses.replace(
         origin,
         environment=environment,
-        own_environment=own_environment(own["environment"]),
+        own_environment=recorded_env.own_environment(own["environment"]),
         max_steps=own["max_steps_per_episode"],
         notes=(*notes,),
     )
 
 
-def _with_agents_frames(episode: dict[str, Any], atari: Atari, is_stacked: bool) -> dict[str, Any]:
-    """Agents see small grey frames, and stack them themselves."""
+def _with_atari_frames(episode: dict[str, Any], atari: Atari, is_stacked: bool) -> dict[str, Any]:
+    """Converts an episode's Atari screens to the single, small, grey frames that agents take."""
     screens = episode[OBSERVATIONS][:, -1] if is_stacked else episode[OBSERVATIONS]
     size = atari.screen_size
     if screens.shape[1:3] != (size, size):

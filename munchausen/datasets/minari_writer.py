@@ -10,27 +10,33 @@ import io
 import json
 import os
 import re
+import shutil
+import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
 import jax
 
 from munchausen.datasets.episodes import REWARDS
 from munchausen.datasets.minari_sets import FORMAT, ID, MAIN_FILE, METADATA, folder_of
-from munchausen.datasets.staging import clear_abandoned, staging_folder
 from munchausen.envs import Environment
 from munchausen.envs.spaces import as_spaces
 from munchausen.errors import InputError, RunError
 from munchausen.redaction import has_secret, marked
 from munchausen.spec import Spec, Tree
 from munchausen.storage.descriptions import describe
+from munchausen.storage.files import PARTIAL
 
 Episode = dict[str, Tree]
 
-# Finished episodes are held until there are so many bytes of them, or for about so long.
+# Finished episodes are buffered, and written as a group once they pass either of these limits.
 _GROUP_BYTES = 32 << 20
 _GROUP_SECONDS = 60
+# This file marks a staging folder as ours. The system releases its lock when the process that holds it dies.
+_LOCK = "munchausen-collect.lock"
 
 
 class WriteError(RunError):
@@ -41,7 +47,7 @@ def destination(name: str) -> tuple[Path, str]:
     """The folder and the id of a new data set. A name such as me/walks-v0 is an id, unless `me` is a folder here."""
     is_id = ID.fullmatch(name) and not Path(name.partition("/")[0]).is_dir()
     folder = folder_of(name) if is_id else Path(name).expanduser()
-    clear_abandoned(folder.parent)
+    _clear_abandoned(folder.parent)
     if folder.is_file() or (folder.is_dir() and (any(folder.iterdir()) or folder.samefile("."))):
         raise InputError(f"{folder} exists. Give the data set another name.")
     if is_id:
@@ -77,11 +83,12 @@ class MinariWriter:
     """`folder` appears with the first episodes that are written. `episodes` and `steps` count what it holds."""
 
     def __init__(self, folder: Path, metadata: dict[str, Any]) -> None:
-        self.folder, self._metadata = folder, metadata
+        self.folder = folder
+        self._metadata = metadata
         self.steps = 0
-        self._files: list[str] = []  # The one that holds each written episode.
-        self._held: list[Episode] = []
-        self._held_bytes = 0
+        self._files: list[str] = []  # For each written episode, the name of the file that holds it.
+        self._buffered: list[Episode] = []
+        self._buffered_bytes = 0
         self._written_at = time.monotonic()
         try:
             folder.parent.mkdir(parents=True, exist_ok=True)
@@ -95,23 +102,24 @@ class MinariWriter:
         return len(self._files)
 
     def add(self, episode: Episode) -> None:
-        self._held.append(episode)
-        self._held_bytes += sum(array.nbytes for array in jax.tree.leaves(episode))
-        if self._held_bytes > _GROUP_BYTES or time.monotonic() - self._written_at > _GROUP_SECONDS:
-            self._write_held(f"episodes_from_{self.episodes}.hdf5")
+        self._buffered.append(episode)
+        self._buffered_bytes += sum(array.nbytes for array in jax.tree.leaves(episode))
+        if self._buffered_bytes > _GROUP_BYTES or time.monotonic() - self._written_at > _GROUP_SECONDS:
+            self._flush(f"episodes_from_{self.episodes}.hdf5")
 
     def close(self) -> None:
-        """The last episodes go into the main file itself, so that a small data set is that one file."""
-        self._write_held(MAIN_FILE)
+        """Writes the buffered episodes into the main file itself, so that a small data set is a single file."""
+        self._flush(MAIN_FILE)
 
     def kept(self) -> str:
         if not self.episodes:
             return "No episode was kept."
         return f"{self.folder} holds the first {self.episodes:,} episode(s), of {self.steps:,} steps in all."
 
-    def _write_held(self, file_name: str) -> None:
-        group, self._held = self._held, []
-        self._held_bytes = 0
+    def _flush(self, file_name: str) -> None:
+        group = self._buffered
+        self._buffered = []
+        self._buffered_bytes = 0
         try:
             self._write(group, file_name)
         except OSError as error:
@@ -135,7 +143,7 @@ class MinariWriter:
         files = self._files + [file_name] * len(group)
         steps = self.steps + sum(len(episode[REWARDS]) for episode in group)
         numbered = dict(enumerate(group, self.episodes))
-        # They take their places in this order, so that none ever refers to what is not there yet.
+        # Files are moved into place in the order of `contents`, so that none links to one that is not there yet.
         if file_name == MAIN_FILE:
             contents = {MAIN_FILE: _encoded(numbered, links=self._files)}
         else:
@@ -155,7 +163,8 @@ class MinariWriter:
                     (staged / name).replace(data / name)
             else:
                 staged.parent.replace(self.folder)
-            self._files, self.steps = files, steps
+            self._files = files
+            self.steps = steps
 
 
 def _write_file(path: Path, content: bytes) -> None:
@@ -191,7 +200,7 @@ def _put(parent: Any, name: str, value: Tree) -> None:
 
 
 def _env_spec(spec: Spec, environment: Environment, max_steps: int | None) -> str | None:
-    """How Minari's users can make the same environment, if they can."""
+    """The Gymnasium `EnvSpec` as JSON, if `gymnasium.make` alone can recreate the environment."""
     # Gymnasium's own Atari games show other frames, and it keeps masks out of observations.
     if not environment.is_plain or environment.is_atari or spec.masked:
         return None
@@ -203,3 +212,20 @@ def _env_spec(spec: Spec, environment: Environment, max_steps: int | None) -> st
     with contextlib.suppress(TypeError, ValueError):  # Its entry point or its arguments may be objects.
         return env_spec.to_json()
     return None
+
+
+@contextlib.contextmanager
+def staging_folder(destination: Path) -> Iterator[Path]:
+    """A temporary folder beside `destination`, so that a file made in it can be renamed into place whole."""
+    with (
+        tempfile.TemporaryDirectory(PARTIAL, f".{destination.name}-", destination.parent) as folder,
+        filelock.FileLock(Path(folder) / _LOCK),
+    ):
+        yield Path(folder)
+
+
+def _clear_abandoned(parent: Path) -> None:
+    """Removes the staging folders that killed processes have left in `parent`, and nothing else."""
+    for lock in list(parent.glob(f".*{PARTIAL}/{_LOCK}")):
+        with contextlib.suppress(filelock.Timeout, OSError), filelock.FileLock(lock, timeout=0):
+            shutil.rmtree(lock.parent)

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from munchausen.datasets.episodes import ACTIONS, OBSERVATIONS, REWARDS, Episodes, Origin, spread
-from munchausen.datasets.stored import known_environment, own_environment
+from munchausen.datasets.recorded_env import known_environment, own_environment
 from munchausen.errors import InputError
 from munchausen.replay.windows import NO_ACTION, TERMINATED
 from munchausen.storage import checkpoints

@@ -1,4 +1,4 @@
-"""What a family of environments has to provide."""
+"""The interface that `EnvBatch` needs from Atari and from Gymnasium. A row is one copy of the environment."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -29,11 +29,11 @@ class Backend(Protocol):
     looks_inside_wrappers: bool  # Whether a wrapper may make its scores differ from its rewards.
     notes: list[str]  # What it has assumed, for the start of a run.
     frame_rate: float  # Steps a second, when filmed.
-    reseed_period: int  # Steps between reseedings of a row: fewer restore sooner, but cost more.
+    reseed_period: int  # Steps between reseedings of a row. A resume replays its actions since the last one.
 
     @property
     def send(self) -> Callable[[np.ndarray], None] | None:
-        """If it has threads of its own: starts them on the actions that the next `step` will be given."""
+        """Starts the next `step` in the background, on the same actions. None if the backend has no threads."""
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray | None) -> Tree:
         """Starts new episodes in `rows`, and returns their observations. A seed fixes a row's future."""

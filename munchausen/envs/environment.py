@@ -6,6 +6,7 @@ import inspect
 import warnings
 from collections.abc import Callable
 from dataclasses import field
+from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
@@ -13,7 +14,6 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from munchausen.envs.atari import Atari, AtariBackend
 from munchausen.envs.backend import Backend
 from munchausen.envs.gymnasium_backend import GymnasiumBackend
-from munchausen.envs.minatar import ForgetActionWhenSeeded, register_minatar
 from munchausen.envs.spaces import with_bounds
 from munchausen.errors import InputError, import_or_refuse, missing_extra, unknown
 from munchausen.settings import Checked
@@ -21,13 +21,21 @@ from munchausen.settings import Checked
 
 @dataclasses.dataclass(frozen=True)
 class Environment(Checked):
-    """A Gymnasium id, or a function that makes an environment, with its arguments and wrappers."""
+    """The description of an environment, from which copies can be opened.
+
+    Args:
+        id: A Gymnasium id, `module:id` to import a module first, or a function that makes an environment.
+        kwargs: The arguments that it is made with.
+        wrappers: Functions from an environment to an environment, the innermost first.
+        action_mask: Whether to keep to the environment's action masks, if it has any.
+        observation_bounds: (low, high) by which a Box observation is scaled, in place of the space's own bounds.
+        atari: The protocol, for an Atari game.
+    """
 
     id: str | Callable
     kwargs: dict = field(default_factory=dict)
     wrappers: tuple[Callable, ...] = ()
-    action_mask: bool = True  # Whether to keep to the environment's action masks, if it has any.
-    # The lowest and the highest value of each number in a Box, by which it is scaled, in place of the space's.
+    action_mask: bool = True
     observation_bounds: tuple[float | tuple[float, ...], ...] | None = None
     atari: Atari = field(default_factory=Atari)
 
@@ -59,8 +67,9 @@ class Environment(Checked):
             raise InputError(f"{self.name}: {error}") from error
 
     def probe(self) -> Backend:
-        """One copy, already closed, which tells the spaces and the time limit."""
-        (backend := self.open(1)).close()
+        """Opens one copy and closes it again, so that its spaces and its time limit can be read."""
+        backend = self.open(1)
+        backend.close()
         return backend
 
     def _open(self, count: int, own_time_limit: bool, render: bool) -> Backend:
@@ -94,10 +103,10 @@ class Environment(Checked):
         if module:
             import_or_refuse(module, f"No module {module!r} for {self.name!r} in the working directory.")
         if name.lower().startswith("minatar"):
-            register_minatar()
+            _register_minatar()
         if name not in gymnasium.registry:
             usable = [id for id, spec in gymnasium.registry.items() if not _is_raw_atari(spec)]
-            # A game's name without its prefix, or with an old version, is far from its id letter by letter.
+            # Spelling alone would not suggest ALE/Pong-v5 for "Pong", so ids of the same game are tried first.
             same_game = [id for id in usable if _game(id).lower() == _game(name).lower()]
             hint = f"Did you mean {same_game[-1]!r}?" if same_game else "See `munchausen list`."
             near = [id for id in same_game if id.lower().startswith(name.lower()[:3])] if same_game else usable
@@ -114,11 +123,13 @@ class Environment(Checked):
 
     def _wrapped(self, make: Callable[..., gymnasium.Env]) -> gymnasium.Env:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*is out of date")  # MinAtar's v0 is the full action set.
+            warnings.filterwarnings("ignore", ".*is out of date")  # MinAtar's v0 is not old: it has all actions.
             env = make(**self.kwargs)
         if not isinstance(env, gymnasium.Env):
             raise InputError(f"{self.name} must return a gymnasium.Env, not {type(env).__name__}.")
-        for wrapper in (ForgetActionWhenSeeded,) * self.is_minatar + self.wrappers:
+        if self.is_minatar:
+            env = ForgetActionWhenSeeded(env)
+        for wrapper in self.wrappers:
             env = wrapper(env)
         return env if self.observation_bounds is None else with_bounds(env, self.observation_bounds)
 
@@ -137,3 +148,23 @@ def _check_arguments(creator: Callable | None, kwargs: dict) -> None:
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for name in kwargs.keys() - parameters.keys() - {"max_episode_steps"}:
             raise unknown("argument in Environment.kwargs", name, parameters)
+
+
+def _register_minatar() -> None:
+    """Adds the `MinAtar/` ids to Gymnasium's registry."""
+    if "MinAtar/Breakout-v1" in gymnasium.registry:
+        return
+    try:
+        import minatar.gym
+    except ModuleNotFoundError as error:
+        raise missing_extra("MinAtar", "minatar") from error
+    minatar.gym.register_envs()
+
+
+class ForgetActionWhenSeeded(gymnasium.Wrapper):
+    """MinAtar's sticky action outlives a reset, so a seed alone would not fix an episode."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        if seed is not None:
+            self.unwrapped.game.last_action = 0  # type: ignore[attr-defined]
+        return self.env.reset(seed=seed, options=options)

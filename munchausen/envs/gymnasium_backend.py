@@ -3,24 +3,32 @@
 import contextlib
 import dataclasses
 import numbers
-from collections.abc import Callable, Mapping
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import gymnasium
 import numpy as np
 
-from munchausen.envs import attributes, scores
+from munchausen.envs import scores
 from munchausen.envs.backend import Outcome
 from munchausen.envs.masks import MaskInObservation, Source, mask_key, mask_source
 from munchausen.envs.spaces import read_spaces
 from munchausen.errors import InputError, MunchausenError, missing_extra
+from munchausen.redaction import is_secret
 from munchausen.spec import MASK, Tree
 
-# Each copy would keep statistics of its own, and none would reach a checkpoint, evaluation or an export.
+# These wrappers are refused, as no checkpoint or export would hold their statistics. Each maps to an alternative.
 _RUNNING_STATISTICS = {
     gymnasium.wrappers.NormalizeObservation: "Environment.observation_bounds = (low, high) scales by fixed numbers",
     gymnasium.wrappers.NormalizeReward: "gymnasium.wrappers.TransformReward can scale by a fixed number",
 }
 _MASK_PLACES = {"info": "its info", "observation": "its observation", "method": "its action_masks()"}
+# The environments of these libraries are fixed by a seed and the actions, so they need no checksums.
+_REPEATABLE = ("gymnasium", "minatar", "munchausen")
+# An attribute that is larger or more deeply nested is assumed to be a constant table or a connection.
+_MOST_ITEMS = 10_000
+_MOST_DEPTH = 2
 
 
 class CannotCopyError(InputError):
@@ -28,20 +36,21 @@ class CannotCopyError(InputError):
 
 
 class GymnasiumBackend:
-    """`count` environments from `make`, in this thread, which is free while the device learns."""
+    """Steps `count` environments from `make` one after the other, in the calling thread."""
 
     reseed_period = 1_000
     send = None
 
     def __init__(self, make: Callable[[], gymnasium.Env], count: int, *, use_masks: bool) -> None:
-        with contextlib.closing(make()) as trial:
-            masks = _try_out(trial, use_masks)
+        with contextlib.closing(make()) as sample:
+            masks = _check_environment(sample, use_masks)
         envs = _open_copies(make, count)
-        if len({id(env.unwrapped) for env in (trial, *envs)}) <= count:
+        if len({id(env.unwrapped) for env in (sample, *envs)}) <= count:
             raise InputError("The function that makes the environment must return a new one on each call.")
         self._layers = [_layers_of(env) for env in envs]
         self._envs = [MaskInObservation(env, masks) for env in envs] if masks else envs
-        first, layers = self._envs[0], self._layers[0]
+        first = self._envs[0]
+        layers = self._layers[0]
         self.spec = dataclasses.replace(read_spaces(first.observation_space, first.action_space), masked=bool(masks))
         self.classes: list[type] = [type(layer) for layer in layers]
         limits = (layer._max_episode_steps for layer in layers if isinstance(layer, gymnasium.wrappers.TimeLimit))
@@ -50,7 +59,7 @@ class GymnasiumBackend:
 
         *outer, scored = scores.scored_layers(layers)
         changing = [type(wrapper).__name__ for wrapper in outer if scores.may_change_rewards(wrapper)]
-        self._meters = [scores.Meter(scores.scored_layers(each)) for each in self._layers] if changing else []
+        self._meters = [scores.RewardMeter(scores.scored_layers(each)) for each in self._layers] if changing else []
         self.looks_inside_wrappers = bool(changing)
         self._has_monitor = scores.is_monitor(scored)
         self.notes = [f"Action masks come from {_MASK_PLACES[masks]}."] if masks else []
@@ -72,9 +81,9 @@ class GymnasiumBackend:
         observation, reward, terminated, truncated, infos = zip(*steps, strict=True)
         outcome = Outcome(
             self.spec.pack(observation),
-            _one_each("reward", reward, np.float64),
-            _one_each("terminated", terminated, bool),
-            _one_each("truncated", truncated, bool),
+            _as_scalars("reward", reward),
+            _as_scalars("terminated", terminated),
+            _as_scalars("truncated", truncated),
             score=np.array([meter.take()[-1][1] for meter in self._meters]) if self._meters else None,
         )
         if self._has_monitor or not any(infos):
@@ -84,7 +93,7 @@ class GymnasiumBackend:
         return outcome._replace(stated_returns={row: value for row, value in stated.items() if value is not None})
 
     def attributes(self) -> dict[str, int]:
-        return attributes.checksums(layer for layers in self._layers for layer in layers)
+        return _checksums(layer for layers in self._layers for layer in layers)
 
     def render(self) -> np.ndarray:
         env = self._envs[0]
@@ -132,9 +141,10 @@ def cannot_copy(open_copies: int, error: Exception) -> CannotCopyError:
     )
 
 
-def _one_each(name: str, values: tuple, dtype: type) -> np.ndarray:
+def _as_scalars(name: str, values: tuple) -> np.ndarray:
+    """An array [environments] of each one's reward, `terminated` or `truncated`, as `name` says."""
     try:
-        return np.array(values, dtype).reshape(len(values))
+        return np.array(values, np.float64 if name == "reward" else bool).reshape(len(values))
     except (TypeError, ValueError):
         odd = next((value for value in values if not isinstance(value, numbers.Real | np.bool_)), values[0])
         advice = " A wrapper in Environment.wrappers can combine several into one." if name == "reward" else ""
@@ -159,8 +169,8 @@ def _check_mask_is_of_outer_actions(env: gymnasium.Env) -> None:
             )
 
 
-def _try_out(env: gymnasium.Env, use_masks: bool) -> Source | None:
-    """Takes one step, to refuse a faulty environment before a run starts. Says where its action masks are, if any."""
+def _check_environment(env: gymnasium.Env, use_masks: bool) -> Source | None:
+    """Takes one step, to refuse a faulty environment before a run starts. Returns the source of its masks."""
     for layer in _layers_of(env):
         for kind, instead in _RUNNING_STATISTICS.items():
             if isinstance(layer, kind) and layer.update_running_mean:  # type: ignore[attr-defined]
@@ -180,16 +190,43 @@ def _try_out(env: gymnasium.Env, use_masks: bool) -> Source | None:
     if masks == "method":
         _check_mask_is_of_outer_actions(env)
     if masks:
-        action[0] = MaskInObservation(env, masks).joined(start[0], start[1])[MASK].argmax()
+        action[0] = MaskInObservation(env, masks).with_mask(start[0], start[1])[MASK].argmax()
     step: tuple = env.step(spec.to_environment(action)[0])
     if not isinstance(step, tuple | list) or len(step) != 5 or not isinstance(step[4], dict):
         raise InputError("The environment's step must return (observation, reward, terminated, truncated, info).")
     spec.pack([step[0]])
     spec.check_precision([start[0], step[0]])
-    for name, value, dtype in zip(
-        ("reward", "terminated", "truncated"), step[1:4], (np.float64, bool, bool), strict=True
-    ):
-        _one_each(name, (value,), dtype)
+    for name, value in zip(("reward", "terminated", "truncated"), step[1:4], strict=True):
+        _as_scalars(name, (value,))
     if use_masks and mask_key(step[4]) and not masks:
         raise InputError("The environment's step gives an action_mask, so its reset must give one too.")
     return masks
+
+
+def _checksums(layers: Iterable[gymnasium.Env]) -> dict[str, int]:
+    """A checksum of each `Class.attribute` of the user's layers, to tell whether replayed actions restored them."""
+    found: dict[str, int] = {}
+    for layer in layers:
+        if type(layer).__module__.partition(".")[0] in _REPEATABLE:
+            continue
+        for name, value in vars(layer).items():
+            if name != "step" and not is_secret(name, value):
+                label = f"{type(layer).__name__}.{name}"
+                found[label] = zlib.crc32(repr(_numbers(value, _MOST_DEPTH)).encode(), found.get(label, 0))
+    return found
+
+
+def _numbers(value: Any, depth: int) -> Any:
+    """The numbers within a value. Text is left out, as it may name a temporary folder that differs each time."""
+    if isinstance(value, int | float | np.number | np.bool_):
+        return value
+    if isinstance(value, np.ndarray):
+        return zlib.crc32(value.tobytes()) if value.size <= _MOST_ITEMS and not value.dtype.hasobject else None
+    if not depth or isinstance(value, gymnasium.Env | gymnasium.Space | type) or callable(value):
+        return None
+    items = value if isinstance(value, Mapping) else getattr(value, "__dict__", None)
+    if items is not None and len(items) <= _MOST_ITEMS:
+        return [_numbers(item, depth - 1) for name, item in items.items() if not is_secret(str(name), item)]
+    if isinstance(value, list | tuple) and len(value) <= _MOST_ITEMS:
+        return [_numbers(item, depth - 1) for item in value]
+    return None

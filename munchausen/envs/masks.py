@@ -1,4 +1,4 @@
-"""Action masks, which travel inside the observation, so that replay and checkpoints keep them unasked."""
+"""Action masks. They are put inside the observation, so that replay and checkpoints need no code for them."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -21,12 +21,13 @@ def mask_key(parts: Any) -> str | None:
     """The key of the mask in an `info`, a Dict observation or its space, if it has one."""
     if not isinstance(parts, Mapping):
         return None
-    is_tianshous = "obs" in parts.keys() and "mask" in parts.keys()  # noqa: SIM118
-    return next((key for key in MASK_KEYS if key in parts.keys()), "mask" if is_tianshous else None)  # noqa: SIM118
+    keys = parts.keys()  # On a space, `in` would test for a sample and not for a key.
+    is_tianshou_layout = "obs" in keys and "mask" in keys
+    return next((key for key in MASK_KEYS if key in keys), "mask" if is_tianshou_layout else None)
 
 
 def split_mask(observation: Mapping[str, Any]) -> tuple[Any, Any]:
-    """What the network sees of a Dict observation, or of its space, and the mask in it. A lone part is unwrapped."""
+    """Splits a Dict observation, or its space, into (the rest, the mask). A rest with one part is not a dict."""
     key = mask_key(observation)
     others = {name: part for name, part in observation.items() if name != key}
     return (next(iter(others.values())) if len(others) == 1 else others), observation[str(key)]
@@ -54,13 +55,15 @@ class MaskInObservation(gymnasium.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         observation, info = self.env.reset(seed=seed, options=options)
-        return self.joined(observation, info), info
+        return self.with_mask(observation, info), info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        return self.joined(observation, info, terminated, truncated), reward, terminated, truncated, info
+        return self.with_mask(observation, info, terminated, truncated), reward, terminated, truncated, info
 
-    def joined(self, observation: Any, info: dict, terminated: bool = False, truncated: bool = False) -> dict[str, Any]:
+    def with_mask(
+        self, observation: Any, info: dict, terminated: bool = False, truncated: bool = False
+    ) -> dict[str, Any]:
         if self._source == "observation":
             observation, mask = split_mask(observation)
         elif self._source == "info":
@@ -72,10 +75,14 @@ class MaskInObservation(gymnasium.Wrapper):
         return {SEEN: observation, MASK: read_mask(mask, self._count)}
 
 
+def is_binary(values: np.ndarray) -> bool:
+    return bool(((values == 0) | (values == 1)).all())
+
+
 def read_mask(given: Any, num_actions: int) -> np.ndarray:
     """Which actions are legal, as flags [actions]."""
     mask = np.asarray(given)
-    if mask.shape != (num_actions,) or not ((mask == 0) | (mask == 1)).all():
+    if mask.shape != (num_actions,) or not is_binary(mask):
         raise InputError(
             f"The action_mask must hold a 0 or a 1 for each of {num_actions} actions, not {given!r:.200}. "
             "Environment.action_mask = False trains without masks."

@@ -1,4 +1,4 @@
-"""Measures an environment's own rewards, from inside the wrappers that change them for learning."""
+"""Scores episodes by an environment's raw rewards, even under wrappers that reshape them for learning."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ def is_monitor(layer: gymnasium.Env) -> bool:
 
 
 def scored_layers(layers: Sequence[gymnasium.Env]) -> Sequence[gymnasium.Env]:
-    """Of an environment's layers, outermost first, those down to the one whose rewards are the score."""
+    """The layers from the outermost down to the one whose rewards are the score: a monitor, or the environment."""
     monitors = [index for index, layer in enumerate(layers) if is_monitor(layer)]
     return layers[: monitors[0] + 1] if monitors else layers
 
@@ -30,15 +30,15 @@ def may_change_rewards(wrapper: gymnasium.Env) -> bool:
     return type(wrapper).step is not gymnasium.Wrapper.step and not isinstance(wrapper, _KEEP_REWARDS)
 
 
-class Meter:
-    """Takes the place of one layer's `step`, and notes the reward and the score of each call.
+class RewardMeter:
+    """Replaces one layer's `step` method, and records the reward and the score of each call.
 
-    A wrapper in its place would hide the layer's attributes from the wrapper above it.
+    It is not a Gymnasium wrapper, because inserting one would hide the layer's attributes from the wrapper above.
     """
 
     def __init__(self, layers: Sequence[gymnasium.Env]) -> None:
         """Attaches to the first of `layers`, and attaches further meters to the rest."""
-        self._inner = Meter(layers[1:]) if len(layers) > 1 else None
+        self._inner = RewardMeter(layers[1:]) if len(layers) > 1 else None
         self._step = layers[0].step
         self._calls: list[tuple[float, float]] = []
         layers[0].step = self  # type: ignore[method-assign]
@@ -60,10 +60,10 @@ class Meter:
 
 
 def _score(reward: float, inner_calls: list[tuple[float, float]]) -> float:
-    """The score of a step that paid `reward`, and took these steps of the layer below."""
+    """The score of a wrapper's step, given its reward and the (reward, score) of the inner steps that it took."""
     inner_reward = sum(each for each, _ in inner_calls)
     inner_score = sum(each for _, each in inner_calls)
-    # A wrapper that takes several steps either adds them up, as a frame skip does, or makes another task of
-    # them, as one that plays the opponent does. In that task its own reward is the score.
+    # A wrapper that takes several steps may add up their rewards, as a frame skip does, and then the inner scores
+    # count. Or it may define a new task, as one that plays the opponent does, and then its own reward is the score.
     is_same_task = len(inner_calls) == 1 or (len(inner_calls) > 1 and math.isclose(reward, inner_reward, rel_tol=1e-5))
     return inner_score if is_same_task and not math.isnan(inner_score) else reward

@@ -1,4 +1,4 @@
-"""Reads Gymnasium's spaces into a `Spec`."""
+"""Converts Gymnasium's spaces to a `Spec` and back, and wraps environments to change their observation space."""
 
 import math
 from typing import Any
@@ -9,6 +9,8 @@ from gymnasium import spaces
 
 from munchausen.errors import InputError
 from munchausen.spec import Field, Spec, Tree
+
+_NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
 
 
 def read_spaces(observation_space: spaces.Space, action_space: spaces.Space) -> Spec:
@@ -30,7 +32,7 @@ def as_spaces(spec: Spec) -> tuple[spaces.Space, spaces.Space]:
 
 def with_bounds(env: gymnasium.Env, bounds: tuple) -> gymnasium.Env:
     """The same environment, whose Box claims other bounds. Observations beyond them are not clipped."""
-    space, wrapped = env.observation_space, gymnasium.Wrapper[Any, Any, Any, Any](env)
+    space = env.observation_space
     try:
         low, high = (np.broadcast_to(np.float32(bound), space.shape or ()) for bound in bounds)
         is_valid = isinstance(space, spaces.Box) and (low < high).all()
@@ -38,6 +40,7 @@ def with_bounds(env: gymnasium.Env, bounds: tuple) -> gymnasium.Env:
         is_valid = False
     if not is_valid:
         raise InputError(f"Environment.observation_bounds must be (low, high) for a Box, here {space}, not {bounds}.")
+    wrapped = gymnasium.Wrapper[Any, Any, Any, Any](env)
     wrapped.observation_space = spaces.Box(low, high)
     return wrapped
 
@@ -81,6 +84,42 @@ def _space(fields: Tree) -> spaces.Space:
 
 
 def _bound(values: np.ndarray) -> Any:
-    """One number if it serves for all. JSON has no infinity, and the largest float means the same."""
+    """A bound as JSON: one number if all are equal, or nested lists. The largest float stands for infinity."""
     values = np.nan_to_num(values.astype(np.float64))
     return values.flat[0].item() if values.size and (values == values.flat[0]).all() else values.tolist()
+
+
+def numeric_space(space: spaces.Space) -> spaces.Space | None:
+    """The space without its text, or None if nothing else is in it."""
+    if isinstance(space, spaces.Dict):
+        parts = {key: numeric_space(part) for key, part in space.items()}
+        kept = {key: part for key, part in parts.items() if part is not None}
+        return spaces.Dict(kept) if kept else None
+    if isinstance(space, spaces.Tuple):
+        items = [part for part in map(numeric_space, space) if part is not None]
+        return spaces.Tuple(items) if items else None
+    # Libraries define text spaces of their own, so any space that is not known to be numeric counts as text.
+    return space if isinstance(space, _NUMERIC) else None
+
+
+class WithoutText(gymnasium.ObservationWrapper):
+    """Drops the text from observations, such as MiniGrid's mission, as reading a data set does."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        kept = numeric_space(env.observation_space)
+        self.observation_space = env.observation_space if kept is None else kept
+
+    def observation(self, observation: Any) -> Any:
+        return _numeric_parts(observation, self.env.observation_space, self.observation_space)
+
+
+def _numeric_parts(observation: Any, space: spaces.Space, kept: spaces.Space) -> Any:
+    """The parts of an observation from `space` that are in `kept`, its numeric subspace."""
+    if isinstance(space, spaces.Dict) and isinstance(kept, spaces.Dict):
+        return {key: _numeric_parts(observation[key], space[key], part) for key, part in kept.items()}
+    if isinstance(space, spaces.Tuple) and isinstance(kept, spaces.Tuple):
+        places = [place for place, part in enumerate(space) if numeric_space(part) is not None]
+        pairs = zip(places, kept, strict=True)
+        return tuple(_numeric_parts(observation[place], space[place], part) for place, part in pairs)
+    return observation

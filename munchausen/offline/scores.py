@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Iterator
 
 from munchausen.datasets.prepared import Split
-from munchausen.datasets.text import WithoutText
-from munchausen.datasets.wording import listed
 from munchausen.envs import Environment
+from munchausen.envs.spaces import WithoutText
+from munchausen.errors import listed
 from munchausen.runs.evaluation import Evaluation, References, normalised
 from munchausen.storage.metrics import Row
 

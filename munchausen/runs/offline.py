@@ -10,12 +10,11 @@ from munchausen.agents import Agent
 from munchausen.datasets import Dataset, Episodes
 from munchausen.datasets.action_spaces import Kind, check_given
 from munchausen.datasets.episodes import OBSERVATIONS, REWARDS
-from munchausen.datasets.fitting import fit, own_spec, standardised
+from munchausen.datasets.fitting import fit, infer_spec, standardised
 from munchausen.datasets.masks import logged_masks
 from munchausen.datasets.prepared import Split
-from munchausen.datasets.wording import listed
 from munchausen.envs import Environment
-from munchausen.errors import InputError
+from munchausen.errors import InputError, listed
 from munchausen.offline.adamw import AdamW
 from munchausen.offline.baselines.networks import ContinuousBaseline
 from munchausen.offline.baselines.value_based import check_value_based
@@ -66,7 +65,7 @@ class OfflineExperiment(Checked):
         """`spec` is the environment's, if there is one."""
         assert self.dataset
         if spec is None:
-            spec, reason = own_spec(episodes, self.dataset.actions, needed_kind(type(self.agent)))
+            spec, reason = infer_spec(episodes, self.dataset.actions, needed_kind(type(self.agent)))
             if spec.continuous and self.action_bounds:
                 spec = dataclasses.replace(spec, continuous=self.action_bounds)
             owner = "Dataset.actions" if isinstance(self.dataset.actions, tuple) else "its own spaces"
@@ -111,7 +110,7 @@ class OfflineExperiment(Checked):
         if self.environment:
             uses_masks = self.environment.action_mask
         else:
-            spec = own_spec(episodes, self.dataset.actions, needed_kind(type(self.agent)))[0]
+            spec = infer_spec(episodes, self.dataset.actions, needed_kind(type(self.agent)))[0]
             uses_masks = spec.masked
             if spec.action_codes:
                 facts["the policy's actions"] = f"only {listed(spec.action_codes)}"

@@ -14,7 +14,7 @@ import pytest
 
 import munchausen
 from munchausen.datasets import minari_writer
-from munchausen.datasets.staging import staging_folder
+from munchausen.datasets.minari_writer import staging_folder
 from munchausen.errors import InputError, RunError
 from munchausen.offline import Dataset
 from tests.helpers import ROOT

@@ -19,7 +19,7 @@ from munchausen.agents.value.actor import Actor, AnyActor
 from munchausen.agents.value.forward import init_params
 from munchausen.cli.main import main
 from munchausen.envs import EnvBatch, Environment
-from munchausen.envs.screens import as_frame
+from munchausen.envs.atari import as_frame
 from munchausen.errors import DamagedFileError, InputError
 from munchausen.networks import Mlp
 from munchausen.runs import Evaluation, evaluation

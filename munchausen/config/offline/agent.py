@@ -16,11 +16,11 @@ from munchausen.config.offline.stack import OfflineStack
 from munchausen.config.stack import Files, Texts, build, domain_of
 from munchausen.config.statements import Binding, PythonObject, Statement, literal, statement_of
 from munchausen.datasets.action_spaces import Kind
-from munchausen.datasets.fitting import own_spec
+from munchausen.datasets.fitting import infer_spec
 from munchausen.datasets.masks import has_masks
-from munchausen.datasets.text import WithoutText
 from munchausen.envs import Environment
 from munchausen.envs.backend import Backend
+from munchausen.envs.spaces import WithoutText
 from munchausen.errors import InputError
 from munchausen.offline import Dataset, Episodes
 from munchausen.runs.offline import needed_kind
@@ -66,7 +66,7 @@ class OfflineLayers(OfflineStack):
             recorded = None if origin.lacks_wrappers else recorded
             is_recorded = bool(recorded and data.use_environment)
             probe = self._probe_recorded(recorded) if recorded and is_recorded else None
-        spec = probe.spec if probe else own_spec(self.episodes, data.actions, self._needed_kind())[0]
+        spec = probe.spec if probe else infer_spec(self.episodes, data.actions, self._needed_kind())[0]
 
         self._bind(self._layers(named or recorded, spec) + self._as_recorded(recorded if is_recorded else None, spec))
         environment = self._environment() if probe else None

@@ -1,4 +1,4 @@
-"""Finds the episodes in rows of steps, from every mark that the rows have. No transition may span two."""
+"""Finds where episodes end in flat arrays of steps, from flags, ids, step numbers and next observations."""
 
 from typing import Any, NamedTuple
 
@@ -6,16 +6,22 @@ import jax
 import numpy as np
 
 from munchausen.datasets.episodes import OBSERVATIONS
-from munchausen.datasets.keys import DONES, FIRSTS, IDS, LASTS, NEXT, TERMINALS, TIMEOUTS, TIMES, Named
+from munchausen.datasets.keys import DONES, FIRSTS, IDS, LASTS, NEXT, TERMINALS, TIMEOUTS, TIMES, NamedArrays, shape_of
 from munchausen.datasets.streams import chunks
-from munchausen.datasets.wording import brief, listed
-from munchausen.errors import InputError
+from munchausen.envs.masks import is_binary
+from munchausen.errors import InputError, brief, listed
 from munchausen.spec import Tree
 
-# Vectors that go on for longer without any mark are likelier to be D4RL's old layout than one episode.
+# More steps than this without an end suggest an old D4RL file, which marks no time-outs, and not one long episode.
 _LONGEST_UNMARKED = 1_000
-# Interleaved episodes take turns within so many rows. An id that comes back after longer turns may have been reused.
+# Interleaved episodes alternate within this many rows. An id that returns after longer runs may have been reused.
 _LONGEST_TURN = 2
+_END_RULES = dict.fromkeys((TERMINALS, TIMEOUTS, DONES, LASTS), "at {!r}") | {
+    FIRSTS: "before {!r}",
+    IDS: "where {!r} changes",
+    TIMES: "where {!r} restarts or skips",
+    NEXT: "where {!r} is not the next row",
+}
 
 
 class Ends(NamedTuple):
@@ -25,7 +31,7 @@ class Ends(NamedTuple):
     cut_at: int | None  # The time limit, if it has ended an episode that nothing else does.
 
 
-def order_by_episode(named: Named, count: int) -> np.ndarray | None:
+def order_by_episode(named: NamedArrays, count: int) -> np.ndarray | None:
     """The order of rows that puts each episode's steps together and in sequence, or None if they are so already."""
     if IDS not in named.arrays:
         return None
@@ -44,12 +50,12 @@ def order_by_episode(named: Named, count: int) -> np.ndarray | None:
     return order
 
 
-def find_ends(named: Named, count: int, time_limit: int | None, *, is_reordered: bool) -> Ends:
-    """If nothing in the rows can mark a time-out, there is one after `time_limit` steps."""
+def find_ends(named: NamedArrays, count: int, time_limit: int | None, *, is_reordered: bool) -> Ends:
+    """The ends of episodes in `count` rows. Data that cannot mark time-outs is cut every `time_limit` steps."""
     arrays = named.arrays
     marked, is_terminal = marked_ends(named, count)
-    breaks = _breaks(arrays[OBSERVATIONS], arrays[NEXT], count) if NEXT in arrays else np.zeros(count, bool)
-    is_last = marked | breaks
+    jumps = _discontinuities(arrays[OBSERVATIONS], arrays[NEXT], count) if NEXT in arrays else np.zeros(count, bool)
+    is_last = marked | jumps
     is_last[-1] = True
 
     shows_timeouts = (is_last & ~_flagged_ends(named, count)[0])[:-1].any()
@@ -70,31 +76,31 @@ def find_ends(named: Named, count: int, time_limit: int | None, *, is_reordered:
 
     # An environment that resets itself leaves the next episode's start where the last observation should be.
     timed_out = np.flatnonzero((is_last & ~is_terminal)[:-1])
-    has_finals = NEXT in arrays and (not len(timed_out) or breaks[timed_out].any())
-    if has_finals and is_reordered:  # Then that start need not be in the next row.
+    has_finals = NEXT in arrays and (not len(timed_out) or jumps[timed_out].any())
+    if has_finals and is_reordered:  # After sorting, that start may be any episode's, and not the next row.
         starts = _distinct_rows(arrays[OBSERVATIONS], np.flatnonzero(np.roll(is_last, 1)))
         has_finals = starts.isdisjoint(_distinct_rows(arrays[NEXT], np.flatnonzero(is_last & ~is_terminal)))
     return Ends(is_last, is_terminal, bool(has_finals), cut_at)
 
 
-def marked_ends(named: Named, count: int) -> tuple[np.ndarray, np.ndarray]:
+def marked_ends(named: NamedArrays, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Flags the rows after which a flag, an id or a step number says that an episode is over, and the terminations."""
     is_last, is_terminal = _flagged_ends(named, count)
     is_last[:-1] |= _flags(named, FIRSTS, count)[1:]
     if IDS in named.arrays:
         is_last[:-1] |= np.diff(_numbered_ids(named)) != 0
     if TIMES in named.arrays and count > 1:
-        is_last[:-1] |= _jumps_in_time(named, is_last)
+        is_last[:-1] |= _step_number_jumps(named, is_last)
     return is_last, is_terminal
 
 
-def has_only_dones(named: Named) -> bool:
+def has_only_dones(named: NamedArrays) -> bool:
     """Whether one flag serves for terminations and time-outs, as in Gym before 0.26."""
     return TERMINALS not in named.arrays and TIMEOUTS not in named.arrays
 
 
 def check_suspects(suspects: dict[str, Any], is_last: np.ndarray, order: np.ndarray | None = None) -> None:
-    """Refuses the keys that may mark episodes in some unknown way, unless they agree with the episodes found."""
+    """Refuses unrecognised keys whose names suggest episode boundaries, unless they agree with those found."""
     keys = [key for key, value in suspects.items() if not _agrees(value, is_last, order)]
     if keys:
         raise InputError(
@@ -104,20 +110,16 @@ def check_suspects(suspects: dict[str, Any], is_last: np.ndarray, order: np.ndar
         )
 
 
-def describe_ends(named: Named, cut_at: int | None) -> str:
+def describe_ends(named: NamedArrays, cut_at: int | None) -> str:
     """How the ends of episodes were decided, for a run's first lines."""
-    arrays, keys = named.arrays, named.keys
-    rules = [f"at {keys[role]!r}" for role in (TERMINALS, TIMEOUTS, DONES, LASTS) if role in arrays]
-    wordings = {FIRSTS: "before {!r}", IDS: "where {!r} changes", TIMES: "where {!r} restarts or skips"}
-    wordings[NEXT] = "where {!r} is not the next row"
-    rules += [wording.format(keys[role]) for role, wording in wordings.items() if role in arrays]
+    rules = [wording.format(named.keys[role]) for role, wording in _END_RULES.items() if role in named.arrays]
     if cut_at:
         rules.append(f"after {cut_at:,} steps, the time limit")
     return f"Episodes end {', '.join(rules)}."
 
 
 def describe_dones(key: str, terminated_lengths: np.ndarray, longest: int, time_limit: int | None) -> str:
-    """What was made of flags that do not tell a termination from a time-out."""
+    """A note on how `dones` were read, as they do not tell a termination from a time-out."""
     if time_limit:
         return f"{key!r} is read as a time-out at step {time_limit:,}, the time limit, and otherwise as a termination."
     note = f"{key!r} is read as a termination."
@@ -130,32 +132,33 @@ def describe_dones(key: str, terminated_lengths: np.ndarray, longest: int, time_
     return note
 
 
-def _flagged_ends(named: Named, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _flagged_ends(named: NamedArrays, count: int) -> tuple[np.ndarray, np.ndarray]:
     timeouts, dones = _flags(named, TIMEOUTS, count), _flags(named, DONES, count)
     terminals = _flags(named, TERMINALS, count) if TERMINALS in named.arrays else dones & ~timeouts
     return terminals | timeouts | dones | _flags(named, LASTS, count), terminals
 
 
-def _flags(named: Named, role: str, count: int) -> np.ndarray:
+def _flags(named: NamedArrays, role: str, count: int) -> np.ndarray:
     if role not in named.arrays:
         return np.zeros(count, bool)
     values = np.asarray(named.arrays[role][:])
-    if values.size != count or not ((values == 0) | (values == 1)).all():
+    if values.size != count or not is_binary(values):
         raise InputError(f"Its {named.keys[role]} must be one flag a step: True or False, 1 or 0.")
     return values.reshape(count).astype(bool)
 
 
-def _numbered_ids(named: Named) -> np.ndarray:
+def _numbered_ids(named: NamedArrays) -> np.ndarray:
     """Each row's episode, counted in the order in which the ids first appear."""
     ids = named.arrays[IDS].ravel()
     if ids.dtype.kind == "f" and np.isnan(ids).any():
         raise InputError(f"Its {named.keys[IDS]} is NaN in row {np.isnan(ids).argmax():,}.")
-    _, firsts, inverse = np.unique(ids.astype(str) if ids.dtype == object else ids, True, True)
+    ids = ids.astype(str) if ids.dtype == object else ids
+    _, firsts, inverse = np.unique(ids, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(firsts))[inverse]
 
 
-def _check_interleaved(named: Named, ids: np.ndarray, order: np.ndarray) -> None:
-    """With only ids to go by, rows that are shuffled and ids that are reused must not pass for interleaving."""
+def _check_interleaved(named: NamedArrays, ids: np.ndarray, order: np.ndarray) -> None:
+    """Refuses ids that come back later, if shuffled rows or reused ids could explain that as well as interleaving."""
     count = len(ids)
     is_flagged = _flagged_ends(named, count)[0][order]
     ends_early = (is_flagged[:-1] & (np.diff(ids[order]) == 0)).any()
@@ -168,8 +171,8 @@ def _check_interleaved(named: Named, ids: np.ndarray, order: np.ndarray) -> None
         )
 
 
-def _jumps_in_time(named: Named, is_last: np.ndarray) -> np.ndarray:
-    """Flags all rows but the last after which the step number starts again, or skips steps that were not logged."""
+def _step_number_jumps(named: NamedArrays, is_last: np.ndarray) -> np.ndarray:
+    """Flags [rows − 1] the rows after which the step number restarts, or skips steps that were not logged."""
     times = named.arrays[TIMES].ravel().astype(np.float64)
     rises = np.diff(times)
     restarts = rises <= 0
@@ -185,16 +188,14 @@ def _jumps_in_time(named: Named, is_last: np.ndarray) -> np.ndarray:
 
 
 def _ages(is_last: np.ndarray) -> np.ndarray:
+    """How many steps into its episode each row is."""
     rows = np.arange(len(is_last))
     return rows - np.maximum.accumulate(np.where(np.roll(is_last, 1), rows, 0))
 
 
 def _agrees(value: Any, is_last: np.ndarray, order: np.ndarray | None) -> bool:
     """Whether a key, read as an id, a counter, a flag or a list of episodes, would add no end to these."""
-    try:
-        shape = np.shape(value)
-    except ValueError:  # Its rows differ in length, so it is none of those.
-        return True
+    shape = shape_of(value)
     if not shape or np.prod(shape[1:]) != 1:
         return True
     if shape[0] != len(is_last):
@@ -210,14 +211,14 @@ def _agrees(value: Any, is_last: np.ndarray, order: np.ndarray | None) -> bool:
     return len(np.unique(before)) == 1 or len(np.unique(after)) == 1
 
 
-def _breaks(observations: Tree, successors: Tree, count: int) -> np.ndarray:
-    """The steps whose successor is not the next row's observation, which must then be another episode's."""
+def _discontinuities(observations: Tree, successors: Tree, count: int) -> np.ndarray:
+    """Flags the rows whose next observation differs from the following row's observation: an episode ends there."""
     shapes = [jax.tree.map(lambda array: str(array.shape), tree) for tree in (observations, successors)]
     if shapes[0] != shapes[1]:
         raise InputError(
             f"Its observations have the shape {brief(shapes[0])}, and its next_observations {brief(shapes[1])}."
         )
-    breaks = np.zeros(count, bool)
+    jumps = np.zeros(count, bool)
     for these, those in zip(jax.tree.leaves(observations), jax.tree.leaves(successors), strict=True):
         # The two may have been saved at different precisions.
         rounding = max([0, *(np.finfo(each.dtype).eps for each in (these, those) if each.dtype.kind == "f")])
@@ -225,8 +226,8 @@ def _breaks(observations: Tree, successors: Tree, count: int) -> np.ndarray:
             found = these[piece.start + 1 : piece.stop + 1]
             differs = (found != expected).reshape(len(found), -1).any(1)
             close = np.isclose(found[differs], expected[differs], rounding, 1e-6).reshape(-1, found[0].size).all(1)
-            breaks[piece.start + np.flatnonzero(differs)[~close]] = True
-    return breaks
+            jumps[piece.start + np.flatnonzero(differs)[~close]] = True
+    return jumps
 
 
 def _distinct_rows(observations: Tree, rows: np.ndarray) -> set[bytes]:
