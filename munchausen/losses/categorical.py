@@ -17,7 +17,15 @@ OUTSIDE_SUPPORT = "outside_support"
 
 
 def project(values: Array, probabilities: Array, atoms: Array) -> Array:
-    """Moves mass at `values` [..., n] onto evenly spaced `atoms`, splitting it between neighbours."""
+    """Projects a distribution onto a grid, splitting each value's mass between the two nearest atoms.
+
+    Args:
+        values, probabilities: The distribution, each [..., n]. Mass beyond the grid goes to its nearer end.
+        atoms: The evenly spaced grid [atoms].
+
+    Returns:
+        The probability of each atom [..., atoms].
+    """
     position = (values - atoms[0]) / (atoms[-1] - atoms[0]) * (len(atoms) - 1)
     # In units of the grid, the two shares sum to 1 even for a value that lands on an atom.
     distance = jnp.abs(jnp.clip(position, 0, len(atoms) - 1)[..., None] - jnp.arange(len(atoms)))
@@ -29,8 +37,12 @@ class Categorical(Checked):
     """Logits over atoms: ℓ = −Σᵢ mᵢ ln pᵢ, where m is the projected target. Bellemare et al. 2017.
 
     Under a soft operator m mixes the next actions' distributions, which is this project's own variant.
-    A run fits an unset `vmin` or `vmax` to its warm-up, and stops if targets keep falling
-    outside them, unless `allow_clipping`.
+
+    Args:
+        num_atoms: The number of evenly spaced returns in the support.
+        vmin, vmax: The ends of the support. A run fits one that is None to the rewards of its warm-up.
+        priority: The replay priority: the loss itself, or the KL divergence, which leaves out the target's entropy.
+        allow_clipping: Whether a run goes on although its targets keep falling outside the support.
     """
 
     num_atoms: Annotated[int, Range(2)] = 51
@@ -71,7 +83,7 @@ class Categorical(Checked):
         projected = project(values, mixture, atoms)
         loss = -(projected * jax.nn.log_softmax(taken.outputs)).sum(-1)
         kl = jnp.maximum(loss - jax.scipy.special.entr(projected).sum(-1), 0)
-        # A mean that rests on an end of the support has lost nothing, whatever its rounding.
-        mean, slack = (mixture * values).sum(-1), 1e-5 * (atoms[-1] - atoms[0])
+        mean = (mixture * values).sum(-1)
+        slack = 1e-5 * (atoms[-1] - atoms[0])  # Rounding must not put a mean at an end of the support outside it.
         outside = (mean < atoms[0] - slack) | (mean > atoms[-1] + slack)
         return ItemLoss(loss, kl if self.priority == "kl" else loss, {OUTSIDE_SUPPORT: outside})

@@ -1,4 +1,4 @@
-"""What a head is, and the one place where a head meets an operator."""
+"""The `Head` protocol, and `bellman_loss`, which combines any head with any target operator."""
 
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -15,7 +15,7 @@ from munchausen.spec import expect_shape
 
 
 class Prediction(NamedTuple):
-    """A head's numbers [..., actions, n], and the quantile fractions [..., n] behind them, if sampled."""
+    """The network's outputs [..., actions, n] and, for IQN, the fractions [..., n] that they were computed at."""
 
     outputs: Array
     fractions: Array | None = None
@@ -69,7 +69,19 @@ def bellman_loss(
     next_outputs: Array,
     q: QValues,
 ) -> ItemLoss:
-    """Head × operator: the loss of `prediction` against the operator's backup of `next_outputs`."""
+    """The loss of a prediction against a Bellman target.
+
+    Args:
+        head: How returns are represented and compared.
+        operator: Which next actions are backed up, and with what bonuses.
+        prediction: The online network's outputs at s [..., actions, n]. Only they receive a gradient.
+        action, reward, discount: The transition, each [...]. `discount` is γⁿ, or 0 at a termination.
+        next_outputs: The target network's outputs at s′ [..., actions, n′].
+        q: The expected values that the operator reads, each [..., actions].
+
+    Returns:
+        The loss, the replay priority and the head's metrics for each transition [...].
+    """
     action, reward, discount = jnp.asarray(action), jnp.asarray(reward), jnp.asarray(discount)
     *batch, num_actions, _ = prediction.outputs.shape
     chex.assert_type(action, int)

@@ -1,8 +1,7 @@
 """The published losses as pure functions of arrays.
 
-Each returns one loss for each item, and takes any leading axes `...`, or none. `action`, `reward`
-and `discount` are [...]; `discount` is γⁿ, or 0 at a termination. Only the first argument
-receives a gradient.
+Each takes any leading axes `...`, or none. Only its first argument receives a gradient. A bar, as in Q̄, marks
+the target network.
 """
 
 from typing import Literal
@@ -29,12 +28,28 @@ def dqn_loss(
 ) -> Array:
     """DQN: (r + γ maxₐ Q̄(s′, a) − Q(s, a))². Mnih et al. 2015.
 
-    All Q-values are [..., actions]. Given `online_next_q`, it chooses the next action: Double DQN.
+    Args:
+        q: Q(s) [..., actions].
+        action, reward, discount: The transition, each [...]. `discount` is γⁿ, or 0 at a termination.
+        target_next_q: Q̄(s′) [..., actions].
+        online_next_q: Q(s′) [..., actions]. If given, it chooses the next action, which is Double DQN.
+        loss_type: The squared error, or Huber's loss.
+
+    Returns:
+        The loss of each transition [...].
     """
     operator = Greedy() if online_next_q is None else Double()
-    transition = action, reward, discount
-    prediction, next_outputs = Prediction(q[..., None]), target_next_q[..., None]
-    return _loss(Scalar(loss_type), operator, prediction, transition, next_outputs, online_next=online_next_q)
+    prediction = Prediction(q[..., None])
+    return _loss(
+        Scalar(loss_type),
+        operator,
+        prediction,
+        action,
+        reward,
+        discount,
+        target_next_q[..., None],
+        online_next=online_next_q,
+    )
 
 
 def m_dqn_loss(
@@ -52,12 +67,21 @@ def m_dqn_loss(
 ) -> Array:
     """M-DQN: H₁(r + α clip(τ ln π(a|s), l₀, 0) + γ τ logsumexp(Q̄(s′) / τ) − Q(s, a)). Vieillard et al. 2020.
 
-    All Q-values are [..., actions]; `target_q` is the target network at s, and π = softmax(Q̄ / τ).
+    Args:
+        q: Q(s) [..., actions].
+        action, reward, discount: The transition, each [...]. `discount` is γⁿ, or 0 at a termination.
+        target_q, target_next_q: Q̄(s) and Q̄(s′) [..., actions], which define π = softmax(Q̄ / τ).
+        tau, alpha, clip_value_min: τ, α and l₀, as in `Munchausen`.
+        loss_type: Huber's loss H₁, or the squared error.
+
+    Returns:
+        The loss of each transition [...].
     """
     operator = Munchausen(tau, alpha, clip_value_min)
-    transition = action, reward, discount
-    prediction, next_outputs = Prediction(q[..., None]), target_next_q[..., None]
-    return _loss(Scalar(loss_type), operator, prediction, transition, next_outputs, target=target_q)
+    prediction = Prediction(q[..., None])
+    return _loss(
+        Scalar(loss_type), operator, prediction, action, reward, discount, target_next_q[..., None], target=target_q
+    )
 
 
 def c51_loss(
@@ -72,10 +96,17 @@ def c51_loss(
 ) -> Array:
     """C51: the cross-entropy from the projection of r + γ Z̄(s′, a*) to Z(s, a). Bellemare et al. 2017.
 
-    Logits are [..., actions, atoms], over atoms evenly spaced from `vmin` to `vmax`.
+    Args:
+        logits: Of Z(s) [..., actions, atoms].
+        action, reward, discount: The transition, each [...]. `discount` is γⁿ, or 0 at a termination.
+        target_next_logits: Of Z̄(s′) [..., actions, atoms].
+        vmin, vmax: The first and the last of the evenly spaced atoms.
+
+    Returns:
+        The loss of each transition [...].
     """
     head = Categorical(logits.shape[-1], vmin, vmax)
-    return _loss(head, Greedy(), Prediction(logits), (action, reward, discount), target_next_logits)
+    return _loss(head, Greedy(), Prediction(logits), action, reward, discount, target_next_logits)
 
 
 def rainbow_loss(
@@ -92,11 +123,21 @@ def rainbow_loss(
 ) -> Array:
     """Rainbow: C51's loss with a* from the online network, times the importance weight. Hessel et al. 2018.
 
-    Logits are [..., actions, atoms], `reward` is the n-step sum and `weight` is [...].
+    Args:
+        logits: Of Z(s) [..., actions, atoms].
+        action, reward, discount: The n-step transition, each [...]. `discount` is γⁿ, or 0 at a termination.
+        target_next_logits, online_next_logits: Of Z̄(s′) and Z(s′) [..., actions, atoms].
+        vmin, vmax: The first and the last of the evenly spaced atoms.
+        weight: Prioritized replay's importance weight [...].
+
+    Returns:
+        The weighted loss of each transition [...].
     """
     head = Categorical(logits.shape[-1], vmin, vmax)
-    transition, online_next = (action, reward, discount), head.q_values(online_next_logits)
-    loss = _loss(head, Double(), Prediction(logits), transition, target_next_logits, online_next=online_next)
+    online_next = head.q_values(online_next_logits)
+    loss = _loss(
+        head, Double(), Prediction(logits), action, reward, discount, target_next_logits, online_next=online_next
+    )
     return jnp.broadcast_to(weight, loss.shape) * loss
 
 
@@ -111,10 +152,17 @@ def qr_dqn_loss(
 ) -> Array:
     """QR-DQN: Σᵢ meanⱼ |σᵢ − 1[uᵢⱼ < 0]| H_κ(uᵢⱼ), uᵢⱼ = r + γ θ̄ⱼ(s′, a*) − θᵢ(s, a). Dabney et al. 2018.
 
-    Quantiles are [..., actions, N], at σᵢ = (i + ½) / N.
+    Args:
+        quantiles: θ(s) [..., actions, N], at the fractions σᵢ = (i + ½) / N.
+        action, reward, discount: The transition, each [...]. `discount` is γⁿ, or 0 at a termination.
+        target_next_quantiles: θ̄(s′) [..., actions, N].
+        kappa: κ, the threshold of Huber's loss. 0 gives the absolute error.
+
+    Returns:
+        The loss of each transition [...].
     """
     head = Quantile(quantiles.shape[-1], kappa)
-    return _loss(head, Greedy(), Prediction(quantiles), (action, reward, discount), target_next_quantiles)
+    return _loss(head, Greedy(), Prediction(quantiles), action, reward, discount, target_next_quantiles)
 
 
 def iqn_loss(
@@ -130,13 +178,20 @@ def iqn_loss(
 ) -> Array:
     """IQN: QR-DQN's loss at sampled fractions, divided by κ. Dabney et al. 2018.
 
-    `quantiles` [..., actions, N] are at `fractions` [..., N], and `target_next_quantiles` is
-    [..., actions, N′]. `target_next_q` [..., actions], the mean of K further draws, chooses a*;
-    without it the mean of the N′ does.
+    Args:
+        quantiles: Z(s) [..., actions, N].
+        fractions: The fractions at which `quantiles` were computed [..., N].
+        action, reward, discount: The transition, each [...]. `discount` is γⁿ, or 0 at a termination.
+        target_next_quantiles: Z̄(s′) at other sampled fractions [..., actions, N′].
+        target_next_q: The mean of K further samples [..., actions], which chooses a*. By default, that of the N′.
+        kappa: κ, the threshold of Huber's loss. 0 gives the absolute error.
+
+    Returns:
+        The loss of each transition [...].
     """
-    head, prediction = ImplicitQuantile(kappa=kappa), Prediction(quantiles, fractions)
-    transition = action, reward, discount
-    return _loss(head, Greedy(), prediction, transition, target_next_quantiles, target_next=target_next_q)
+    head = ImplicitQuantile(kappa=kappa)
+    prediction = Prediction(quantiles, fractions)
+    return _loss(head, Greedy(), prediction, action, reward, discount, target_next_quantiles, target_next=target_next_q)
 
 
 def m_iqn_loss(
@@ -156,33 +211,37 @@ def m_iqn_loss(
 ) -> Array:
     """M-IQN: IQN's loss against yⱼ = r + α clip(τ ln π(a|s), l₀, 0) + γ Σₐ π(a|s′) (z̄ⱼ(s′, a) − τ ln π(a|s′)).
 
-    Shapes are `iqn_loss`'s; `target_q` [..., actions] is the target network's mean at s.
     Vieillard et al. 2020.
+
+    Args:
+        quantiles, fractions, action, reward, discount, target_next_quantiles, kappa: As in `iqn_loss`.
+        target_q, target_next_q: Q̄(s) and Q̄(s′) [..., actions], which define π = softmax(Q̄ / τ). By default Q̄(s′)
+            is the mean of `target_next_quantiles`.
+        tau, alpha, clip_value_min: τ, α and l₀, as in `Munchausen`.
+
+    Returns:
+        The loss of each transition [...].
     """
-    return _loss(
-        ImplicitQuantile(kappa=kappa),
-        Munchausen(tau, alpha, clip_value_min),
-        Prediction(quantiles, fractions),
-        (action, reward, discount),
-        target_next_quantiles,
-        target=target_q,
-        target_next=target_next_q,
-    )
+    head = ImplicitQuantile(kappa=kappa)
+    operator = Munchausen(tau, alpha, clip_value_min)
+    prediction = Prediction(quantiles, fractions)
+    q = {"target": target_q, "target_next": target_next_q}
+    return _loss(head, operator, prediction, action, reward, discount, target_next_quantiles, **q)
 
 
 def _loss(
     head: Head,
     operator: Operator,
     prediction: Prediction,
-    transition: tuple[Array, Array, Array],
+    action: Array,
+    reward: Array,
+    discount: Array,
     next_outputs: Array,
-    **q: Array | None,
+    **given: Array | None,
 ) -> Array:
-    """`bellman_loss`, with the mean of `next_outputs` standing in for the Q-values not given."""
+    """`bellman_loss`, where each field of `QValues` that is not `given` is the expectation of `next_outputs`."""
     mean = head.q_values(next_outputs)
-    values = QValues(mean, mean, mean)._replace(**{name: v for name, v in q.items() if v is not None})
-    action, reward, discount = transition
+    q = QValues(mean, mean, mean)._replace(**{name: values for name, values in given.items() if values is not None})
     return bellman_loss(
-        head, operator, prediction, action=action, reward=reward, discount=discount,
-        next_outputs=next_outputs, q=values,
-    ).loss  # fmt: skip
+        head, operator, prediction, action=action, reward=reward, discount=discount, next_outputs=next_outputs, q=q
+    ).loss

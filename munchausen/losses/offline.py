@@ -1,4 +1,4 @@
-"""The offline papers' losses, for each item. Twin critics' values have a leading axis: [critics, batch]."""
+"""The losses of offline RL algorithms, each with one value for each item of a batch."""
 
 import chex
 import jax
@@ -9,8 +9,14 @@ from munchausen.losses.operators import select
 
 
 def bc_loss(prediction: Array, action: Array) -> Array:
-    """Behaviour cloning: mean (prediction − a)² over continuous actions [..., d], or the cross-entropy of
-    logits [..., actions] at whole-number actions [...].
+    """Behaviour cloning: the mean squared error for continuous actions, and the cross-entropy for discrete ones.
+
+    Args:
+        prediction: Continuous actions [..., d], or logits [..., actions].
+        action: The logged actions: floats [..., d], or integers [...].
+
+    Returns:
+        The loss [...].
     """
     if jnp.issubdtype(action.dtype, jnp.integer):
         chex.assert_shape(action, prediction.shape[:-1])
@@ -20,7 +26,17 @@ def bc_loss(prediction: Array, action: Array) -> Array:
 
 
 def twin_critic_loss(q: Array, *, reward: Array, discount: Array, next_q: Array, next_cost: Array | float = 0) -> Array:
-    """Σᵢ (Qᵢ − y)², with y = r + discount · (minᵢ Q′ᵢ − next_cost). Fujimoto et al. 2018."""
+    """Σᵢ (Qᵢ − y)², with y = r + discount · (minᵢ Q′ᵢ − next_cost). Fujimoto et al. 2018.
+
+    Args:
+        q: Each critic's Qᵢ(s, a) [critics, batch]. Only it receives a gradient.
+        reward, discount: Each [batch]. `discount` is γ, or 0 at a termination.
+        next_q: Each target critic's Q′ᵢ(s′, a′) [critics, batch].
+        next_cost: A penalty at s′ [batch], such as a weighted log π(a′|s′) or BRAC's divergence.
+
+    Returns:
+        The loss [batch].
+    """
     chex.assert_shape([q, next_q], (None, *reward.shape))
     chex.assert_equal_shape([reward, discount])
     target = jax.lax.stop_gradient(reward + discount * (next_q.min(0) - next_cost))
@@ -30,7 +46,13 @@ def twin_critic_loss(q: Array, *, reward: Array, discount: Array, next_q: Array,
 def td3_bc_actor_loss(q: Array, prediction: Array, action: Array, alpha: float = 2.5) -> Array:
     """−λ Q(s, π(s)) + mean (π(s) − a)², with λ = α / mean |Q| held constant. Fujimoto and Gu 2021.
 
-    `q` [batch] is the first critic's value of `prediction` [batch, d].
+    Args:
+        q: The first critic's value of `prediction` [batch].
+        prediction, action: The policy's action π(s) and the logged action a, each [batch, d].
+        alpha: α, the weight of the value against behaviour cloning.
+
+    Returns:
+        The loss [batch].
     """
     chex.assert_shape(q, action.shape[:-1])
     scale = alpha / jax.lax.stop_gradient(jnp.maximum(abs(q).mean(), 1e-8))
@@ -38,7 +60,16 @@ def td3_bc_actor_loss(q: Array, prediction: Array, action: Array, alpha: float =
 
 
 def regularised_actor_loss(q: Array, cost: Array, weight: Array | float) -> Array:
-    """weight · cost − minᵢ Qᵢ(s, a), for a ~ π(s). The cost is log π(a) in CQL, and a divergence in BRAC."""
+    """weight · cost − minᵢ Qᵢ(s, a), for a ~ π(s).
+
+    Args:
+        q: Each critic's value of the sampled action [critics, batch].
+        cost: log π(a|s) in CQL, or the divergence from the behaviour policy in BRAC [batch].
+        weight: The weight of the cost.
+
+    Returns:
+        The loss [batch].
+    """
     chex.assert_shape(q, (None, *cost.shape))
     return weight * cost - q.min(0)
 
@@ -46,7 +77,13 @@ def regularised_actor_loss(q: Array, cost: Array, weight: Array | float) -> Arra
 def cql_penalty(q: Array, sampled_q: Array, log_density: Array) -> Array:
     """Σᵢ (logsumexpₖ [Qᵢ(s, aₖ) − log p(aₖ)] − Qᵢ(s, a)), for aₖ drawn from p. Kumar et al. 2020.
 
-    `sampled_q` is [critics, samples, batch], and `log_density` [samples, batch].
+    Args:
+        q: Each critic's value of the logged action [critics, batch].
+        sampled_q: Each critic's value of the sampled actions [critics, samples, batch].
+        log_density: log p(aₖ) [samples, batch].
+
+    Returns:
+        The penalty [batch].
     """
     chex.assert_shape(sampled_q, (len(q), *log_density.shape))
     chex.assert_shape(log_density, (None, *q.shape[1:]))
@@ -54,7 +91,16 @@ def cql_penalty(q: Array, sampled_q: Array, log_density: Array) -> Array:
 
 
 def discrete_cql_penalty(q: Array, action: Array, legal: Array | None = None) -> Array:
-    """logsumexpₐ Q(s, a) − Q(s, action), over the `legal` ones of `q` [batch, actions]. Kumar et al. 2020."""
+    """logsumexpₐ Q(s, a) − Q(s, action). Kumar et al. 2020.
+
+    Args:
+        q: Q(s) [batch, actions].
+        action: The logged action [batch].
+        legal: Flags the actions that the logsumexp is over [batch, actions]. By default it is over all.
+
+    Returns:
+        The penalty [batch].
+    """
     chex.assert_shape(action, q.shape[:-1])
     return jax.nn.logsumexp(q, axis=-1, where=legal) - select(q, action)
 
@@ -78,7 +124,16 @@ def gaussian_divergence(mean: Array, log_std: Array, other_mean: Array, other_lo
 
 
 def awr_actor_loss(log_density: Array, advantage: Array, temperature: float = 1.0, max_weight: float = 20.0) -> Array:
-    """−min(exp(A / temperature), max_weight) · log π(a | s). Peng et al. 2019."""
+    """−min(exp(A / temperature), max_weight) · log π(a | s). Peng et al. 2019.
+
+    Args:
+        log_density: log π(a|s) of the logged actions [...]. Only it receives a gradient.
+        advantage: A, their return minus V(s) [...].
+        temperature, max_weight: The scale of the advantages, and the cap on the weights.
+
+    Returns:
+        The loss [...].
+    """
     chex.assert_equal_shape([log_density, advantage])
     weight = jnp.exp(jnp.minimum(advantage / temperature, jnp.log(max_weight)))
     return -jax.lax.stop_gradient(weight) * log_density
@@ -89,6 +144,7 @@ def lambda_returns(reward: Array, discount: Array, next_value: Array, goes_on: A
     chex.assert_equal_shape([reward, discount, next_value, goes_on])
     carried = discount * td_lambda * goes_on
 
+    # Each step is an affine map Gₜ₊₁ ↦ Gₜ, given as (slope, offset). Composing them in a scan is parallel in time.
     def compose(later: tuple[Array, Array], earlier: tuple[Array, Array]) -> tuple[Array, Array]:
         return earlier[0] * later[0], earlier[1] + earlier[0] * later[1]
 
@@ -96,7 +152,15 @@ def lambda_returns(reward: Array, discount: Array, next_value: Array, goes_on: A
 
 
 def similarity_loss(embeddings: Array, centres: Array) -> Array:
-    """−maxⱼ cos(embedding, centreⱼ), for `embeddings` [..., d] and `centres` [k, d]. Reid et al. 2022."""
+    """−maxⱼ cos(embedding, centreⱼ), which draws inputs towards a language model's tokens. Reid et al. 2022.
+
+    Args:
+        embeddings: The embedded returns, states and actions [..., d].
+        centres: The centres of clusters of token embeddings [k, d].
+
+    Returns:
+        The loss [...].
+    """
     chex.assert_shape(centres, (None, embeddings.shape[-1]))
     embeddings, centres = unit(embeddings), unit(centres)
     # Only the nearest centre has a gradient, so the search needs none.
@@ -105,4 +169,5 @@ def similarity_loss(embeddings: Array, centres: Array) -> Array:
 
 
 def unit(vectors: Array) -> Array:
+    """Scales vectors [..., d] to length 1."""
     return vectors * jax.lax.rsqrt(jnp.square(vectors).sum(-1, keepdims=True) + 1e-12)

@@ -18,9 +18,9 @@ ILLEGAL_Q = -1e9
 class QValues(NamedTuple):
     """Expected values, each [..., actions]. Under jit, one that is not read is not computed."""
 
-    target: Array
-    target_next: Array
-    online_next: Array
+    target: Array  # Q̄(s)
+    target_next: Array  # Q̄(s′)
+    online_next: Array  # Q(s′)
 
 
 class Backup(NamedTuple):
@@ -39,7 +39,7 @@ class Operator(Protocol):
 
 
 def checked_backup(operator: Operator, q: QValues, action: Array) -> Backup:
-    """The operator's backup, refused by name if its shapes are wrong."""
+    """Calls an operator, and raises an error that names it if its result has the wrong type or shapes."""
     backup = operator(q, action)
     if not isinstance(backup, Backup):
         raise InputError(f"{type(operator).__name__} must return a Backup, not a {type(backup).__name__}.")
@@ -55,14 +55,19 @@ def select(values: Array, action: Array) -> Array:
 
 
 def greedy_policy(q: Array) -> Array:
-    """All weight on the best action; ties go to the lowest index."""
+    """The one-hot policy [..., actions] of the best action in `q` [..., actions]. Ties go to the lowest index."""
     return jax.nn.one_hot(q.argmax(-1), q.shape[-1], dtype=q.dtype)
 
 
 def soft_policy(q: Array, tau: float) -> tuple[Array, Array]:
     """π = softmax(q / τ) and τ ln π, with their limits at τ = 0.
 
-    τ ln π comes from q − τ·logsumexp(q / τ), so it stays finite where π underflows.
+    Args:
+        q: Q-values [..., actions].
+        tau: The temperature τ ≥ 0.
+
+    Returns:
+        π and τ ln π, each [..., actions]. The second is q − τ logsumexp(q / τ), which is finite where π underflows.
     """
     advantage = q - q.max(-1, keepdims=True)
     logits = advantage / jnp.where(tau > 0, tau, 1.0)
@@ -94,7 +99,11 @@ class Munchausen(Checked):
     """Adds the scaled log-policy to the reward of a soft backup. Vieillard et al. 2020.
 
     y = r + α clip(τ ln π(a|s), l₀, 0) + γ Σₐ π(a|s′) (Q̄(s′, a) − τ ln π(a|s′)),  π = softmax(Q̄ / τ).
-    `clip_value_min` is l₀; None removes the clip.
+
+    Args:
+        tau: τ, the policy's temperature.
+        alpha: α, the scale of the log-policy bonus. 0 gives Soft-DQN.
+        clip_value_min: l₀, the least value of τ ln π(a|s). None removes the clip.
     """
 
     tau: NonNegative = 0.03
@@ -104,7 +113,7 @@ class Munchausen(Checked):
     def __call__(self, q: QValues, action: Array) -> Backup:
         policy, scaled_log_policy = soft_policy(q.target_next, self.tau)
         backup = Backup(policy, next_bonus=-(policy * scaled_log_policy).sum(-1))
-        if isinstance(self.alpha, float) and self.alpha == 0:  # Soft-DQN needs no pass over s.
+        if isinstance(self.alpha, float) and self.alpha == 0:  # Then Q̄(s) is not read, and so not computed.
             return backup
         taken = select(soft_policy(q.target, self.tau)[1], action)
         return backup._replace(reward_bonus=self.alpha * jnp.clip(taken, self.clip_value_min, 0.0))
@@ -119,7 +128,7 @@ class Double:
     def __post_init__(self) -> None:
         if isinstance(self.operator, Munchausen):
             raise InputError(
-                "Agent.double cannot be combined with Munchausen, whose policy is by definition the target network's."
+                "Double Q-learning cannot be combined with Munchausen, whose policy is the target network's."
             )
 
     def __call__(self, q: QValues, action: Array) -> Backup:
@@ -138,7 +147,7 @@ class Masked:
         masks = (self.legal, self.next_legal, self.next_legal)
         q = QValues(*(jnp.where(mask, values, ILLEGAL_Q) for mask, values in zip(masks, q, strict=True)))
         backup = checked_backup(self.operator, q, action)
-        # An operator may weigh actions whatever their value. Those weights go to the legal actions, evenly.
+        # An operator such as ε-greedy weighs actions whatever their value. Illegal ones' weight is spread evenly.
         stray = backup.weights.sum(-1, keepdims=True, where=~self.next_legal)
         share = stray / self.next_legal.sum(-1, keepdims=True)
         return backup._replace(weights=jnp.where(self.next_legal, backup.weights + share, 0))

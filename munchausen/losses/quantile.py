@@ -12,7 +12,16 @@ from munchausen.settings import Checked, NonNegative, PositiveCount
 
 
 def quantile_regression(quantiles: Array, fractions: Array, targets: Array, kappa: float) -> Array:
-    """Σᵢ meanⱼ |σᵢ − 1[uᵢⱼ < 0]| H_κ(uᵢⱼ) / κ, with uᵢⱼ = targetⱼ − quantileᵢ; |u| at κ = 0."""
+    """The quantile Huber loss: Σᵢ meanⱼ |σᵢ − 1[uᵢⱼ < 0]| H_κ(uᵢⱼ) / κ, with uᵢⱼ = targetⱼ − quantileᵢ.
+
+    Args:
+        quantiles, fractions: The predictions and their fractions σ, each [..., N].
+        targets: Samples of the target return [..., N′].
+        kappa: κ, the threshold of Huber's loss. At 0, |u| takes the place of H_κ(u) / κ.
+
+    Returns:
+        The loss [...].
+    """
     error = targets[..., None, :] - quantiles[..., :, None]
     width = jnp.where(kappa > 0, kappa, 1.0)
     distance = jnp.where(kappa > 0, optax.huber_loss(error, delta=width) / width, jnp.abs(error))
@@ -44,8 +53,11 @@ class Quantile(Checked):
 class ImplicitQuantile(Checked):
     """Quantiles at fractions drawn afresh for each item and use. Dabney et al. 2018 (IQN).
 
-    The loss compares N = `num_tau_samples` predictions with N′ = `num_tau_prime_samples` targets,
-    and Q is the mean over K = `num_quantile_samples`.
+    Args:
+        num_tau_samples, num_tau_prime_samples: N and N′, the numbers of predictions and targets in the loss.
+        num_quantile_samples: K, the number of quantiles whose mean is Q.
+        quantile_embedding_dim: The number of cosines that encode a fraction.
+        kappa: κ, the threshold of Huber's loss.
     """
 
     num_tau_samples: PositiveCount = 64
@@ -56,7 +68,7 @@ class ImplicitQuantile(Checked):
 
     @property
     def num_outputs(self) -> int:
-        return 1  # For each fraction.
+        return 1  # The network is applied once for each fraction.
 
     def q_values(self, outputs: Array) -> Array:
         return outputs.mean(-1)

@@ -128,5 +128,5 @@ def test_ties_go_to_the_lowest_action():
 
 
 def test_double_munchausen_is_refused():
-    with pytest.raises(InputError, match=r"Agent\.double"):
+    with pytest.raises(InputError, match="Double Q-learning cannot be combined with Munchausen"):
         Double(Munchausen())
