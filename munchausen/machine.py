@@ -25,10 +25,14 @@ def usable_memory() -> int:
     return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
 
 
+def gpus_are_hidden() -> bool:
+    """Whether this process is told to use no GPU, as a cluster job is that has asked for none."""
+    return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+
+
 def installed_accelerator(devices: Path = Path("/dev")) -> str | None:
     """Returns "GPU" or "TPU" if the system has a device file for one, whether or not JAX can use it."""
-    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")  # As in a cluster job that asked for no GPU.
-    if any(devices.glob("nvidia[0-9]*")) and not is_hidden:
+    if any(devices.glob("nvidia[0-9]*")) and not gpus_are_hidden():
         return "GPU"
     has_tpu_driver = any(devices.glob("accel[0-9]*")) or ("TPU_ACCELERATOR_TYPE" in os.environ)
     return "TPU" if has_tpu_driver else None

@@ -16,12 +16,12 @@ from munchausen.errors import InputError, require_extra, unknown
 from munchausen.runs import Study
 from munchausen.settings import Count, PositiveCount, checked
 from munchausen.suites import SUITES
-from munchausen.sweeps import continuing, room
+from munchausen.sweeps import continuing
 from munchausen.sweeps import slurm as cluster
-from munchausen.sweeps.board import Board
-from munchausen.sweeps.dry_run import describe_plan
 from munchausen.sweeps.grid import Grid, as_text, read_axes
 from munchausen.sweeps.local import run_locally
+from munchausen.sweeps.progress import SweepProgress
+from munchausen.sweeps.resources import check_disk, check_memory, describe_plan
 from munchausen.sweeps.slots import this_machine
 from munchausen.sweeps.trials import Task
 
@@ -99,16 +99,16 @@ def sweep(
 
     if settings is not None:
         cluster.refuse_typed_secrets(plan)
-    board = Board(plan)
+    board = SweepProgress(plan)
     if dry_run:
         print(describe_plan(plan))
         return Sweep(directory, board.states, {})
     if plan.without_replay and not force:
         raise continuing.refusal([directory / name for name in sorted(plan.without_replay)])
-    room.check_disk(plan)
+    check_disk(plan)
     machine = this_machine() if plan.pending and settings is None else None
     if machine:
-        room.check_memory(plan, machine)
+        check_memory(plan, machine)
     with board:
         if machine:
             run_locally(plan, board, machine, parallel)

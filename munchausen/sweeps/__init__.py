@@ -1,6 +1,6 @@
 """Many ordinary runs from one command, on this machine or on a Slurm cluster."""
 
-from munchausen.sweeps.cells import Cell
 from munchausen.sweeps.planning import Plan, plan
+from munchausen.sweeps.run import SweepRun
 
-__all__ = ["Cell", "Plan", "plan"]
+__all__ = ["Plan", "SweepRun", "plan"]

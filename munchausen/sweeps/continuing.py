@@ -12,7 +12,8 @@ from munchausen.storage import checkpoints
 from munchausen.storage.archive import read_archive
 from munchausen.storage.directory import locked
 
-_POLL_SECONDS, _MOST_NAMED = 0.5, 10
+_POLL_SECONDS = 0.5
+_MOST_NAMED = 10
 
 
 @contextlib.contextmanager
@@ -36,6 +37,7 @@ def claimed(directory: Path, claim: Path) -> Iterator[None]:
 
 
 def is_held(directory: Path) -> bool:
+    """Whether another process holds the lock of the run in `directory`."""
     if not directory.is_dir():
         return False
     try:
@@ -47,7 +49,7 @@ def is_held(directory: Path) -> bool:
 
 
 def has_lost_replay(directory: Path, num_iterations: int) -> bool:
-    """Whether an online run has steps behind it and steps to go, and no replay in its newest checkpoint."""
+    """Whether an online run is partly trained, and has no replay in its newest checkpoint."""
     files = checkpoints.state_files(directory / checkpoints.FOLDER)
     if not files:
         return False
@@ -60,6 +62,7 @@ def has_lost_replay(directory: Path, num_iterations: int) -> bool:
 
 
 def refusal(directories: Sequence[Path]) -> InputError:
+    """The error for runs that have lost their replay."""
     names = [*map(str, directories[:_MOST_NAMED])]
     if len(directories) > _MOST_NAMED:
         names.append(f"and {len(directories) - _MOST_NAMED:,} more, which --dry_run lists")

@@ -7,14 +7,14 @@ import jax
 # What any run takes: Python, JAX, its compiler and the environments.
 RUN_BYTES = 1 << 30
 
-# Below the first, a bound is near enough. Above the second, no machine has the memory, and XLA may crash.
-_SMALL_UPDATE_BYTES, _ABSURD_UPDATE_BYTES = 1 << 29, 1 << 46
-_STATE_COPIES = 2  # On the host while it saves: the snapshot, and what is being written.
+_SMALL_UPDATE_BYTES = 1 << 29  # Below this, a rough upper bound is good enough.
+_ABSURD_UPDATE_BYTES = 1 << 46  # Above this, no machine has the memory, and compiling may crash XLA.
+_STATE_COPIES = 2  # While a run saves, the host holds a snapshot of its state and the encoded checkpoint.
 
 
 @dataclasses.dataclass(frozen=True)
 class Footprint:
-    """In bytes."""
+    """The memory that one run needs, in bytes."""
 
     data: int = 0  # The replay at its fullest, or the data set.
     weights: int = 0
@@ -33,18 +33,12 @@ class Footprint:
 
 
 def temporary_bytes(update: jax.stages.Traced) -> int:
-    """At most how much an update needs besides its arguments. Only a large one is worth compiling to find out."""
+    """An upper bound on an update's working memory. Only a large update is compiled to get the exact figure."""
     lowered = update.lower()
     # Each temporary is written once and read at least once, so together they are at most half of the traffic.
     bound = int(lowered.cost_analysis()["bytes accessed"]) // 2
     if not _SMALL_UPDATE_BYTES < bound < _ABSURD_UPDATE_BYTES:
         return bound
-    # Buffers are assigned before the machine code is optimised, which is what takes long.
+    # XLA assigns buffers before it optimises the machine code, so that slow step can be skipped.
     analysis = lowered.compile({"xla_backend_optimization_level": 0}).memory_analysis()
     return analysis.temp_size_in_bytes if analysis else bound
-
-
-def size(count: float) -> str:
-    if count >= 1e8:
-        return f"{count / 1e9:,.1f} GB"
-    return f"{count / 1e6:,.1f} MB" if count >= 1e5 else f"{count / 1e3:,.1f} kB"

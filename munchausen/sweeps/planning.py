@@ -14,10 +14,10 @@ from typing import Any
 from munchausen.errors import DamagedFileError, InputError
 from munchausen.offline import Dataset
 from munchausen.storage.directory import MANIFEST, check_unchanged
-from munchausen.sweeps.cells import Cell
 from munchausen.sweeps.continuing import has_lost_replay, is_held
 from munchausen.sweeps.grid import refuse_repeats
 from munchausen.sweeps.record import recorded_threads
+from munchausen.sweeps.run import SweepRun
 from munchausen.sweeps.trials import Task, Trial, refuse_unused, try_out
 from munchausen.sweeps.variants import Variant, rehearse
 
@@ -31,14 +31,14 @@ READ_IT = "Put it in an environment variable, and write %env.NAME in its place."
 @dataclasses.dataclass(frozen=True)
 class Plan:
     base_dir: Path
-    cells: list[Cell]
+    cells: list[SweepRun]
     variants: dict[str, Variant]
     finished: set[str]  # By name.
     without_replay: set[str]  # By name: those that could go on only with an empty buffer.
     threads: int | None  # Each run's, unless the sweep is new.
 
     @property
-    def pending(self) -> list[Cell]:
+    def pending(self) -> list[SweepRun]:
         return [cell for cell in self.cells if cell.name not in self.finished]
 
 
@@ -74,7 +74,7 @@ def plan(
 
     cells, finished = [], set()
     for seed, (name, (arguments, trial)) in itertools.product(seeds, variants.items()):
-        cell = Cell(base_dir, f"{name}/seed_{seed}", arguments | {"seed": seed}, trial.runner)
+        cell = SweepRun(base_dir, f"{name}/seed_{seed}", arguments | {"seed": seed}, trial.runner)
         cells.append(cell)
         if trial.configuration and cell.directory.exists():
             settings = trial.configuration.settings | {f"{type(trial.runner).__name__}.seed": str(seed)}
@@ -94,7 +94,7 @@ def plan(
     return Plan(base_dir, cells, variants, finished, without_replay, threads)
 
 
-def _is_without_replay(cell: Cell) -> bool:
+def _is_without_replay(cell: SweepRun) -> bool:
     """A run that another process is training has its replay in memory, whatever it saves."""
     if cell.is_offline:
         return False

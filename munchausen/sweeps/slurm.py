@@ -18,11 +18,11 @@ from munchausen.storage.configuration import meaning
 from munchausen.storage.directory import read_manifest
 from munchausen.storage.files import write_bytes
 from munchausen.sweeps import workers
-from munchausen.sweeps.board import Board
-from munchausen.sweeps.cells import Cell
 from munchausen.sweeps.footprint import RUN_BYTES
 from munchausen.sweeps.planning import READ_IT, Plan
+from munchausen.sweeps.progress import SweepProgress
 from munchausen.sweeps.record import record_threads
+from munchausen.sweeps.run import SweepRun
 
 _LARGEST_ARRAY = 1_000  # Slurm's default limit is 1,001.
 _DEFAULT_MINUTES, _MOST_REQUEUES, _POLL_SECONDS = 240, 1_000, 10
@@ -37,15 +37,15 @@ class _Task:
         self._threads = threads
         self._pid: int | None = None
 
-    def __call__(self, cell: Cell) -> None:
+    def __call__(self, cell: SweepRun) -> None:
         process = workers.start(cell, self._threads, {})
         self._pid = process.pid
         process.wait()
         workers.dismiss(process)
         if process.returncode:
-            raise RunError(cell.last_words())
+            raise RunError(cell.last_log_line())
 
-    def checkpoint(self, cell: Cell) -> Any:
+    def checkpoint(self, cell: SweepRun) -> Any:
         import submitit
 
         if self._pid and psutil.pid_exists(self._pid):
@@ -82,7 +82,7 @@ def refuse_typed_secrets(plan: Plan) -> None:
             raise InputError(f"{name} holds a secret, which a Slurm job would keep in a file. {READ_IT}")
 
 
-def run_on_slurm(plan: Plan, board: Board, settings: dict[str, Any], *, detach: bool) -> None:
+def run_on_slurm(plan: Plan, board: SweepProgress, settings: dict[str, Any], *, detach: bool) -> None:
     """Submits the runs that are not queued already, and then watches them. Stopping this leaves the jobs alone."""
     if not shutil.which("sbatch"):
         raise InputError("There is no sbatch on this machine. Run the sweep where jobs are submitted.")
@@ -112,7 +112,7 @@ def run_on_slurm(plan: Plan, board: Board, settings: dict[str, Any], *, detach: 
                 inherited.remove(name)
                 to_submit.append(cell)
             else:
-                board.set(cell, "failed", cell.last_words() or f"Job {job_id} ended before its run began.")
+                board.set(cell, "failed", cell.last_log_line() or f"Job {job_id} ended before its run began.")
         board.refresh()
         if not to_submit:
             if detach or not job_ids:
@@ -120,7 +120,7 @@ def run_on_slurm(plan: Plan, board: Board, settings: dict[str, Any], *, detach: 
             time.sleep(_POLL_SECONDS)
 
 
-def _resources(cells: list[Cell], options: dict[str, Any], threads: int) -> dict[str, Any]:
+def _resources(cells: list[SweepRun], options: dict[str, Any], threads: int) -> dict[str, Any]:
     """submitit's parameters for the memory and the cores, where the user's sbatch `options` leave them open."""
     resources: dict[str, Any] = {}
     if not any(name.startswith("mem") for name in options):
@@ -140,14 +140,14 @@ def _cores_asked(options: dict[str, Any]) -> int | None:
     return next((int(options[name]) for name in _CORES if name in options), None)
 
 
-def _submit(cells: list[Cell], settings: dict[str, Any], threads: int) -> None:
+def _submit(cells: list[SweepRun], settings: dict[str, Any], threads: int) -> None:
     import submitit
 
     folder = cells[0].base_dir.absolute() / "logs" / ".slurm"
     executor = submitit.SlurmExecutor(folder, max_num_timeout=_MOST_REQUEUES, python=sys.executable)
     executor.update_parameters(**settings, **_resources(cells, settings["additional_parameters"], threads))
     for cell in cells:
-        cell.say("Submitting to Slurm.")
+        cell.begin_attempt("Submitting to Slurm.")
     try:
         jobs = executor.map_array(_Task(threads), cells)
     except submitit.core.utils.FailedJobError as error:
@@ -159,7 +159,7 @@ def _submit(cells: list[Cell], settings: dict[str, Any], threads: int) -> None:
     print(f"Submitted {len(cells)} run(s) as Slurm job {array}, with {threads} thread(s) each.", flush=True)
 
 
-def _has_reached_its_own_end(cell: Cell) -> bool:
+def _has_reached_its_own_end(cell: SweepRun) -> bool:
     """Whether the run has made all the iterations that it last started with."""
     try:
         manifest = read_manifest(cell.directory)
@@ -171,11 +171,11 @@ def _has_reached_its_own_end(cell: Cell) -> bool:
     return checkpoints.saved_iterations(cell.directory / checkpoints.FOLDER) >= length
 
 
-def _job_file(cell: Cell) -> Path:
+def _job_file(cell: SweepRun) -> Path:
     return cell.log.with_suffix(".job")
 
 
-def _job_id(cell: Cell) -> str | None:
+def _job_id(cell: SweepRun) -> str | None:
     return _job_file(cell).read_text() if _job_file(cell).exists() else None
 
 

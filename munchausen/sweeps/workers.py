@@ -8,38 +8,38 @@ import sys
 from typing import Any
 
 from munchausen.storage.files import writing
-from munchausen.sweeps.cells import Cell
+from munchausen.sweeps.run import SweepRun
 from munchausen.sweeps.slots import environment
 
 
 def launch(job: str, request: dict[str, Any], variables: dict[str, str], **outputs: Any) -> subprocess.Popen:
-    """A `munchausen.worker`. It works for as long as its standard input is open."""
+    """Starts `munchausen.worker` on a `job`, "train" or "rehearse". It stops when its standard input is closed."""
     command = [sys.executable, "-m", "munchausen.worker", job]
     variables = environment(variables | {"PYTHONUNBUFFERED": "1"})
     process = subprocess.Popen(command, env=variables, stdin=subprocess.PIPE, **outputs)
     assert process.stdin
-    with contextlib.suppress(BrokenPipeError):  # It has died at once, which its exit code tells.
+    with contextlib.suppress(BrokenPipeError):  # If it has died already, the caller sees its exit code.
         process.stdin.write(json.dumps(request).encode() + b"\n")
         process.stdin.flush()
     return process
 
 
-def start(cell: Cell, threads: int, variables: dict[str, str]) -> subprocess.Popen:
+def start(run: SweepRun, threads: int, variables: dict[str, str]) -> subprocess.Popen:
     """Starts or continues a run. One that has begun takes its number of threads from its own run.json."""
     request = {
-        "arguments": cell.arguments | {"base_dir": str(cell.directory.absolute())},
-        "num_iterations": cell.runner.num_iterations,
-        "claim": os.fspath(cell.log.with_suffix(".lock").absolute()),
+        "arguments": run.arguments | {"base_dir": str(run.directory.absolute())},
+        "num_iterations": run.runner.num_iterations,
+        "claim": os.fspath(run.log.with_suffix(".lock").absolute()),
     }
-    cell.say("Starting.")
-    with writing(cell.log):
-        log = cell.log.open("ab")
+    run.begin_attempt("Starting.")
+    with writing(run.log):
+        log = run.log.open("ab")
     with log:
         return launch("train", request, variables | {"PJRT_NPROC": str(threads)}, stdout=log, stderr=log)
 
 
 def dismiss(process: subprocess.Popen) -> None:
-    """Tells a worker to save and stop. On Windows, `terminate` would not let it save."""
+    """Closes a worker's input, at which it saves and stops. On Windows, `terminate` would not let it save."""
     assert process.stdin
     with contextlib.suppress(BrokenPipeError):
         process.stdin.close()

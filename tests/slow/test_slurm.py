@@ -12,7 +12,7 @@ import submitit  # noqa: F401  Its import closes the log streams of the moment, 
 
 import munchausen
 from munchausen.storage.directory import read_manifest
-from munchausen.sweeps.board import Board
+from munchausen.sweeps.progress import SweepProgress
 from tests.helpers import ROOT, bindings, command, result
 
 pytestmark = [
@@ -110,6 +110,6 @@ def test_a_run_gets_its_jobs_cores_as_threads_and_can_be_made_longer_while_queue
     assert read_manifest(run)["cpu_threads"] == 2
 
     # The first job ends only once the second command is watching it.
-    monkeypatch.setattr(Board, "refresh", lambda board: Path("dawdle").unlink(missing_ok=True))
+    monkeypatch.setattr(SweepProgress, "refresh", lambda board: Path("dawdle").unlink(missing_ok=True))
     assert set(sweep(2).states.values()) == {"finished"}
     assert [row["updates"] for row in result(run)["metrics"]] == [40, 90]

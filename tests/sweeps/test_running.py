@@ -133,11 +133,22 @@ def test_a_worker_waits_for_a_run_that_is_held_and_keeps_its_log(workdir, no_reh
     cell.log.write_text("the holder's words\n")
     with locked(cell.directory):
         process = workers.start(cell, 1, {})
-        wait_for(lambda: "Waiting for another process" in cell.last_words(), process)
+        wait_for(lambda: "Waiting for another process" in cell.last_log_line(), process)
     wait_for((cell.directory / "metrics.jsonl").exists, process)
     workers.dismiss(process)
     assert process.wait() == 128 + signal.SIGTERM
     assert cell.log.read_text().startswith("the holder's words\n")
+
+
+def test_progress_is_that_of_the_last_whole_row_of_metrics(workdir, no_rehearsal):
+    run = endless_cell()
+    assert run.progress() == 0
+    run.directory.mkdir(parents=True)
+    rows = [json.dumps({"steps": run.steps // parts}) + "\n" for parts in (4, 2)]
+    (run.directory / "metrics.jsonl").write_text("".join(rows) + '{"steps": 9')
+    assert run.progress() == 0.5
+    (run.directory / "metrics.jsonl").write_text("damaged\n")
+    assert run.progress() == 0
 
 
 def endless_cell():

@@ -1,21 +1,21 @@
-"""One run of a sweep: where it lives, and what its files say of it."""
+"""One run of a sweep: its directory, its log, and how far it has come."""
 
 import dataclasses
-import re
+import json
 from pathlib import Path
 from typing import Any
 
 from munchausen.runs.experiment import Runner, Schedule
-from munchausen.storage import checkpoints
+from munchausen.storage import checkpoints, metrics
 from munchausen.storage.files import writing
 from munchausen.sweeps.footprint import Footprint
 
-_LOG_TAIL = 8_192
-_OWN_LINE = "[sweep] "  # It begins each attempt's part of a log.
+_TAIL_BYTES = 65_536
+_ATTEMPT_PREFIX = "[sweep] "  # Of the line with which the sweep begins each attempt in a log.
 
 
 @dataclasses.dataclass(frozen=True)
-class Cell:
+class SweepRun:
     base_dir: Path
     name: str  # AGENT/ENV/seed_N
     arguments: dict[str, Any]  # For `munchausen.train`, or with a data set for `train_offline`.
@@ -36,7 +36,7 @@ class Cell:
 
     @property
     def variant(self) -> str:
-        """AGENT/ENV, which it shares with the other seeds."""
+        """AGENT/ENV, which is the same for all seeds."""
         return self.name.rpartition("/")[0]
 
     @property
@@ -45,15 +45,15 @@ class Cell:
 
     @property
     def log(self) -> Path:
-        """What its attempts printed, one after the other. A run's own directory holds nothing but the run."""
+        """The file that holds what each attempt has printed. It lies outside the run's own directory."""
         return self.base_dir / "logs" / f"{self.name}.log"
 
-    def say(self, message: str) -> None:
-        """Begins an attempt in its log. Another process may be writing there, so a log is only ever added to."""
+    def begin_attempt(self, message: str) -> None:
+        """Marks a new attempt in the log. It only appends, as another process may be writing there."""
         with writing(self.log):
             self.log.parent.mkdir(parents=True, exist_ok=True)
             with self.log.open("a") as file:
-                file.write(f"\n{_OWN_LINE}{message}\n")
+                file.write(f"\n{_ATTEMPT_PREFIX}{message}\n")
 
     def has_begun(self) -> bool:
         return bool(checkpoints.state_files(self.directory / checkpoints.FOLDER))
@@ -62,18 +62,22 @@ class Cell:
         return checkpoints.saved_iterations(self.directory / checkpoints.FOLDER) >= self.runner.num_iterations
 
     def progress(self) -> float:
-        """The share of its steps that its log has reached."""
-        steps = re.findall(r"\bstep ([\d,]+)", self._log_tail())
-        return min(int(steps[-1].replace(",", "")) / self.steps, 1.0) if steps else 0.0
+        """The share of its steps that it has made, as of its last finished iteration."""
+        complete_rows = _tail(self.directory / metrics.FILE_NAME).rpartition("\n")[0]
+        try:
+            return min(json.loads(complete_rows.rpartition("\n")[2])["steps"] / self.steps, 1.0)
+        except (ValueError, KeyError, TypeError):  # There is no row yet, or a damaged one, which the run will mend.
+            return 0.0
 
-    def last_words(self) -> str:
-        """The last line of its latest attempt, if that has printed any."""
-        line = self._log_tail().strip().rpartition("\n")[2]
-        return "" if line.startswith(_OWN_LINE) else line
+    def last_log_line(self) -> str:
+        """The last line that its latest attempt has printed, if any. After a failure, that is the cause."""
+        line = _tail(self.log).strip().rpartition("\n")[2]
+        return "" if line.startswith(_ATTEMPT_PREFIX) else line
 
-    def _log_tail(self) -> str:
-        if not self.log.exists():
-            return ""
-        with self.log.open("rb") as file:
-            file.seek(max(self.log.stat().st_size - _LOG_TAIL, 0))
-            return file.read().decode(errors="replace")
+
+def _tail(path: Path) -> str:
+    if not path.exists():
+        return ""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - _TAIL_BYTES, 0))
+        return file.read().decode(errors="replace")
