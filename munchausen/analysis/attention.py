@@ -1,9 +1,11 @@
 """The attention maps that Decision Transformers' runs keep, side by side."""
 
 import math
+import warnings
 from pathlib import Path
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -21,10 +23,11 @@ _COLOURS = drawing.COLOURS[:3]
 _MOST_COLUMNS = 6
 
 
-def attention_maps(comparison: Comparison, env: str) -> dict[str, np.ndarray]:
-    """Weights [layers, queries, keys] by agent, each from its lowest seed on the data set `env`."""
+def attention_maps(comparison: Comparison, env: str) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Each agent's weights [layers, queries, keys] from its lowest seed on `env`, and a note for each damaged file."""
     runs = comparison.frame[comparison.frame["env"] == env].sort_values(["agent", "seed"]).drop_duplicates("agent")
-    maps: dict[str, np.ndarray] = {}
+    maps = {}
+    notes = []
     for agent, run in zip(runs["agent"], runs["run"], strict=True):
         path = Path(run) / ATTENTION
         if not path.is_file():
@@ -32,23 +35,36 @@ def attention_maps(comparison: Comparison, env: str) -> dict[str, np.ndarray]:
         try:
             with reading(path):
                 weights = read_archive(path)["maps"]
-                state_shares(weights)  # It fails on an array that is no such map.
+                state_shares(weights)  # An array of the wrong shape fails here, and is reported as damaged.
             maps[agent] = weights
         except MunchausenError as error:
-            comparison.note(f"No attention is drawn for {agent}: {error.message}")
-    return maps
+            notes.append(f"No attention is drawn for {agent}: {error.message}")
+    return maps, notes
 
 
 def state_shares(maps: np.ndarray) -> np.ndarray:
-    """How the state tokens, at which actions are read, share their attention between the types: [layers, 3]."""
+    """The share of the state tokens' attention that goes to each of the `TOKENS` [layers, 3]."""
     return maps[:, 1::3].mean(1).reshape(len(maps), -1, len(TOKENS)).sum(1)
 
 
-@drawing.styled
 def plot_attention(comparison: Comparison, env: str | None = None) -> Figure:
-    """Each layer's attention on the data set `env`, by default the first. Each row is scaled to its largest weight."""
-    if not (agents := attention_maps(comparison, env := env or comparison.envs[0])):
+    """Draws the attention of each layer of each Decision Transformer, with each row scaled to its largest weight.
+
+    Args:
+        comparison: The runs. Each agent's lowest seed is drawn.
+        env: The data set, as `comparison.envs` names it. By default the first.
+    """
+    env = env or comparison.envs[0]
+    agents, notes = attention_maps(comparison, env)
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    if not agents:
         raise InputError(f"No run on {env} has attention maps: only a Decision Transformer's does.")
+    return draw_maps(agents)
+
+
+@drawing.styled
+def draw_maps(agents: dict[str, np.ndarray]) -> Figure:
     columns = min(max(map(len, agents.values())), _MOST_COLUMNS)
     heights = [math.ceil(len(maps) / columns) for maps in agents.values()]
     side = 3.0 if columns <= 4 else 2.1
@@ -58,18 +74,20 @@ def plot_attention(comparison: Comparison, env: str | None = None) -> Figure:
     for group, height, (agent, maps) in zip(groups, heights, agents.items(), strict=True):
         group.suptitle(agent, fontsize=10, x=0.01, ha="left", weight="bold")
         for layer, weights in enumerate(maps):
-            panel, count = group.add_subplot(height, columns, layer + 1), len(weights)
-            kinds, strip = np.arange(count) % len(TOKENS), count / 20
-            panel.imshow(
-                weights / weights.max(1, keepdims=True), "Greys", extent=(0, count, count, 0), interpolation="nearest"
-            )
-            panel.imshow(kinds[:, None], ListedColormap(_COLOURS), extent=(-1.3 * strip, -0.3 * strip, count, 0))
-            panel.imshow(
-                kinds[None], ListedColormap(_COLOURS), extent=(0, count, count + 1.3 * strip, count + 0.3 * strip)
-            )
-            panel.set(xlim=(-1.3 * strip, count), ylim=(count + 1.3 * strip, 0), title=f"Layer {layer + 1}")
-            panel.set_axis_off()
+            _draw_map(group.add_subplot(height, columns, layer + 1, title=f"Layer {layer + 1}"), weights)
     handles = [Patch(color=colour) for colour in _COLOURS]
     title = "A row's token attends to a column's. Time runs down and to the right."
     figure.legend(handles, TOKENS, loc="outside lower center", ncols=len(TOKENS), frameon=False, title=title)
     return figure
+
+
+def _draw_map(panel: Axes, weights: np.ndarray) -> None:
+    """One layer's weights, with strips to the left and below that show each token's type by its colour."""
+    count = len(weights)
+    types = np.arange(count) % len(TOKENS)
+    near, far = 0.3 * (count / 20), 1.3 * (count / 20)  # The distances of a strip's edges from the map.
+    panel.imshow(weights / weights.max(1, keepdims=True), "Greys", extent=(0, count, count, 0), interpolation="nearest")
+    panel.imshow(types[:, None], ListedColormap(_COLOURS), extent=(-far, -near, count, 0))
+    panel.imshow(types[None], ListedColormap(_COLOURS), extent=(0, count, count + far, count + near))
+    panel.set(xlim=(-far, count), ylim=(count + far, 0))
+    panel.set_axis_off()

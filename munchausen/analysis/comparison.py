@@ -8,12 +8,12 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from munchausen.analysis import offline, statistics
+from munchausen.analysis import statistics
 from munchausen.analysis.history import listing
 from munchausen.analysis.loading import IDENTITY, REFERENCE_COLUMNS
-from munchausen.analysis.notes import cautions
-from munchausen.analysis.scores import Curves
-from munchausen.analysis.statistics import Scores, estimate, resample
+from munchausen.analysis.notes import caveats
+from munchausen.analysis.scores import Curves, convergence, returns_by_target
+from munchausen.analysis.statistics import Sample, Scores, estimate, resample
 from munchausen.errors import InputError, unknown
 from munchausen.settings import PositiveCount, checked
 from munchausen.suites import atari_scores
@@ -26,16 +26,25 @@ TABLES = (
 )  # fmt: skip
 
 _ESTIMATE = ["value", "low", "high"]
-_CURVE_POINTS, _CURVE_REPLICATES, _PROFILE_POINTS, _METRIC_POINTS = 20, 500, 41, 200
+_CURVE_POINTS = 20
+_CURVE_REPLICATES = 500
+_PROFILE_POINTS = 41
+_METRIC_POINTS = 200
 _NO_METRICS = (*IDENTITY, "iteration", "steps", "updates")
+
+# For each environment: the return that normalises to 0, and the distance from it that normalises to 1.
+Scale = dict[str, tuple[float, float]]
 
 
 class Comparison:
-    """Compares the agents in a frame from `load_runs`. Each table is a DataFrame, and `notes` lists every caveat.
+    """Compares agents. Each table is a DataFrame, and `notes` lists every caveat.
 
-    `returns` is "train" or "eval"; by default it is "eval" unless a run has only the other. A run's score is the
-    mean of its `last` iterations up to `steps`; by default that is the last step that each agent has reached
-    on the environment. `reference` is the agent that the others are normalised by and set against.
+    Args:
+        frame: The runs, from `load_runs`.
+        returns: "train" or "eval". By default "eval", unless a run has only training returns.
+        reference: The agent that the others are normalised by and set against. By default DQN, or else the first.
+        steps: The step at which runs are scored. By default the last that every agent has reached on the environment.
+        last: How many iterations, up to `steps`, a run's score is the mean of.
     """
 
     def __init__(
@@ -48,7 +57,8 @@ class Comparison:
         last: int = 1,
     ) -> None:
         self.notes: list[str] = [*frame.attrs.get("notes", [])]
-        self.last, steps = checked("last", last, PositiveCount), checked("steps", steps, PositiveCount | None)
+        self.last = checked("last", last, PositiveCount)
+        steps = checked("steps", steps, PositiveCount | None)
         self.returns = checked("returns", returns, Literal["train", "eval"] | None) or _common_phase(frame)
         self.frame = self._with_returns(frame)
         self._curves = Curves(self.frame, f"{self.returns}_average_return")
@@ -59,24 +69,24 @@ class Comparison:
         usual = [name for name in ("dqn", "Dopamine DQN") if name in self.agents]
         self.reference = reference or [*usual, *unbroken][0]
 
-        self.steps = (
-            dict.fromkeys(self.envs, steps) if steps else self._curves.common_steps({*unbroken, self.reference})
-        )
+        required = {*unbroken, self.reference}  # One broken run must not take steps or games from all other agents.
+        self.steps = dict.fromkeys(self.envs, steps) if steps else self._curves.common_steps(required)
         scores = self._curves.scores(self.steps, self.last)
         if steps and scores["score"].isna().all():
             raise InputError(f"No run has a return at step {steps:,}.")
-        if len(short := scores[scores["score"].isna()]):
-            self.notes.append(f"In the curves, but with no return at the compared step: {listing([*short['run']])}.")
+        if short := [*scores.loc[scores["score"].isna(), "run"]]:
+            self.notes.append(f"In the curves, but with no return at the compared step: {listing(short)}.")
         self.scores = scores.dropna().reset_index(drop=True)
-        self._raw = _by_game(self.scores)
-        # Aggregates over different games could not be compared. One broken run must not cost all agents their games.
-        self.games = [
-            env for env in self.envs if all((agent, env) in self._raw for agent in (*unbroken, self.reference))
+        self._raw_scores = _by_game(self.scores)
+
+        # Aggregates are comparable only over the same games, so they use those on which every agent has a score.
+        self.games = [env for env in self.envs if all((agent, env) in self._raw_scores for agent in required)]
+        self.aggregated = [
+            agent for agent in self.agents if all((agent, env) in self._raw_scores for env in self.games)
         ]
-        self.aggregated = [agent for agent in self.agents if all((agent, env) in self._raw for env in self.games)]
-        self.scales = {HUMAN: self._human_scale(), EXPERT: self._expert_scale(), BASELINE: self._baseline_scale()}
-        self.scales = {name: scale for name, scale in self.scales.items() if scale}
-        self.notes += cautions(self)
+        self._references = self._reference_scale()
+        self.scales = self._scales()
+        self.notes += caveats(self)
 
     @functools.cached_property
     def curves(self) -> pd.DataFrame:
@@ -101,7 +111,9 @@ class Comparison:
     @functools.cached_property
     def aggregate_curves(self) -> pd.DataFrame:
         """The normalised IQM against steps, of the runs that have a score."""
-        rows, rng, scored = [], np.random.default_rng(0), set(self.scores["run"])
+        rows = []
+        rng = np.random.default_rng(0)
+        scored = set(self.scores["run"])
         end = min((self.steps[env] for env in self.games), default=0)
         grid = np.unique(self.curves.loc[self.curves["steps"] <= end, "steps"])
         spread = np.linspace(0, end, _CURVE_POINTS + 1)[1:].round().astype(int)
@@ -128,13 +140,13 @@ class Comparison:
     @functools.cached_property
     def probabilities(self) -> pd.DataFrame:
         """For each pair of agents, the probability that a run of one beats a run of the other on a random game."""
-        rng, rows = np.random.default_rng(0), []
-        games = {agent: [self._raw[agent, env] for env in self.games] for agent in self.aggregated if self.games}
+        rows = []
+        rng = np.random.default_rng(0)
+        games = {agent: [self._raw_scores[agent, env] for env in self.games] for agent in self.aggregated if self.games}
         samples = {agent: (scores, resample(scores, rng)) for agent, scores in games.items()}
         for agent, other in itertools.combinations(samples, 2):
-            value, low, high = map(
-                float, estimate(statistics.probability_of_improvement, samples[agent], samples[other])
-            )
+            estimated = estimate(statistics.probability_of_improvement, samples[agent], samples[other])
+            value, low, high = map(float, estimated)
             rows += [(agent, other, value, low, high), (other, agent, 1 - value, 1 - high, 1 - low)]
         return pd.DataFrame(sorted(rows), columns=["agent", "against", *_ESTIMATE])
 
@@ -142,7 +154,7 @@ class Comparison:
     def improvements(self) -> pd.DataFrame:
         """Each game's gain over the reference, as a share of the reference's distance from the floor."""
         rows = [
-            (agent, self.reference, env, (self._raw[agent, env].mean() - self._raw[self.reference, env].mean()) / span)
+            (agent, self.reference, env, self._gain(agent, self.reference, env) / span)
             for agent in self.aggregated
             for env, (_, span) in self.scales.get(BASELINE, {}).items()
             if agent != self.reference
@@ -154,8 +166,8 @@ class Comparison:
         """On how many of the games that two agents share the first has the higher mean score."""
         rows = []
         for agent, other in itertools.permutations(self.agents, 2):
-            shared = [env for env in self.envs if (agent, env) in self._raw and (other, env) in self._raw]
-            gains = np.array([self._raw[agent, env].mean() - self._raw[other, env].mean() for env in shared])
+            shared = [env for env in self.envs if (agent, env) in self._raw_scores and (other, env) in self._raw_scores]
+            gains = np.array([self._gain(agent, other, env) for env in shared])
             if shared:
                 rows.append((agent, other, (gains > 0).sum(), (gains == 0).sum(), len(shared)))
         return pd.DataFrame(rows, columns=["agent", "against", "wins", "ties", "games"])
@@ -186,12 +198,12 @@ class Comparison:
     @functools.cached_property
     def convergence(self) -> pd.DataFrame:
         """Each offline run's last and best normalised score, and the steps and seconds it took to near the best."""
-        return offline.convergence(self.frame, self._references)
+        return convergence(self.frame, self._references)
 
     @functools.cached_property
     def targets(self) -> pd.DataFrame:
         """The last return at each target, of Decision Transformers that were evaluated at several."""
-        return _means(offline.returns_by_target(self.frame), ["agent", "env", "target"], "last_return")
+        return _means(returns_by_target(self.frame), ["agent", "env", "target"], "last_return")
 
     def note(self, text: str) -> None:
         """Adds a caveat, unless it is there already."""
@@ -199,10 +211,14 @@ class Comparison:
             self.notes.append(text)
 
     def hundred(self, scale: str) -> str:
-        """Who scores 100% on a scale."""
+        """The name of whoever scores 100% on `scale`: "Human", "Expert", or the reference agent."""
         return self.reference if scale == BASELINE else scale.capitalize()
 
+    def _gain(self, agent: str, other: str, env: str) -> float:
+        return self._raw_scores[agent, env].mean() - self._raw_scores[other, env].mean()
+
     def _with_returns(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """The runs that have returns of the compared phase."""
         frame = frame.assign(**{name: False for name in ("offline", "broken") if name not in frame})
         if self.returns == "train" and frame["offline"].any() and "eval_average_return" in frame:
             self.notes.append("Offline runs have no training returns, so theirs are evaluation returns.")
@@ -214,43 +230,44 @@ class Comparison:
             raise InputError(
                 f"No run has any {self.returns}_average_return. `analysis.load_runs` reads their other metrics."
             )
-        if len(without := frame.loc[~has_returns, "run"].unique()):
-            self.notes.append(f"Left out, with no {self.returns}_average_return: {listing([*without])}.")
+        if without := [*frame.loc[~has_returns, "run"].unique()]:
+            self.notes.append(f"Left out, with no {self.returns}_average_return: {listing(without)}.")
         return frame[has_returns]
 
-    def _human_scale(self) -> dict[str, tuple[float, float]]:
-        """Each game's floor, and the distance from it that counts as 1."""
-        known = {env: scores for env in self.games if (scores := atari_scores(env))}
-        return {env: (random, human - random) for env, (random, human) in known.items()}
-
-    def _expert_scale(self) -> dict[str, tuple[float, float]]:
-        return {env: ends for env, ends in self._references.items() if env in self.games}
-
-    @functools.cached_property
-    def _references(self) -> dict[str, tuple[float, float]]:
+    def _reference_scale(self) -> Scale:
+        """The scale that offline runs give their data sets, from a random to an expert policy."""
         stated = self.frame.reindex(columns=["env", *REFERENCE_COLUMNS]).dropna().drop_duplicates()
         for env in stated.loc[stated.duplicated("env"), "env"].unique():
             self.notes.append(f"The runs on {env} differ in their reference scores. The first run's are used for all.")
         return {env: (low, high - low) for env, low, high in stated.drop_duplicates("env").itertuples(index=False)}
 
-    def _baseline_scale(self) -> dict[str, tuple[float, float]]:
-        lowest, scale = self.frame.groupby("env")[f"{self.returns}_average_return"].min(), {}
-        known = self._human_scale() | self._expert_scale()
+    def _scales(self) -> dict[str, Scale]:
+        """Those of the human, the expert and the baseline scale that apply to any of the games."""
+        published = {env: atari_scores(env) for env in self.games}
+        human = {env: (scores[0], scores[1] - scores[0]) for env, scores in published.items() if scores}
+        expert = {env: ends for env, ends in self._references.items() if env in self.games}
+        known = human | expert
+        lowest = self.frame.groupby("env")[f"{self.returns}_average_return"].min()
+        baseline = {}
         for env in self.games:
             floor = known[env][0] if env in known else lowest[env]
-            if not np.isclose(reached := self._raw[self.reference, env].mean(), floor):
-                scale[env] = floor, abs(reached - floor)
-        return scale
+            reached = self._raw_scores[self.reference, env].mean()
+            if not np.isclose(reached, floor):
+                baseline[env] = floor, abs(reached - floor)
+        return {name: scale for name, scale in ((HUMAN, human), (EXPERT, expert), (BASELINE, baseline)) if scale}
 
     def _normalised(self, raw: dict[tuple[str, str], np.ndarray]) -> Iterator[tuple[str, str, Scores]]:
+        """Yields (scale, agent, normalised scores) for each agent that has a score on all of a scale's games."""
         for (name, scale), agent in itertools.product(self.scales.items(), self.aggregated):
             if all((agent, env) in raw for env in scale):
                 yield name, agent, [(raw[agent, env] - floor) / span for env, (floor, span) in scale.items()]
 
     @functools.cached_property
-    def _samples(self) -> dict[tuple[str, str], tuple[Scores, Scores | None]]:
+    def _samples(self) -> dict[tuple[str, str], Sample]:
         rng = np.random.default_rng(0)
-        return {(scale, agent): (games, resample(games, rng)) for scale, agent, games in self._normalised(self._raw)}
+        return {
+            (scale, agent): (games, resample(games, rng)) for scale, agent, games in self._normalised(self._raw_scores)
+        }
 
 
 def _has_returns(frame: pd.DataFrame, phase: str) -> pd.Series:
@@ -264,11 +281,13 @@ def _common_phase(frame: pd.DataFrame) -> str:
 
 
 def _by_game(scores: pd.DataFrame) -> dict[tuple[str, str], np.ndarray]:
+    """The scores [runs] of each (agent, env)."""
     values = scores["score"].to_numpy()
     return {key: values[rows] for key, rows in scores.groupby(["agent", "env"]).indices.items()}
 
 
 def _means(frame: pd.DataFrame, keys: list[str], column: str) -> pd.DataFrame:
+    """The mean of `column` in each group of `keys`, with Student's 95% interval."""
     means = frame.groupby(keys)[column].agg(runs="count", value="mean", deviation="std").reset_index()
     radius = statistics.student_radius(means.pop("deviation").to_numpy(), means["runs"].to_numpy())
     return means.assign(low=means["value"] - radius, high=means["value"] + radius)

@@ -20,15 +20,18 @@ _PUBLISHED_ITERATION = 250_000
 
 
 def published(source: Path, envs: Iterable[str]) -> Iterator[History]:
-    """The runs on these games, or on all if none is given, in `baselines/atari/data` or in one file of it."""
+    """The published runs on `envs`, or on all games if that is empty. `source` is their folder, or one file."""
     if not source.exists():
         raise InputError(f"There are no baselines at {source}.")
     files = [source] if source.is_file() else [path for path in source.rglob("*.json") if "_" not in path.stem]
-    games = {env: path for path in sorted(files) if (env := GAMES.get(path.stem.partition("_")[0].lower()))}
+    by_game = {path.stem.partition("_")[0].lower(): path for path in sorted(files)}
+    games = {GAMES[game]: path for game, path in by_game.items() if game in GAMES}
     if not games:
         raise InputError(f"{source} holds none of Dopamine's published curves, such as pong.json.")
     for env in games.keys() & envs if envs else games:
-        path, runs, seen = games[env], collections.defaultdict(list), collections.Counter[tuple[str, int]]()
+        path = games[env]
+        runs = collections.defaultdict(list)
+        seen = collections.Counter[tuple[str, int]]()
         with reading(path):
             for record in json.loads(path.read_bytes()):
                 # A record has no run id, but each iteration's records come in the order of the runs.
@@ -48,7 +51,7 @@ def log_files(folder: Path, names: Iterable[str]) -> list[Path]:
 
 
 def logged(files: list[Path], agent: str | None, env: str | None) -> History:
-    """The run behind a folder of logs. Without `agent`, its name is left empty, to be read from its path."""
+    """The run that wrote these logs. Without `agent` its name is empty, and the caller infers one from its path."""
     run = files[0].parent.parent if files[0].parent.name == "logs" else files[0].parent
     env = GAMES.get(env.lower(), env) if env else environment_in(run.resolve().parts) or UNKNOWN_ENV
     return History(agent or "", env, str(run), _rows(files), protocol=_UNKNOWN_PROTOCOL)
@@ -58,13 +61,15 @@ def _rows(files: list[Path]) -> list[dict[str, Any]]:
     try:
         with reading(files[0]), files[0].open("rb") as file:
             log = Unpickler(file, "A Dopamine log").load()
-            rows, steps = [], 0
+            rows = []
+            steps = 0
             for iteration in sorted(int(key.removeprefix("iteration_")) for key in log):
                 entry = log[f"iteration_{iteration}"]
                 steps += int(sum(entry["train_episode_lengths"]))
                 row: dict[str, float] = {"iteration": iteration, "steps": steps}
                 for phase in ("train", "eval"):
-                    if len(returns := entry.get(f"{phase}_episode_returns", ())):
+                    returns = entry.get(f"{phase}_episode_returns", ())
+                    if len(returns):
                         row[f"{phase}_average_return"] = float(np.mean(returns))
                 rows.append(row)
             return rows

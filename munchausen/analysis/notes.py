@@ -15,13 +15,13 @@ if TYPE_CHECKING:
     from munchausen.analysis.comparison import Comparison
 
 
-def cautions(comparison: "Comparison") -> list[str]:
-    topics = (_on_protocols, _on_runs, _on_cut_episodes, _on_games, _on_data)
+def caveats(comparison: "Comparison") -> list[str]:
+    topics = (_on_protocols, _on_runs, _on_cut_episodes, _on_games, _on_offline_runs)
     return [note for topic in topics for note in topic(comparison)]
 
 
 def cause_of(error: BaseException) -> str:
-    """A failure as part of a note."""
+    """An error's message on one line, for use in a note."""
     return error.message if isinstance(error, MunchausenError) else " ".join(f"{type(error).__name__}: {error}".split())
 
 
@@ -30,26 +30,26 @@ def _on_protocols(comparison: "Comparison") -> Iterator[str]:
     # Atari games share one protocol, and each other environment has its own.
     for family, group in runs.groupby(runs["env"].where(~runs["env"].str.startswith("ALE/"), "Atari")):
         users = [f"{text} for {listing(sorted({*agents}))}" for text, agents in group.groupby("protocol")["agent"]]
+        protocol = group["protocol"].iloc[0]
         if len(users) > 1:
             yield f"The protocols differ on {family}, so these returns are not like for like: {'; '.join(users)}."
-        elif (protocol := group["protocol"].iloc[0]) != STANDARD:
+        elif protocol != STANDARD:
             yield f"The protocol on {family}: {protocol}."
 
 
 def _on_runs(comparison: "Comparison") -> Iterator[str]:
-    frame, counts = comparison.frame, comparison.per_env
-    if (
-        comparison.returns == "train"
-        and "eval_average_return" in frame
-        and frame.loc[~frame["offline"], "eval_average_return"].notna().any()
-    ):
+    frame = comparison.frame
+    online = frame[~frame["offline"]]
+    has_evaluations = "eval_average_return" in online and online["eval_average_return"].notna().any()
+    if comparison.returns == "train" and has_evaluations:
         yield "Some runs also have evaluation returns, which are not used here."
-    if len(unfinished := frame.loc[~frame["finished"], "run"].unique()):
-        yield f"{len(unfinished):,} run(s) are unfinished: {listing([*unfinished])}."
+    if unfinished := [*frame.loc[~frame["finished"], "run"].unique()]:
+        yield f"{len(unfinished):,} run(s) are unfinished: {listing(unfinished)}."
     ends = frame.groupby("env")["steps"].max()
     if cut := [f"{env} at {step:,}" for env, step in comparison.steps.items() if ends[env] > 1.05 * step]:
         yield f"Some runs go on beyond the step at which the agents are compared: {listing(cut)}."
-    if len(few := counts[counts["runs"] < LEAST_RUNS]):
+    few = comparison.per_env[comparison.per_env["runs"] < LEAST_RUNS]
+    if len(few):
         agents = listing([f"{agent} on {count} environment(s)" for agent, count in few.groupby("agent").size().items()])
         yield f"Too few seeds for an interval, which takes {LEAST_RUNS}: {agents}."
 
@@ -62,7 +62,7 @@ def _on_cut_episodes(comparison: "Comparison") -> Iterator[str]:
     frame = frame[is_compared & frame["eval_average_return"].notna()]
 
     def in_each_score(column: str) -> pd.DataFrame:
-        """The column, averaged over just the iterations that each run's score is."""
+        """For each run, the mean of `column` over the same iterations as its score."""
         filled = frame.assign(counted=frame.reindex(columns=[column])[column].fillna(0))
         return Curves(filled, "counted").scores(comparison.steps, comparison.last)
 
@@ -78,12 +78,12 @@ def _on_cut_episodes(comparison: "Comparison") -> Iterator[str]:
         )
 
 
-def _on_data(comparison: "Comparison") -> Iterator[str]:
+def _on_offline_runs(comparison: "Comparison") -> Iterator[str]:
     frame = comparison.frame[comparison.frame["offline"]]
     lengths = frame[frame["finished"]].groupby(["env", "agent"])["steps"].max()
-    for env, own in lengths.groupby(level="env"):
-        if own.nunique() > 1:
-            each = listing([f"{agent} {steps:,}" for (_, agent), steps in own.items()])
+    for env, by_agent in lengths.groupby(level="env"):
+        if by_agent.nunique() > 1:
+            each = listing([f"{agent} {steps:,}" for (_, agent), steps in by_agent.items()])
             yield f"On {env}, a finished run is scored at its own last update: {each}."
     if len(comparison.targets):
         yield "A Decision Transformer's curves and scores are those at its first target return."
@@ -92,7 +92,9 @@ def _on_data(comparison: "Comparison") -> Iterator[str]:
 
 
 def _on_games(comparison: "Comparison") -> Iterator[str]:
-    games, reference = comparison.games, comparison.reference
+    games = comparison.games
+    reference = comparison.reference
+    baseline_scale = comparison.scales.get("baseline", {})
     if partial := [env for env in comparison.envs if env not in games]:
         yield f"Not in the aggregates, as not every agent has a score there: {listing(partial)}."
     if apart := [agent for agent in comparison.agents if agent not in comparison.aggregated]:
@@ -103,9 +105,7 @@ def _on_games(comparison: "Comparison") -> Iterator[str]:
             "For normalising by the baseline, the lowest return of any iteration there stands in for a random score."
         )
     scores = comparison.per_env.set_index(["agent", "env"])["value"]
-    if worse := [
-        env for env, (floor, _) in comparison.scales.get("baseline", {}).items() if scores[reference, env] < floor
-    ]:
+    if worse := [env for env, (floor, _) in baseline_scale.items() if scores[reference, env] < floor]:
         yield f"{reference} is worse than random, and so counts as −100% in its own scale, on: {listing(worse)}."
-    if flat := [env for env in games if env not in comparison.scales.get("baseline", {})]:
+    if flat := [env for env in games if env not in baseline_scale]:
         yield f"Not in the baseline-normalised figures, as {reference} scores only as the floor does: {listing(flat)}."

@@ -2,22 +2,21 @@
 
 import base64
 import html
-import io
-import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
-from munchausen.analysis import attention, playing, plots
+from munchausen.analysis import attention, drawing, playing, plots
 from munchausen.analysis.comparison import BASELINE, HUMAN, Comparison
-from munchausen.analysis.offline import CONVERGED_WITHIN
+from munchausen.analysis.scores import CONVERGED_WITHIN
 
 GENERATOR = '<meta name="generator" content="munchausen">'
 
 _DPI = 130
-_MOST_OF_A_KIND = 3  # Environments or data sets that get a figure to themselves.
+_MOST_FIGURES = 3  # The page has at most this many attention maps, and as many return distributions.
+_BOOTSTRAP = "Intervals are 95%, from a bootstrap over runs within each environment."
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; margin: 2rem auto; max-width: 78rem;
   padding: 0 1rem; }
@@ -41,32 +40,38 @@ class Section(NamedTuple):
 
 
 def sections(comparison: Comparison, *, play: bool = False) -> Iterator[Section]:
-    """The parts of the report that have something to show."""
-    c, reference = comparison, comparison.reference
-    bootstrap = "Intervals are 95%, from a bootstrap over runs within each environment."
+    """The parts of the report that have something to show. A run that cannot be drawn is added to the notes."""
+    yield from _score_sections(comparison)
+    yield from _offline_sections(comparison)
+    yield from _attention_sections(comparison)
+    if play:
+        yield from _played_sections(comparison)
+    if len(comparison.metrics):
+        text = "Means over each iteration's updates."
+        yield Section("metrics", "Other metrics", text, plots.plot_metrics(comparison))
+
+
+def _score_sections(c: Comparison) -> Iterator[Section]:
     if c.scales:
-        text = (
-            "A normalised score is (score − random) / |human, expert or baseline − random|. The IQM is the mean of the "
-        )
-        text += f"middle half of all runs. {bootstrap}"
+        text = "A normalised score is (score − random) / |human, expert or baseline − random|. "
+        text += f"The IQM is the mean of the middle half of all runs. {_BOOTSTRAP}"
         tables = tuple(_aggregates(c, scale) for scale in c.scales)
         yield Section("aggregates", "Aggregates", text, plots.plot_aggregates(c), tables)
-        yield Section("aggregate_curves", "IQM during training", bootstrap, plots.plot_aggregate_curves(c))
+        yield Section("aggregate_curves", "IQM during training", _BOOTSTRAP, plots.plot_aggregate_curves(c))
     text = "The mean over runs, with Student's 95% interval."
     yield Section("curves", "Learning curves", text, plots.plot_curves(c))
     yield Section("scores", "Scores", f"{text} The number of runs is in brackets.", tables=(_scores(c),))
     if c.scales:
-        yield Section("profiles", "Performance profiles", bootstrap, plots.plot_profiles(c))
+        yield Section("profiles", "Performance profiles", _BOOTSTRAP, plots.plot_profiles(c))
     if len(c.probabilities):
         cells = {(row.agent, row.against): _interval(row, "{:.0%}") for row in c.probabilities.itertuples()}
-        text = f"The chance that a run of the row's agent beats one of the column's. A tie counts as half. {bootstrap}"
+        text = f"The chance that a run of the row's agent beats one of the column's. A tie counts as half. {_BOOTSTRAP}"
         figure = plots.plot_probability_of_improvement(c)
         yield Section("probabilities", "Probability of improvement", text, figure, (_pairs(c, cells),))
     if len(c.wins):
         cells = {(row.agent, row.against): f"{row.wins} of {row.games}" for row in c.wins.itertuples()}
-        text = (
-            f"Bars are (score − {reference}) / |{reference} − random|. The table counts the row's wins by mean score."
-        )
+        text = f"Bars are (score − {c.reference}) / |{c.reference} − random|. "
+        text += "The table counts the row's wins by mean score."
         bars = plots.plot_improvements(c) if BASELINE in c.scales else None
         yield Section("improvements", "Improvement by game", text, bars, (_pairs(c, cells),))
     if HUMAN in c.scales:
@@ -74,6 +79,9 @@ def sections(comparison: Comparison, *, play: bool = False) -> Iterator[Section]
         table = [["Agent", *(f"{share:.0%}" for share in counts)], *map(list, counts.itertuples())]
         text = f"Of {len(c.scales[HUMAN])} games, by mean score."
         yield Section("thresholds", "Games above shares of human performance", text, plots.plot_thresholds(c), (table,))
+
+
+def _offline_sections(c: Comparison) -> Iterator[Section]:
     if len(c.convergence):
         text = f"A run has converged at its first evaluation within {CONVERGED_WITHIN} normalised points of its best. "
         text += "Time is that of compiling and training. Each figure is the mean over runs, with their range."
@@ -82,31 +90,40 @@ def sections(comparison: Comparison, *, play: bool = False) -> Iterator[Section]
         rows = [[row.env, row.agent, f"{row.target:,.8g}", _interval(row, "{:,.1f}")] for row in c.targets.itertuples()]
         text = "The last return at each target: the mean over runs, with Student's 95% interval."
         yield Section("targets", "Target returns", text, tables=([["Data set", "Agent", "Target", "Return"], *rows],))
-    maps = ((env, found) for env in c.envs if (found := attention.attention_maps(c, env)))
-    for number, (env, found) in enumerate(itertools.islice(maps, _MOST_OF_A_KIND), 1):
+
+
+def _attention_sections(c: Comparison) -> Iterator[Section]:
+    number = 0
+    for env in c.envs:
+        maps, notes = attention.attention_maps(c, env)
+        for note in notes:
+            c.note(note)
+        if not maps:
+            continue
+        number += 1
         text = f"On {env}, from each agent's lowest seed: the mean over heads and eight windows, with each row scaled "
         text += "to its largest weight. The table shows where the state tokens' attention goes."
-        if number == _MOST_OF_A_KIND:
+        if number == _MOST_FIGURES:
             text += " `analysis.plot_attention` draws any further data set."
-        figure, shares = attention.plot_attention(c, env), _attention_shares(found)
-        yield Section(f"attention_{number}", f"Attention {number}".removesuffix(" 1"), text, figure, (shares,))
-    if play:
-        text = "The best Q-value minus the second best, along 1,000 steps of each value-based agent's own play."
-        figure = playing.plot_action_gaps(c)
-        if any(panel.lines for panel in figure.axes):
-            yield Section("action_gaps", "Action gaps", text, figure)
-    runs = playing.categorical_runs(c)[:_MOST_OF_A_KIND] if play else ()
-    for number, (run, figure) in enumerate(
-        playing.attempts(c, lambda run: (run, playing.plot_distributions(run)), runs), 1
-    ):
+        title = f"Attention {number}".removesuffix(" 1")
+        yield Section(f"attention_{number}", title, text, attention.draw_maps(maps), (_attention_shares(maps),))
+        if number == _MOST_FIGURES:
+            return
+
+
+def _played_sections(c: Comparison) -> Iterator[Section]:
+    text = "The best Q-value minus the second best, along 1,000 steps of each value-based agent's own play."
+    figure = playing.plot_action_gaps(c)
+    if any(panel.lines for panel in figure.axes):
+        yield Section("action_gaps", "Action gaps", text, figure)
+    runs = playing.categorical_runs(c)[:_MOST_FIGURES]
+    drawn = playing.attempts(c, lambda run: (run, playing.plot_distributions(run)), runs)
+    for number, (run, figure) in enumerate(drawn, 1):
         text = f"What {run} expects of each action, along an episode."
         yield Section(f"distributions_{number}", f"Return distributions {number}".removesuffix(" 1"), text, figure)
-    if len(c.metrics):
-        yield Section("metrics", "Other metrics", "Means over each iteration's updates.", plots.plot_metrics(c))
 
 
-def render(comparison: Comparison, parts: Iterable[Section]) -> str:
-    c, parts = comparison, [*parts]
+def render(c: Comparison, parts: Sequence[Section]) -> str:
     phase = {"train": "a training", "eval": "an evaluation"}[c.returns]
     last = "its last iteration" if c.last == 1 else f"the mean of its last {c.last} iterations"
     summary = f"{c.frame['run'].nunique():,} run(s) of {len(c.agents)} agent(s) on {len(c.envs)} environment(s). "
@@ -129,7 +146,9 @@ def render(comparison: Comparison, parts: Iterable[Section]) -> str:
 def _aggregates(comparison: Comparison, scale: str) -> list[list[Any]]:
     table = comparison.aggregates[comparison.aggregates["scale"] == scale]
     title = f"Normalised by {comparison.reference}" if scale == BASELINE else f"{comparison.hundred(scale)}-normalised"
-    rows = [[agent, *(_interval(row, "{:,.1%}") for row in own.itertuples())] for agent, own in table.groupby("agent")]
+    rows = [
+        [agent, *(_interval(row, "{:,.1%}") for row in group.itertuples())] for agent, group in table.groupby("agent")
+    ]
     return [[title, "Mean", "Median", "IQM"], *rows]
 
 
@@ -147,20 +166,14 @@ def _scores(comparison: Comparison) -> list[list[Any]]:
 
 
 def _convergence(comparison: Comparison) -> list[list[Any]]:
+    forms = {"steps": "{:,.0f}", "seconds": "{:,.0f}", "score": "{:.1f}", "value": "{:.1f}"}
+
     def cell(values: Any, form: str) -> str:
         mean, least, most = map(form.format, (values.mean(), values.min(), values.max()))
         return mean if least == most else f"{mean} ({least} to {most})"
 
     rows = [
-        [
-            env,
-            agent,
-            len(runs),
-            cell(runs["steps"], "{:,.0f}"),
-            cell(runs["seconds"], "{:,.0f}"),
-            cell(runs["score"], "{:.1f}"),
-            cell(runs["value"], "{:.1f}"),
-        ]
+        [env, agent, len(runs), *(cell(runs[column], form) for column, form in forms.items())]
         for (env, agent), runs in comparison.convergence.groupby(["env", "agent"])
     ]
     return [["Data set", "Agent", "Runs", "Updates", "Seconds", "Best normalised score", "Last"], *rows]
@@ -169,8 +182,8 @@ def _convergence(comparison: Comparison) -> list[list[Any]]:
 def _attention_shares(maps: dict[str, Any]) -> list[list[Any]]:
     rows = [
         [agent, layer, *(f"{share:.0%}" for share in shares)]
-        for agent, own in maps.items()
-        for layer, shares in enumerate(attention.state_shares(own), 1)
+        for agent, weights in maps.items()
+        for layer, shares in enumerate(attention.state_shares(weights), 1)
     ]
     return [["Agent", "Layer", *(f"To {token}" for token in attention.TOKENS)], *rows]
 
@@ -195,6 +208,5 @@ def _element(tag: str, text: Any) -> str:
 
 
 def _image(figure: Figure, title: str) -> str:
-    figure.savefig(picture := io.BytesIO(), format="png", dpi=_DPI)
-    data = base64.b64encode(picture.getvalue()).decode()
+    data = base64.b64encode(drawing.as_png(figure, dpi=_DPI)).decode()
     return f'<img alt="{title}" width="{figure.get_figwidth() * 96:.0f}" src="data:image/png;base64,{data}">'

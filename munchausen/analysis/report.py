@@ -18,13 +18,13 @@ FORMAT = 1
 _FORMAT_KEY = "munchausen_report_format"
 _COLUMNS = ["table", "scale", "agent", "against", "env", "run", "statistic", "metric", "threshold", "target", "steps"]
 _COLUMNS += ["value", "low", "high", "score", "wins", "ties", "games", "runs", "seconds", "text"]
-# What stands near the start of a file that an earlier report wrote.
+# A file with this text near its start was written by an earlier report, and may be replaced.
 _MARKS = {".html": page.GENERATOR, ".json": _FORMAT_KEY, ".csv": ",".join(_COLUMNS[:5])}
 _PDF_CREATOR = "munchausen report"
 
 
 def check_paths(out: Path, pdf: Path | None = None) -> None:
-    """The JSON and the CSV take the page's name, and must not replace a file of the user's that has it too."""
+    """Refuses paths at which the page, or the JSON and the CSV that share its name, would replace a user's file."""
     if out.suffix != ".html":
         raise InputError(f"The report's name must end in .html: {out}")
     for folder in filter(None, [out.parent, pdf]):
@@ -40,7 +40,7 @@ def write_report(comparison: Comparison, out: Path, pdf: Path | None = None, *, 
     for path in figures:
         _check_is_ours(path, f"/Creator ({_PDF_CREATOR})", "Move it, or give --pdf another folder.")
     write_bytes(out, page.render(comparison, sections).encode(errors="replace"))
-    write_bytes(out.with_suffix(".json"), as_json(comparison).encode())
+    write_bytes(out.with_suffix(".json"), _as_json(comparison).encode())
     write_bytes(out.with_suffix(".csv"), _as_csv(comparison).encode("utf-8-sig", errors="replace"))
     for path, figure in figures.items():
         # Journals refuse the default Type 3 fonts.
@@ -49,7 +49,7 @@ def write_report(comparison: Comparison, out: Path, pdf: Path | None = None, *, 
 
 
 def _check_is_ours(path: Path, mark: str, advice: str, within: int = -1) -> None:
-    """Refuses a file with anything in it, unless it has the `mark`, `within` so many bytes of its start."""
+    """Refuses an existing file, unless it is empty or has `mark` in its first `within` bytes (−1: anywhere)."""
     if path.is_dir():
         raise InputError(f"{path} is a directory. {advice}")
     if path.exists():
@@ -59,9 +59,9 @@ def _check_is_ours(path: Path, mark: str, advice: str, within: int = -1) -> None
             raise InputError(f"{path} exists and is not an earlier report's. {advice}")
 
 
-def as_json(comparison: Comparison) -> str:
+def _as_json(comparison: Comparison) -> str:
     """Each table as a list of records. An interval that there are too few runs for is null."""
-    content: dict[str, Any] = {_FORMAT_KEY: FORMAT} | _preamble(comparison) | {"notes": comparison.notes}
+    content: dict[str, Any] = _preamble(comparison) | {"notes": comparison.notes}
     for name in TABLES:
         table = getattr(comparison, name)
         content[name] = table.astype(object).where(table.notna(), None).to_dict("records")
@@ -70,17 +70,22 @@ def as_json(comparison: Comparison) -> str:
 
 def _as_csv(comparison: Comparison) -> str:
     """All tables, one under the other."""
-    facts = {_FORMAT_KEY: FORMAT} | _preamble(comparison)
-    texts = [*((name, str(value)) for name, value in facts.items()), *(("notes", note) for note in comparison.notes)]
+    texts = [(name, str(value)) for name, value in _preamble(comparison).items()]
+    texts += [("notes", note) for note in comparison.notes]
     tables = [pd.DataFrame(texts, columns=["table", "text"])]
     tables += [getattr(comparison, name).assign(table=name).astype(object) for name in TABLES]
     whole = pd.concat(tables).reindex(columns=_COLUMNS)
     for name in ("agent", "against", "env", "run", "metric", "text"):
-        # A spreadsheet would run a name that starts as a formula does.
+        # A spreadsheet would evaluate text that starts like a formula, so such text gets a leading quote.
         risky = [text for text in whole[name].dropna().unique() if text.lstrip(" ").startswith(tuple("=+-@\t\r"))]
         whole[name] = whole[name].replace({text: f"'{text}" for text in risky}) if risky else whole[name]
     return whole.to_csv(index=False)
 
 
 def _preamble(comparison: Comparison) -> dict[str, Any]:
-    return {"returns": comparison.returns, "reference": comparison.reference, "last": comparison.last}
+    return {
+        _FORMAT_KEY: FORMAT,
+        "returns": comparison.returns,
+        "reference": comparison.reference,
+        "last": comparison.last,
+    }

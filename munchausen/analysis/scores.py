@@ -1,12 +1,18 @@
-"""Each run's score, taken at a step that makes the agents on its environment comparable."""
+"""Turns runs' curves into scores: at a step that makes the agents comparable, at their best, and by target return."""
 
 from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 
-# Iterations of different runs end at slightly different steps.
+from munchausen.analysis.loading import IDENTITY
+
+# A run has converged once it is within this many normalised points of its best (Reid et al. 2022).
+CONVERGED_WITHIN = 2
+
+# Iterations of different runs end at slightly different steps, so one within this share of a step counts as at it.
 _TOLERANCE = 0.05
+_AT_TARGET = "eval_average_return_at_"
 
 
 def score_at(steps: np.ndarray, returns: np.ndarray, step: float, last: int = 1) -> float:
@@ -25,7 +31,7 @@ def score_at(steps: np.ndarray, returns: np.ndarray, step: float, last: int = 1)
 
 
 class Curves:
-    """The returns of each run, by agent and environment, without the iterations in which no episode ended."""
+    """Each run's steps and values of `column`, by (agent, env, run). Iterations without a value are left out."""
 
     def __init__(self, frame: pd.DataFrame, column: str) -> None:
         # Offline agents see the same data whatever their number of updates, so one that has finished keeps its score.
@@ -61,9 +67,11 @@ class Curves:
         grids: dict[tuple[str, str], np.ndarray] = {}
         for key, (steps, _) in sorted(self.runs.items(), key=lambda item: item[1][0][-1]):
             grids[key[:2]] = np.unique(steps)
-        keys, columns = [], []
+        keys = []
+        columns = []
         for key, (steps, returns) in self.runs.items():
-            grid, slack = grids[key[:2]], steps[-1] / len(steps) / 4
+            grid = grids[key[:2]]
+            slack = steps[-1] / len(steps) / 4  # A quarter of an iteration.
             grid = grid[(grid > steps[0] - slack) & (grid < steps[-1] + slack)]
             keys.append(key[:2])
             columns.append((grid, np.interp(grid, steps, returns)))
@@ -71,3 +79,28 @@ class Curves:
         aligned = aligned.take(np.repeat(aligned.index, [len(grid) for grid, _ in columns]))
         grid, values = np.concatenate(columns, axis=1)
         return aligned.assign(steps=grid.astype(int), value=values)
+
+
+def convergence(frame: pd.DataFrame, scale: dict[str, tuple[float, float]]) -> pd.DataFrame:
+    """For each offline run: its last (`value`) and best (`score`) normalised score, and when it neared the best.
+
+    `scale` gives for each data set the return that counts as 0, and the distance from it that counts as 100.
+    """
+    columns = [*IDENTITY, "steps", "eval_average_return", "train_average_steps_per_second"]
+    frame = frame[frame["env"].isin(scale)].reindex(columns=columns)
+    low, span = (frame["env"].map({env: ends[end] for env, ends in scale.items()}).astype(float) for end in (0, 1))
+    points = 100 * (frame["eval_average_return"] - low) / span
+    runs = frame["run"]
+    seconds = frame["steps"].groupby(runs).diff().fillna(frame["steps"]) / frame["train_average_steps_per_second"]
+    scores = {"value": points.groupby(runs).transform("last"), "score": points.groupby(runs).transform("max")}
+    frame = frame.assign(seconds=seconds.groupby(runs).cumsum(), **scores)
+    near = frame[points >= frame["score"] - CONVERGED_WITHIN].drop_duplicates("run")
+    return near[["agent", "env", "run", "steps", "seconds", "value", "score"]].reset_index(drop=True)
+
+
+def returns_by_target(frame: pd.DataFrame) -> pd.DataFrame:
+    """A row for each run and target, with its `last_return`."""
+    names = [name for name in frame if name.startswith(_AT_TARGET)]
+    last = frame.drop_duplicates("run", keep="last").melt(["agent", "env"], names, "target", "last_return").dropna()
+    targets = [float(name.removeprefix(_AT_TARGET)) for name in last["target"]]
+    return last.assign(target=targets).astype({"last_return": float})

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.special
 
 Scores = Sequence[np.ndarray]
+Sample = tuple[Scores, Scores | None]  # Scores and their bootstrap replicates, if there are enough runs for those.
 
 # With fewer runs of a game, resampling them says next to nothing.
 LEAST_RUNS = 3
@@ -30,18 +31,20 @@ def median(scores: Scores) -> np.ndarray:
 
 def iqm(scores: Scores) -> np.ndarray:
     """The mean of all runs without the lowest and the highest quarter, rounded down to whole runs."""
-    pooled, weights = np.concatenate(scores, -1), _weights(scores)
+    pooled, weights = _pooled(scores)
     cut = len(weights) // 4
     if np.ptp(weights) == 0:
         return np.sort(pooled)[..., cut : len(weights) - cut].mean(-1)
-    order, share = pooled.argsort(-1), cut / len(weights)
+    # With unequal weights, the quarters are cut by weight, and a run on the border counts in part.
+    order = pooled.argsort(-1)
+    share = cut / len(weights)
     kept = np.diff(weights[order].cumsum(-1).clip(share, 1 - share), prepend=share)
     return (np.take_along_axis(pooled, order, -1) * kept).sum(-1) / (1 - 2 * share)
 
 
 def profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
     """The share of runs above each threshold [..., thresholds]."""
-    pooled, weights = np.concatenate(scores, -1), _weights(scores)
+    pooled, weights = _pooled(scores)
     return np.stack([(pooled > threshold) @ weights for threshold in thresholds], -1)
 
 
@@ -58,10 +61,8 @@ def resample(scores: Scores, rng: np.random.Generator, replicates: int = REPLICA
     return [runs[rng.integers(len(runs), size=(replicates, len(runs)))] for runs in scores]
 
 
-def estimate(
-    statistic: Callable[..., np.ndarray], *samples: tuple[Scores, Scores | None]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The statistic of one or more (scores, their replicates), and its 95% percentile interval, or NaN."""
+def estimate(statistic: Callable[..., np.ndarray], *samples: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A statistic of the samples' scores and the two ends of its 95% interval, which are NaN without replicates."""
     scores, replicates = zip(*samples, strict=True)
     value = statistic(*scores)
     if any(each is None for each in replicates):
@@ -72,10 +73,12 @@ def estimate(
 
 def student_radius(deviation: np.ndarray, count: np.ndarray) -> np.ndarray:
     """Half the width of Student's 95% interval for a mean, or NaN where the runs are too few."""
-    counts, index = np.unique(count, return_inverse=True)
+    counts, index = np.unique(count, return_inverse=True)  # The quantile is slow, and few counts are distinct.
     factors = np.where(counts >= LEAST_RUNS, scipy.special.stdtrit(counts - 1, 0.975) / np.sqrt(counts), np.nan)
     return deviation * factors[index]
 
 
-def _weights(scores: Scores) -> np.ndarray:
-    return np.concatenate([np.full(runs.shape[-1], 1 / runs.shape[-1] / len(scores)) for runs in scores])
+def _pooled(scores: Scores) -> tuple[np.ndarray, np.ndarray]:
+    """All games' runs [..., runs], and weights [runs] under which each game counts equally."""
+    weights = [np.full(runs.shape[-1], 1 / runs.shape[-1] / len(scores)) for runs in scores]
+    return np.concatenate(scores, -1), np.concatenate(weights)

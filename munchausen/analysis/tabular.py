@@ -13,7 +13,7 @@ from munchausen.analysis import drawing
 
 @dataclasses.dataclass(frozen=True)
 class Mdp:
-    """`transitions` [states, actions, states] and `rewards` [states, actions]."""
+    """A finite MDP, with `transitions` [states, actions, states], `rewards` [states, actions] and discount `gamma`."""
 
     transitions: np.ndarray
     rewards: np.ndarray
@@ -22,7 +22,8 @@ class Mdp:
     @classmethod
     def random(cls, seed: int, states: int = 30, actions: int = 4, branching: int = 4, gamma: float = 0.9) -> "Mdp":
         """A Garnet: each action leads to `branching` random states, and pays a reward in [0, 1)."""
-        rng, branching = np.random.default_rng(seed), min(branching, states)
+        rng = np.random.default_rng(seed)
+        branching = min(branching, states)
         chances = np.zeros((states, actions, states))
         chances[..., :branching] = rng.dirichlet(np.ones(branching), (states, actions))
         return cls(rng.permuted(chances, axis=-1), rng.random((states, actions)), gamma)
@@ -42,20 +43,21 @@ class Mdp:
     def best_values(self) -> np.ndarray:
         """v* [states], by policy iteration."""
         values = self.value_of(policy_of(self.rewards, 0))
-        while (
-            better := self.value_of(policy_of(self.rewards + self.gamma * self.expect(values), 0))
-        ).sum() > values.sum():
-            values = better
-        return values
+        while True:
+            q = self.rewards + self.gamma * self.expect(values)
+            improved = self.value_of(policy_of(q, 0))
+            if not improved.sum() > values.sum():
+                return values
+            values = improved
 
 
 def soft_value(q: np.ndarray, tau: float) -> np.ndarray:
-    """τ logsumexp(q / τ) over actions, which is the maximum at τ = 0."""
+    """τ logsumexp(q / τ) [...] over the actions of `q` [..., actions], which is the maximum at τ = 0."""
     return tau * scipy.special.logsumexp(q / tau, axis=-1) if tau else q.max(-1)
 
 
 def policy_of(q: np.ndarray, tau: float) -> np.ndarray:
-    """softmax(q / τ), which is greedy at τ = 0."""
+    """softmax(q / τ) [..., actions], which is greedy at τ = 0."""
     return scipy.special.softmax(q / tau, axis=-1) if tau else np.eye(q.shape[-1])[q.argmax(-1)]
 
 
@@ -64,7 +66,14 @@ def munchausen_vi(
 ) -> Iterator[np.ndarray]:
     """q₀ = 0, q₁, …, with qₖ₊₁ = r + α clip(τ ln π, l₀, 0) + γ P (τ logsumexp(qₖ / τ)) and π = softmax(qₖ / τ).
 
-    α = 0 is soft value iteration, τ = 0 advantage learning, and both value iteration. `rng` samples the next states.
+    Args:
+        mdp: The problem to solve.
+        alpha, tau: α = 0 gives soft value iteration, τ = 0 advantage learning, and both give value iteration.
+        clip_value_min: l₀. None removes the clip.
+        rng: If given, each backup uses one sampled next state in place of the expectation.
+
+    Yields:
+        Each qₖ [states, actions], without end.
     """
     q = np.zeros_like(mdp.rewards)
     while True:
@@ -76,36 +85,56 @@ def munchausen_vi(
 def mirror_descent_vi(mdp: Mdp, kl: float, entropy: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """ln πₖ and hₖ, where each policy maximises ⟨π, h⟩ − kl · KL(π ‖ the last) + entropy · H(π). Geist et al. 2019.
 
-    It starts as `munchausen_vi` does, from a uniform policy and h₀ = −kl · ln π₀.
+    Args:
+        mdp: The problem to solve.
+        kl, entropy: The weights of the two regularisers. `munchausen_vi` has kl = α τ and entropy = (1 − α) τ.
+
+    Yields:
+        ln πₖ and hₖ, each [states, actions], without end. π₀ is uniform and h₀ = −kl · ln π₀, as in `munchausen_vi`.
     """
     log_policy = np.full_like(mdp.rewards, -np.log(mdp.rewards.shape[1]))
     h = -kl * log_policy
     while True:
         yield log_policy, h
-        before, log_policy = log_policy, scipy.special.log_softmax((h + kl * log_policy) / (kl + entropy), axis=-1)
+        before = log_policy
+        log_policy = scipy.special.log_softmax((h + kl * log_policy) / (kl + entropy), axis=-1)
         gains = h - kl * (log_policy - before) - entropy * log_policy
         h = mdp.rewards + mdp.gamma * mdp.expect((np.exp(log_policy) * gains).sum(-1))
 
 
 def after(iterates: Iterator[np.ndarray], iterations: int = 1_500) -> np.ndarray:
-    """The iterate of that number. The default has converged at γ = 0.9 and α ≤ 0.9."""
+    """The iterate after so many `iterations`. The default is enough to converge at γ = 0.9 and α ≤ 0.9."""
     return next(itertools.islice(iterates, iterations, None))
 
 
 def regrets(mdp: Mdp, alpha: float, tau: float, iterations: int, seed: int = 0) -> np.ndarray:
-    """The mean of v* − vᵖ for each greedy policy p, when each backup sees one sampled next state."""
-    best, iterates = (
-        mdp.best_values(),
-        munchausen_vi(mdp, alpha, tau, rng=np.random.default_rng(seed)),
-    )
+    """The value that `munchausen_vi`'s greedy policies lose, when each backup sees one sampled next state.
+
+    Args:
+        mdp, alpha, tau: As in `munchausen_vi`.
+        iterations: How many iterates to evaluate.
+        seed: Of the sampled next states.
+
+    Returns:
+        The mean over states of v* − vᵖ, for the greedy policy p of each iterate [iterations].
+    """
+    best = mdp.best_values()
+    iterates = munchausen_vi(mdp, alpha, tau, rng=np.random.default_rng(seed))
     return np.array([(best - mdp.value_of(policy_of(q, 0))).mean() for q in itertools.islice(iterates, iterations)])
 
 
 @drawing.styled
 def plot_error_averaging(mdps: int = 20, iterations: int = 1_000, tau: float = 0.03) -> Figure:
-    """Under sampling errors, value iteration's policy stays poor, and Munchausen's improves as α nears 1."""
+    """Plots `regrets` against iterations: value iteration's stay large, and Munchausen's fall as α nears 1.
+
+    Args:
+        mdps: How many random MDPs to average over.
+        iterations: The length of each curve.
+        tau: Munchausen's temperature.
+    """
     figure = drawing.ShownFigure((6.5, 3.8), layout="constrained")
-    panel, problems = figure.subplots(), [Mdp.random(seed) for seed in range(mdps)]
+    panel = figure.subplots()
+    problems = [Mdp.random(seed) for seed in range(mdps)]
     schemes = {"Value iteration": (0, 0), "Munchausen, α = 0.9": (0.9, tau), "Munchausen, α = 1": (1, tau)}
     for colour, (label, (alpha, temperature)) in zip(drawing.COLOURS, schemes.items(), strict=False):
         curves = [regrets(mdp, alpha, temperature, iterations, seed) for seed, mdp in enumerate(problems)]

@@ -67,6 +67,16 @@ def test_a_run_that_cannot_be_played_is_a_note(workdir, monkeypatch):
     assert all(words in Path("report.html").read_text() for words in ("is not played. KeyError", "No attention"))
 
 
+def test_drawing_attention_warns_of_a_damaged_file_and_leaves_the_notes_alone(workdir):
+    run = write_run(workdir / "runs", "dqn", "MountainCar-v0", 0, [-200])
+    (run / "attention.npz").write_text("no archive")
+    comparison = munchausen.analysis.Comparison(munchausen.analysis.load_runs("runs"))
+    before = [*comparison.notes]
+    with pytest.warns(UserWarning, match="No attention"), pytest.raises(InputError, match="has attention maps"):
+        munchausen.analysis.plot_attention(comparison)
+    assert comparison.notes == before
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
