@@ -1,4 +1,4 @@
-"""Calls the API, which is imported only when a command needs it, and prints what it returns."""
+"""Runs a command: calls the API, which is imported only then, and prints what it returns."""
 
 import json
 import sys
@@ -41,16 +41,16 @@ def _list() -> None:
     def shipped(command: str) -> dict[str, str]:
         return {name: catalog.summary(path) for name, path in catalog.files(command).items()}
 
-    for title, entries in {
+    suites = {name: f"{len(envs)} environments: {envs[0]} to {envs[-1]}" for name, envs in SUITES.items()}
+    sections = {
         "Agents": shipped("train"),
         "\nOffline agents, besides those": shipped("offline"),
         "\nLanguage models, for pretrain": shipped("pretrain"),
         "\nStudies, for sweep": shipped("sweep"),
         "\nEnvironments": _ENVIRONMENTS,
-        "\nSuites, for sweeps": {
-            name: f"{len(envs)} environments: {envs[0]} to {envs[-1]}" for name, envs in SUITES.items()
-        },
-    }.items():
+        "\nSuites, for sweeps": suites,
+    }
+    for title, entries in sections.items():
         print(title)
         for name, summary in entries.items():
             print(f"  {name:<27}{summary}")
@@ -94,9 +94,9 @@ def _sweep(**arguments: Any) -> None:
 
 
 def _report(out: str = "report.html", as_json: bool = False, **arguments: Any) -> None:
-    comparison, page = munchausen.report(out=out, **arguments), Path(out).expanduser()
-    for note in comparison.notes:
+    for note in munchausen.report(out=out, **arguments).notes:
         print(f"Note: {note}", file=sys.stderr)
+    page = Path(out).expanduser()
     numbers = page.with_suffix(".json")
     print(numbers.read_text() if as_json else f"Wrote {page}, {numbers} and {page.with_suffix('.csv')}")
 

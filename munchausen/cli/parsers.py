@@ -10,7 +10,7 @@ Parser = argparse.ArgumentParser
 
 
 def parse(words: list[str]) -> dict[str, Any]:
-    """The API's arguments, and the name of the `command`."""
+    """Parses a command line into the API's keyword arguments, with the command's name under "command"."""
     parser = Parser(prog="munchausen", description=munchausen.__doc__)
     parser.add_argument("--version", action="version", version=munchausen.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -28,9 +28,10 @@ def parse(words: list[str]) -> dict[str, Any]:
         command = commands.add_parser(name, help=summary, description=summary, argument_default=argparse.SUPPRESS)
         command.set_defaults(command=name)
         add_options(command)
-    # Only a command's own parser lets options stand between AGENT and ENV.
-    own = commands.choices.get(words[0]) if words else None
-    return vars(own.parse_intermixed_args(words[1:]) if own else parser.parse_args(words))
+    # Options may stand between AGENT and ENV. argparse allows that only if the subcommand's parser is called directly.
+    if words and words[0] in commands.choices:
+        return vars(commands.choices[words[0]].parse_intermixed_args(words[1:]))
+    return vars(parser.parse_args(words))
 
 
 def _train(parser: Parser) -> None:

@@ -13,7 +13,9 @@ from munchausen.envs.masks import MASK_KEYS
 from munchausen.errors import InputError, brief
 from munchausen.spec import Tree
 
-NEXT, MASKS, NEXT_MASKS = "next_observations", "action_masks", "next_action_masks"
+# The roles that a key can have, besides OBSERVATIONS, ACTIONS and REWARDS.
+NEXT = "next_observations"
+MASKS, NEXT_MASKS = "action_masks", "next_action_masks"
 TERMINALS, TIMEOUTS = "terminals", "timeouts"
 DONES = "dones"  # An end of either kind, which counts as a termination unless something says otherwise.
 LASTS, FIRSTS = "episode_terminals", "episode_starts"  # They say where episodes are, but not how they end.

@@ -60,8 +60,8 @@ def read_minari(folder: Path, options: ReadOptions, indices: Sequence[int] | Non
     named = (match_keys(each, options.ignored_keys) for each in given)
     if origin.spec and not any(field.is_image for field in origin.spec.fields):
         # Asking Minari for the lengths takes a second pass, which pays only for images, too large to hold twice.
-        held = [*named]
-        return gather_episodes([len(each.arrays[REWARDS]) for each in held], held, origin, None)
+        loaded = [*named]
+        return gather_episodes([len(each.arrays[REWARDS]) for each in loaded], loaded, origin, None)
     lengths = [int(each["total_steps"]) for each in storage.get_episode_metadata(chosen)]
     return gather_episodes(lengths, named, origin, None)
 
@@ -124,24 +124,24 @@ def _origin(folder: Path, metadata: dict[str, Any], storage: Any, env_spec: dict
         note = f"No agent can be evaluated on the data's action space, {brief(storage.action_space)}."
         return dataclasses.replace(origin, notes=(note,))
 
-    own = metadata.get("munchausen")
-    if not own:
+    collected = metadata.get("munchausen")  # The entry that `collect` adds.
+    if not collected:
         return recorded_env.with_env_spec(origin, env_spec) if env_spec else origin
-    check_version(folder / METADATA, own["format"], FORMAT)
-    environment = recorded_env.known_environment(own["environment"])
+    check_version(folder / METADATA, collected["format"], FORMAT)
+    environment = recorded_env.known_environment(collected["environment"])
     notes = []
     if not environment:
         notes.append(
             "The data was recorded in an environment that needs its author's code, or a withheld secret. Under the "
             "same --env its arguments and time limit are restored, and any Environment.wrappers must be bound again."
         )
-    if metadata["total_steps"] < own.get("planned_steps", 0):
-        notes.append(f"Collecting stopped after {metadata['total_steps']:,} of {own['planned_steps']:,} steps.")
+    if metadata["total_steps"] < collected.get("planned_steps", 0):
+        notes.append(f"Collecting stopped after {metadata['total_steps']:,} of {collected['planned_steps']:,} steps.")
     return dataclasses.replace(
         origin,
         environment=environment,
-        own_environment=recorded_env.own_environment(own["environment"]),
-        max_steps=own["max_steps_per_episode"],
+        own_environment=recorded_env.own_environment(collected["environment"]),
+        max_steps=collected["max_steps_per_episode"],
         notes=(*notes,),
     )
 
