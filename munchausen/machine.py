@@ -15,7 +15,7 @@ def usable_cores() -> int:
 
 
 def cpu_threads() -> int:
-    """The threads that a run uses. XLA splits its sums over them, which decides their last bits."""
+    """The threads that a run uses. XLA splits sums over them, so their number affects how results are rounded."""
     return int(os.environ.get("PJRT_NPROC") or os.environ.get("NPROC") or usable_cores())
 
 
@@ -25,16 +25,20 @@ def usable_memory() -> int:
     return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
 
 
+def gpus_are_hidden() -> bool:
+    """Whether this process is told to use no GPU, as a cluster job is that has asked for none."""
+    return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+
+
 def installed_accelerator(devices: Path = Path("/dev")) -> str | None:
-    """ "GPU" or "TPU", if the system has a driver's device file for one, whether or not JAX can use it."""
-    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")  # As in a cluster job that asked for no GPU.
-    if any(devices.glob("nvidia[0-9]*")) and not is_hidden:
+    """Returns "GPU" or "TPU" if the system has a device file for one, whether or not JAX can use it."""
+    if any(devices.glob("nvidia[0-9]*")) and not gpus_are_hidden():
         return "GPU"
     has_tpu_driver = any(devices.glob("accel[0-9]*")) or ("TPU_ACCELERATOR_TYPE" in os.environ)
     return "TPU" if has_tpu_driver else None
 
 
 def nearest_existing(path: Path) -> Path:
-    """`path`, or the first of its parents that exists: where creating it would write."""
+    """`path` if it exists, and otherwise the nearest parent that does."""
     path = path.absolute()
     return next(each for each in (path, *path.parents) if each.exists())

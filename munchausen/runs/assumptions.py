@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import jax
 
 from munchausen.datasets.prepared import PreparedDataset
-from munchausen.datasets.text import WithoutText
-from munchausen.datasets.wording import listed
 from munchausen.envs import Environment
+from munchausen.envs.spaces import WithoutText
+from munchausen.errors import listed
 from munchausen.machine import cpu_threads, installed_accelerator
 from munchausen.runs.evaluation import References
 from munchausen.spec import Field, Spec
