@@ -22,7 +22,7 @@ from typing import Any
 def stage(directory: str, env: str, bindings: list[str], interrupt_at: int | None) -> dict[str, float]:
     """One call of `train`, in a process of its own, with timers around the work of saving and restoring."""
     import munchausen
-    from munchausen.runs import Loop, training
+    from munchausen.runs import Loop, RunState, training
     from munchausen.storage import background, checkpoints
 
     spent: dict[str, float] = collections.defaultdict(float)
@@ -34,7 +34,7 @@ def stage(directory: str, env: str, bindings: list[str], interrupt_at: int | Non
             start = time.perf_counter()
             result = original(*arguments, **options)
             spent[label] += time.perf_counter() - start
-            after(*arguments)
+            after(result)
             return result
 
         setattr(owner, method, wrapper)
@@ -43,12 +43,12 @@ def stage(directory: str, env: str, bindings: list[str], interrupt_at: int | Non
         size = sum(path.stat().st_size for path in Path(directory).rglob("*")) / 1e9
         spent["peak_disk_gb"] = max(spent["peak_disk_gb"], size)
 
-    def interrupt(loop: Loop) -> None:
-        if loop.steps == interrupt_at:
+    def interrupt(state: RunState) -> None:
+        if state.steps == interrupt_at:
             spent["stopping_s"] = -time.perf_counter()
             signal.pthread_kill(threading.get_ident(), signal.SIGINT)
 
-    timed(Loop, "round", "training_s", interrupt)
+    timed(Loop, "advance", "training_s", interrupt)
     timed(training._Trainer, "resume", "restoring_s")
     timed(training._Trainer, "_save", "saving_in_loop_s")
     timed(checkpoints.Checkpoints, "spill", "saving_in_loop_s")

@@ -32,10 +32,10 @@ def limit(agent: str, env: str) -> Limit:
     import jax.numpy as jnp
     import numpy as np
 
-    from munchausen.agents import Learner
+    from munchausen.agents import Clock, Learner
     from munchausen.config.isolation import isolated
     from munchausen.config.layers import Layers
-    from munchausen.replay import Batch
+    from munchausen.replay import Steps
 
     with isolated():
         experiment = Layers(agent, env).experiment
@@ -46,8 +46,10 @@ def limit(agent: str, env: str) -> Limit:
         spec.zeros(size, parts.stack_size),
         np.ones(size, np.float32),
     )
-    batch = Batch(stacks, np.zeros(size, np.int32), ones, ones, stacks, ones)
-    update = jax.jit(learner.update).lower(state, batch, key).cost_analysis()["flops"]
+    times = (size, learner.window.length)
+    flags = np.ones(times, bool)
+    batch = Steps(stacks, np.zeros(times, np.int32), np.ones(times, np.float32), ~flags, flags, stacks, ones)
+    update = jax.jit(learner.update).lower(state, batch, Clock(), key).cost_analysis()["flops"]
     act = jax.jit(lambda *inputs: actor.q_values(*inputs, 0)).lower(state.params, stacks).cost_analysis()["flops"]
     count = sum(leaf.size for leaf in jax.tree.leaves(state.params))
 

@@ -10,7 +10,7 @@ import time
 
 import numpy as np
 
-from benchmarks.subjects import Subject
+from benchmarks.subjects import Subject, training
 
 _STEPS, _EPISODE, _CONTEXT = 100_000, 1_000, 20
 
@@ -27,26 +27,17 @@ def arrays(observations: int, actions: int, steps: int = _STEPS) -> dict[str, np
 
 
 def munchausen(agent: str, data: dict, batch_size: int) -> Subject:
-    import jax
-
     from munchausen.config.isolation import isolated
     from munchausen.config.offline import OfflineLayers
     from munchausen.offline import OfflineLoop
 
-    bindings = [f"OfflineRunner.batch_size = {batch_size}"] + ["Pretrained.similarity_weight = 0"] * (
-        agent == "dt_gpt2"
-    )
+    bindings = [f"OfflineRunner.batch_size = {batch_size}"]
+    if agent == "dt_gpt2":
+        bindings.append("Pretrained.similarity_weight = 0")
     with isolated():
         layers = OfflineLayers(agent, data, None, bindings=bindings)
         loop = OfflineLoop(layers.experiment, layers.episodes)
-    loop.start()
-
-    def advance() -> int:
-        loop.round()
-        return loop.per_call
-
-    trained = [loop.state["params"], loop.state.get("critics")]
-    return Subject(sum(leaf.size for leaf in jax.tree.leaves(trained)), advance, loop.settle)
+    return training(loop)
 
 
 def d3rlpy(agent: str, data: dict, batch_size: int) -> Subject:

@@ -4,6 +4,7 @@ Each is past its warm-up, with ε at its final value and one update per 4 steps.
 """
 
 import dataclasses
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -31,8 +32,6 @@ def _is_classic(env: str) -> bool:
 
 
 def munchausen(agent: str, env: str, *bindings: str) -> Subject:
-    import jax
-
     from munchausen.config.isolation import isolated
     from munchausen.config.layers import Layers
     from munchausen.runs import Loop
@@ -42,16 +41,30 @@ def munchausen(agent: str, env: str, *bindings: str) -> Subject:
         common += ["Mlp.hidden_sizes = (512, 512)", "Mlp.layer_norm = False"]
     with isolated():
         loop = Loop(Layers(agent, env, bindings=[*common, *bindings]).experiment)
-    loop.start()
-    while not loop.updates:
-        loop.round()
-    loop.settle()
+    return training(loop)
+
+
+def training(loop: Any) -> Subject:
+    """Either kind of loop, from its first update on."""
+    import jax
+
+    state = loop.init(seed=0)
 
     def advance() -> int:
-        loop.round()
-        return loop.envs.count
+        nonlocal state
+        before = state.steps
+        state = loop.advance(state, until=sys.maxsize)
+        return state.steps - before
 
-    return Subject(sum(leaf.size for leaf in jax.tree.leaves(loop.learner_state.params)), advance, loop.settle)
+    def wait() -> None:
+        nonlocal state
+        state = loop.wait(state)
+
+    while not state.updates:
+        advance()
+    wait()
+    trained = {name: part for name, part in state.learner.params.items() if name != "log_temperature"}
+    return Subject(sum(leaf.size for leaf in jax.tree.leaves(trained)), advance, wait)
 
 
 def _gymnasium_env(name: str) -> Any:

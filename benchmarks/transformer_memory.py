@@ -45,9 +45,8 @@ def main() -> None:
     for case in sys.argv[1:] or CASES:
         with tempfile.TemporaryDirectory() as folder:
             loop = build(case, Path(folder))
-        updater = loop.updater
-        program = updater.compiled.lower(loop.learner.phase(0), 1, updater.state_shapes, *updater.inputs).compile()
-        state = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(updater.state_shapes))
+        program = loop.trace().lower().compile()
+        state = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(loop.state_shapes))
         temporaries = program.memory_analysis().temp_size_in_bytes
         print(f"{case}: {state / 1e9:.2f} GB of state, {temporaries / 1e9:.2f} GB of temporaries", flush=True)
 

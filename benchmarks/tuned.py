@@ -32,8 +32,8 @@ from munchausen.replay import sum_tree
 from munchausen.runs.xla import learner_compiler_options
 
 # The names of the functions that are swapped for plain ones, in whichever modules have them.
-GLOBAL_NORM = "_norm"
-UPDATE_TARGET_IF = "_follow_if"
+GLOBAL_NORM = "global_norm"
+UPDATE_TARGET_IF = "update_target_if"
 COMPILER_OPTIONS = "learner_compiler_options"
 
 Rate = Callable[[float], float]  # Works for about that many seconds, and returns its speed.

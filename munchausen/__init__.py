@@ -9,7 +9,20 @@ __all__ = ["collect", "evaluate", "export", "load", "pretrain", "report", "sweep
 if TYPE_CHECKING:
     from munchausen.api import collect, evaluate, export, load, pretrain, report, sweep, train, train_offline
 
-_PACKAGES = ("agents", "analysis", "envs", "errors", "losses", "networks", "offline", "replay", "runs", "suites")
+_PACKAGES = (
+    "agents",
+    "analysis",
+    "datasets",
+    "envs",
+    "errors",
+    "losses",
+    "networks",
+    "offline",
+    "replay",
+    "runs",
+    "suites",
+    "transformers",
+)
 
 
 def __getattr__(name: str) -> Any:

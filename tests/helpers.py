@@ -48,12 +48,25 @@ def experiment(agent, env, *given):
         return Layers(agent, env, bindings=given).experiment
 
 
+class Started:
+    """A loop and its current state, for tests that take it a round at a time."""
+
+    def __init__(self, loop):
+        self.loop = loop
+        self.state = loop.init(loop.runner.seed)
+
+    def round(self):
+        self.state = self.loop.advance(self.state, until=10**9)
+
+    def wait(self):
+        self.state = self.loop.wait(self.state)
+
+
 @contextlib.contextmanager
 def started_loop(agent, env, *layers, objects=None):
     with isolated():
         loop = Loop(Layers(agent, env, bindings=[*bindings(*layers), objects or {}]).experiment)
-        loop.start()
-        yield loop
+        yield Started(loop)
 
 
 def command(*arguments, layers=None):

@@ -6,10 +6,13 @@ from tests.helpers import ROOT
 
 # A package may import only from the levels before its own.
 LEVELS = [
-    {"errors", "machine", "suites"},
+    {"errors", "machine", "schedules", "suites"},
     {"redaction", "settings", "spec"},
     {"losses", "networks", "replay", "envs"},
+    {"storage"},
+    {"datasets"},
     {"agents"},
+    {"transformers"},
     {"runs"},
     {"offline"},
     {"config", "analysis"},

@@ -38,10 +38,9 @@ class Bc(DirectAgent):
             return super().replay(data, window)
         ranked = data.ranked("Bc.top_share")
         top = ranked[: max(round(self.top_share * len(ranked)), 1)]
-        note = f"Cloning the best {len(top):,} episode(s), whose mean return is {data.episodes.returns()[top].mean():,.2f}."
-        return data.replay(window, self.sampler, only=np.isin(np.arange(len(data.episodes)), top)).replace(
-            notes=(note,)
-        )
+        replay = data.replay(window, self.sampler, only=np.isin(np.arange(len(data.episodes)), top))
+        mean = data.episodes.returns()[top].mean()
+        return replay.replace(notes=(f"Cloning the best {len(top):,} episode(s), whose mean return is {mean:,.2f}.",))
 
 
 class BcLearner(DirectLearner):

@@ -149,7 +149,7 @@ class DirectLearner(AnyLearner):
     def update_policy(
         self, state: LearnerState, loss: Loss, batch: Batch, clock: Clock, key: Array, *, metric: str = "actor_loss"
     ) -> tuple[LearnerState, Report]:
-        """One gradient step of the policy, on `loss` and the agent's `extra_losses`. Their sum is logged as `metric`."""
+        """One gradient step of the policy, on `loss` and the agent's `extra_losses`, logged together as `metric`."""
         params = self.actor.network.update_variables(state.params[POLICY], batch.state, None, key)
         return self._update(
             with_params(state, POLICY, params), POLICY, loss, self._policy_terms, metric, batch, clock, key

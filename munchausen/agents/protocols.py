@@ -129,7 +129,7 @@ class AnyLearner(Protocol):
     window: Window
 
     def init(self, key: Array, params: Tree = None) -> LearnerState:
-        """A new state. `params` is what `initial_params` gave, which is None unless the run has weights to start from."""
+        """A new state. `params` is what `initial_params` gave: None, unless the run has weights to start from."""
 
     def update(self, state: LearnerState, steps: Steps, clock: Clock, key: Array) -> tuple[LearnerState, Report]:
         """Learns from one batch.

@@ -1,4 +1,4 @@
-"""Flax Linen modules: torsos, noisy layers, the Q-network and the policy network that join them, and the causal transformer."""
+"""Flax Linen modules: torsos, noisy layers, the Q-network, the policy network and the causal transformer."""
 
 from munchausen.networks.convolution import Conv
 from munchausen.networks.impala import Impala

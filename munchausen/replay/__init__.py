@@ -6,5 +6,6 @@ from munchausen.replay.samplers import Prioritized, Sampler, TracedSampler, Unif
 from munchausen.replay.steps import AnyReplay, Batch, Steps, Window
 
 __all__ = [
-    "AnyReplay", "Batch", "Prioritized", "ReplayBuffer", "Ring", "Sampler", "Steps", "TracedSampler", "Uniform", "Window",
+    "AnyReplay", "Batch", "Prioritized", "ReplayBuffer", "Ring", "Sampler", "Steps", "TracedSampler", "Uniform",
+    "Window",
 ]  # fmt: skip

@@ -118,7 +118,7 @@ class Ring:
         *,
         by_reference: bool = False,
     ) -> Steps:
-        """The sequences that start at `rows`. With `by_reference`, compiled code gets the states by `frames.resolve`."""
+        """The sequences that start at `rows`. States that are given `by_reference` are for `frames.resolve`."""
         read_frames = self.frames.refer if by_reference else self.frames.read
         return read_steps(self.columns, read_frames, rows, weights, window, clock, self.streams)
 

@@ -13,7 +13,7 @@ import numpy as np
 import optax
 import pytest
 
-import munchausen.api  # noqa: F401
+from munchausen.agents import Clock
 from tests.offline import tasks
 
 OBSERVATION_SIZE, ACTION_SIZE, HIDDEN_SIZE = 3, 2, 6
@@ -35,8 +35,10 @@ class Adapter:
             "Dataset.standardise": False,
             "OfflineRunner.held_out_share": 0.0,
         }
-        self._learner = tasks.loop(agent, EPISODES, common | settings).learner
-        shapes = jax.eval_shape(lambda: self._learner.init(jax.random.key(0), {}))
+        self._loop = tasks.loop(agent, EPISODES, common | settings)
+        self._learner = self._loop.learner
+        self._rows = np.asarray(self._loop.replay.rows)
+        shapes = self._loop.state_shapes
         self._blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
         self._compiled = jax.jit(self._update, static_argnums=(0, 1))
 
@@ -48,22 +50,25 @@ class Adapter:
         """The state and the metrics after one update on `STEPS[indices]`, with any labelling that is due first."""
         phase = self._learner.phase(updates_done)
         begins = updates_done == 0 or phase != self._learner.phase(updates_done - 1)
-        own_state = self._write(state) | {"updates": np.int32(updates_done)}
-        rows = self._learner.rows[indices]
+        own_state = self._write(state)._replace(updates=np.int32(updates_done))
+        rows = self._rows[indices]
         own_state, metrics = self._compiled(phase, bool(begins and phase.begin), own_state, rows, key)
         return self._read(jax.device_get(own_state)), {name: float(value) for name, value in metrics.items()}
 
     def _update(self, phase, begins, state, rows, key):
         if begins:
-            state = phase.begin(state, self._learner.data)
-        return phase.update(state, self._learner.batch(self._learner.data, rows, key), key)
+            state = phase.begin(state, self._loop.replay)
+        clock = Clock(state.updates, state.updates)
+        steps = self._loop.replay.steps(rows, np.ones(len(rows), np.float32), self._learner.window, clock)
+        state, report = phase.update(state, steps, clock, key)
+        return state, report.metrics
 
     def _places(self, own_state):
         """The subtree of the learner's state that each name stands for."""
-        renamed = {"params": "actor", "target_params": "target_actor"}
-        places = {renamed.get(name, name): tree for name, tree in own_state.items()}
-        places.pop("updates", None)
-        for name, opt_state in places.pop("moments").items():
+        renamed = {"policy": "actor"}
+        places = {renamed.get(name, name): tree for name, tree in own_state.params.items()} | dict(own_state.variables)
+        places |= {f"target_{renamed.get(name, name)}": tree for name, tree in own_state.target_params.items()}
+        for name, opt_state in own_state.optimizer_state.items():
             for suffix, field in {"m": "mu", "v": "nu", "count": "count", "velocity": "trace"}.items():
                 tree = optax.tree.get(opt_state, field)
                 if tree is not None:
@@ -75,14 +80,14 @@ class Adapter:
         for name, tree in self._places(own_state).items():
             state[name] = np.concatenate([np.ravel(leaf) for leaf in _in_layer_order(tree)]).astype(np.float64)
         if "labels" in state:
-            state["labels"] = state["labels"][self._learner.rows]
+            state["labels"] = state["labels"][self._rows]
         return state
 
     def _write(self, state):
         own_state = jax.tree.map(np.copy, self._blank)
         for name, tree in self._places(own_state).items():
             if name == "labels":
-                tree[self._learner.rows] = state[name]
+                tree[self._rows] = state[name]
                 continue
             start = 0
             for leaf in _in_layer_order(tree):

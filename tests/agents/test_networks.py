@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from munchausen.agents import Agent
-from munchausen.agents.value.forward import init_params
 from munchausen.envs.spaces import read_spaces
 from munchausen.networks import ConvNet, NoisyDense
 from munchausen.networks.convolution import convolve
@@ -19,7 +18,7 @@ PONG = Spec(Field((84, 84), "uint8", 0, 255), 6)
 
 
 def shapes(agent):
-    return jax.eval_shape(lambda: init_params(agent.network(PONG), jax.random.key(0)))
+    return jax.eval_shape(lambda: agent.network(PONG).init_params(jax.random.key(0)))
 
 
 @pytest.mark.parametrize(

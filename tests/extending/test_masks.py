@@ -1,16 +1,17 @@
 """An environment's action masks are respected everywhere."""
 
 import gymnasium
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
-from munchausen.agents.epsilon import epsilon_greedy
 
 import munchausen
 from munchausen import losses
+from munchausen.agents.acting import epsilon_greedy
 from munchausen.agents.value.loss import action_gap
 from munchausen.envs import EnvBatch, Environment
 from munchausen.errors import InputError
@@ -89,10 +90,12 @@ def test_weight_on_an_illegal_action_moves_to_the_legal_ones():
 
 @given(st.lists(st.booleans(), min_size=1, max_size=6).filter(any), st.integers(0, 5))
 def test_random_actions_are_uniform_over_the_legal_ones(mask, held):
-    legal, rng, zeros = np.tile(mask, (3000, 1)), np.random.default_rng(0), np.zeros(3000, int)
-    actions = epsilon_greedy(zeros, 1.0, rng, len(mask), legal)[0]
+    legal, key, zeros = np.tile(mask, (3000, 1)), jax.random.key(0), np.zeros(3000, int)
+    actions = epsilon_greedy(zeros, 1.0, key, len(mask), legal)[0]
     np.testing.assert_allclose(np.bincount(actions, minlength=len(mask)) / 3000, legal[0] / sum(mask), atol=0.04)
-    assert legal[0, epsilon_greedy(zeros, 1.0, rng, len(mask), legal, length=9, held=zeros + held % len(mask))[0]].all()
+    assert legal[
+        0, epsilon_greedy(zeros, 1.0, key, len(mask), legal, hold_length=9, held=zeros + held % len(mask))[0]
+    ].all()
 
 
 def test_only_an_environment_with_masks_stores_them():

@@ -15,7 +15,7 @@ from munchausen.agents import Learner
 from munchausen.errors import InputError
 from munchausen.replay import Uniform
 from munchausen.storage.objects import object_fingerprint
-from tests.agents.test_learner import BATCH, KEY, SMALL, SPEC
+from tests.agents.test_learner import BATCH, CLOCK, KEY, SMALL, SPEC, STEPS
 from tests.agents.test_networks import PONG
 from tests.helpers import bindings, events, experiment, result, started_loop
 from tests.probes import Picture
@@ -69,8 +69,8 @@ def test_an_extra_loss_is_weighted_and_trains_its_own_parameters_and_the_torso()
     plain, extended = (Learner(dataclasses.replace(SMALL, extra_losses=terms), SPEC) for terms in ((), [RewardModel()]))
     start = jax.jit(extended.init)(KEY)
     (base, base_report), (after, report) = (
-        jax.jit(plain.update)(jax.jit(plain.init)(KEY), BATCH, KEY),
-        jax.jit(extended.update)(start, BATCH, KEY),
+        jax.jit(plain.update)(jax.jit(plain.init)(KEY), STEPS, CLOCK, KEY),
+        jax.jit(extended.update)(start, STEPS, CLOCK, KEY),
     )
 
     network, layer = plain.network, start.params["extra_losses"]["0"]["Dense_0"]
@@ -91,7 +91,7 @@ def test_an_extra_loss_can_make_a_pass_of_its_own():
         return 0.0, {"gap": passes.target.on(passes.online_next.inputs, KEY).q_values - passes.online_next.q_values}
 
     learner = Learner(dataclasses.replace(SMALL, extra_losses=[Term(again)]), SPEC)
-    assert jax.jit(lambda: learner.update(learner.init(KEY), BATCH, KEY))()[1].metrics["gap"] == 0
+    assert jax.jit(lambda: learner.update(learner.init(KEY), STEPS, CLOCK, KEY))()[1].metrics["gap"] == 0
 
 
 def test_an_extra_loss_repeats_no_forward_pass():
@@ -102,8 +102,8 @@ def test_an_extra_loss_repeats_no_forward_pass():
         )
     )
     learner = Learner(dataclasses.replace(experiment("dqn", "ALE/Pong-v5").agent, extra_losses=[term]), PONG)
-    batch = BATCH._replace(state=PONG.zeros(4, 4), next_state=PONG.zeros(4, 4))
-    program = jax.jit(learner.update).lower(jax.eval_shape(learner.init, KEY), batch, KEY).as_text()
+    steps = STEPS._replace(state=PONG.zeros(4, 4), next_state=PONG.zeros(4, 4))
+    program = jax.jit(learner.update).lower(jax.eval_shape(learner.init, KEY), steps, CLOCK, KEY).as_text()
     assert program.count("stablehlo.convolution") == 3 * 2 + 5  # As for plain DQN.
 
 
@@ -158,16 +158,16 @@ class Part:
 
 def test_a_hook_runs_between_a_rounds_updates_and_may_share_arrays():
     hook = Rewrite(lambda state: state._replace(target_params=state.params, target_age=state.updates), period=6)
-    with started_loop("dqn", "CartPole-v1", {"Runner.num_envs": 16}, objects={"Agent.hooks": [hook]}) as loop:
-        while loop.updates < 14:
-            loop.round()
-        assert (loop.updates, loop.learner_state.target_age) == (14, 12 + 2 * 4)
+    with started_loop("dqn", "CartPole-v1", {"Runner.num_envs": 16}, objects={"Agent.hooks": [hook]}) as run:
+        while run.state.updates < 14:
+            run.round()
+        assert (run.state.updates, run.state.learner.target_age) == (14, 12 + 2 * 4)
 
 
 def test_the_target_can_follow_by_a_moving_average():
     learner = Learner(dataclasses.replace(SMALL, target_update_period=1, target_update_rate=0.25), SPEC)
     before = jax.jit(learner.init)(KEY)
-    after = jax.jit(learner.update)(before, BATCH, KEY)[0]
+    after = jax.jit(learner.update)(before, STEPS, CLOCK, KEY)[0]
     expected = jax.tree.map(lambda old, new: 0.75 * old + 0.25 * new, before.target_params, after.params)
     jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, atol=1e-7), after.target_params, expected)
 
@@ -210,8 +210,8 @@ def test_parts_from_a_notebook_cell_train_resume_and_load(tmp_path, capsys):
 @pytest.mark.parametrize(("layer", "per_call"), [(lambda x: nn.Conv(1, (3, 3))(x), 1), (lambda x: nn.Dense(1)(x), 4)])
 def test_only_a_torsos_own_convolutions_take_updates_out_of_the_compiled_loop(layer, per_call):
     torso = {"Agent.torso": module(lambda self, x: layer(x).reshape(len(x), -1))}
-    with started_loop("dqn", lambda: Picture((6, 6, 1)), {"Runner.num_envs": 16}, objects=torso) as loop:
-        assert loop.updater.per_call == (per_call if jax.default_backend() == "cpu" else 4)
+    with started_loop("dqn", lambda: Picture((6, 6, 1)), {"Runner.num_envs": 16}, objects=torso) as run:
+        assert run.loop.per_call == (per_call if jax.default_backend() == "cpu" else 4)
 
 
 def faulty(base, **methods):

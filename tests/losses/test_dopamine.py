@@ -18,7 +18,6 @@ import optax
 import pytest
 
 from benchmarks.dopamine_import import allow_dopamine_import
-from munchausen.agents.value.forward import init_params
 from tests.agents.test_networks import PONG
 from tests.helpers import experiment
 from tests.losses.cases import ATOMS, BATCH, N_PRIME, N, assert_agrees, case
@@ -136,7 +135,7 @@ def test_a_loss_and_its_gradient_are_dopamines(name, seed, with_dopamine):
 
 def test_the_atari_network_computes_what_dopamines_does(with_dopamine):
     network = experiment("dqn", "ALE/Pong-v5").agent.network(PONG)
-    ours = jax.device_get(jax.jit(lambda key: init_params(network, key))(jax.random.key(0)))
+    ours = jax.device_get(jax.jit(network.init_params)(jax.random.key(0)))
     theirs = ours["torso"] | {"Dense_0": ours["hidden"]["Dense_0"], "Dense_1": ours["actions"]}
     stack = np.random.default_rng(0).integers(256, size=(4, 84, 84), dtype=np.uint8)
     expected = with_dopamine(dopamine_atari_q_values, theirs, np.moveaxis(stack, 0, -1))

@@ -1,10 +1,13 @@
 """Small tasks, data for them, and runs that cost little."""
 
 import gymnasium
+import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
 import munchausen
+from munchausen.schedules import Clock
 
 SMALL = {
     "OfflineRunner.num_iterations": 2,
@@ -94,3 +97,14 @@ def loop(agent, data, *layers):
     with isolated():
         built = OfflineLayers(agent, data, None, bindings=[SMALL, *layers])
         return OfflineLoop(built.experiment, built.episodes)
+
+
+def steps(loop, rows):
+    """The sequences that the loop's learner would get for these rows."""
+    rows = jnp.asarray(np.asarray(rows))
+    return loop.replay.steps(rows, jnp.ones(len(rows)), loop.learner.window, Clock(), jax.random.key(0))
+
+
+def said(loop):
+    """The lines that a run of this loop starts with."""
+    return "\n".join(loop.assumptions(loop.init(0)))

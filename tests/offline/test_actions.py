@@ -87,7 +87,7 @@ def test_declared_actions_that_were_never_logged_remain_only_where_there_is_an_e
     data = munchausen.collect(lambda _: 1, "CartPole-v1", steps=30, out=tmp_path / "data")
     evaluated = tasks.loop("dqn", data)
     assert list(evaluated.learner.actor.spec.codes) == [0, 1]
-    assert "The data never has 0" in "".join(evaluated.assumptions())
+    assert "The data never has 0" in tasks.said(evaluated)
     assert list(tasks.loop("dqn", data, {"Dataset.use_environment": False}).learner.actor.spec.codes) == [1]
 
 

@@ -15,9 +15,10 @@ from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
 import munchausen
-from munchausen.datasets.prepared import Transitions
 from munchausen.errors import DamagedFileError, InputError
 from munchausen.offline import Bc, Dataset, OfflineExperiment, OfflineRunner
+from munchausen.replay import Uniform, Window
+from munchausen.schedules import Clock
 from munchausen.spec import Field
 from tests import helpers, probes
 from tests.offline import tasks
@@ -32,9 +33,9 @@ def split(source, bounds=None, **settings):
 
 
 def batch(source, horizon=1, stack_size=1, **settings):
-    transitions = Transitions(split(source, **settings), 0.5)
-    table = jax.tree.map(np.asarray, transitions.table(stack_size, horizon))
-    return jax.tree.map(np.asarray, table.transitions(transitions.rows))
+    window = Window(horizon, stack_size)
+    replay = jax.tree.map(np.asarray, split(source, **settings).replay(window, Uniform()))
+    return replay.steps(replay.rows, np.ones(len(replay.rows)), window, Clock()).n_step_return(0.5)
 
 
 def save_hdf5(path, arrays):

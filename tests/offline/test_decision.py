@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import munchausen
-from munchausen.agents.value.actor import Seen
+from munchausen.agents import Clock, LearnerState, TimeStep
 from munchausen.errors import InputError
 from munchausen.networks.transformer import Dropout
 from munchausen.transformers.decision import DecisionPolicy
@@ -37,23 +37,24 @@ def model(recipe):
         "DecisionTransformer.stack_size": 2,
         "OfflineRunner.held_out_share": 0,
     }
-    learner, rng = tasks.loop("dt", made, tasks.DT, sizes, more).learner, np.random.default_rng(0)
+    loop, rng = tasks.loop("dt", made, tasks.DT, sizes, more), np.random.default_rng(0)
+    learner = loop.learner
     params = jax.tree.map(lambda leaf: jnp.asarray(rng.normal(0, 0.4, leaf.shape)), learner.actor.param_shapes())
 
     @jax.jit
     def predict(windows):
-        network = learner.actor.network.using(params)
+        network = learner.actor.network.bind({"params": params})
         return network.predict(windows.tokens(network), windows.first_timestep, Dropout())
 
-    return made, learner, params, predict
+    return made, loop, params, predict
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
 @given(step=st.integers(0, CONTEXT - 1), seed=st.integers(0, 100))
 @settings(max_examples=15)
 def test_neither_the_future_nor_its_own_action_affects_a_prediction(recipe, step, seed):
-    _, learner, _, predict = model(recipe)
-    windows = jax.tree.map(np.array, Windows.at(learner.data, jnp.array([seed % 4]), CONTEXT))
+    _, loop, _, predict = model(recipe)
+    windows = jax.tree.map(np.array, Windows.of(tasks.steps(loop, [seed % 4])))
     before, rng = predict(windows), np.random.default_rng(seed)
     windows.returns[:, step + 1 :], windows.stacks[step + 1 :] = rng.normal(size=2) * 100
     windows.actions[:, step:] = (windows.actions[:, step:] + 1) % 3
@@ -66,10 +67,12 @@ def test_neither_the_future_nor_its_own_action_affects_a_prediction(recipe, step
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_padding_affects_neither_the_loss_nor_its_gradient(recipe):
-    _, learner, params, _ = model(recipe)
-    windows = jax.tree.map(np.array, Windows.at(learner.data, jnp.asarray(learner.rows), CONTEXT))
+    _, loop, params, _ = model(recipe)
+    windows = jax.tree.map(np.array, Windows.of(tasks.steps(loop, loop.replay.rows)))
     loss = jax.jit(
-        jax.value_and_grad(lambda own, each: learner.measure(None, {"params": own}, (each, None), None)["loss"])
+        jax.value_and_grad(
+            lambda own, each: loop.learner.loss(LearnerState({"policy": own}), each, Dropout(), with_extra=False)[0]
+        )
     )
     before, padding = jax.device_get(loss(params, windows)), ~windows.is_step
     windows.returns[padding], windows.stacks[padding.ravel()], windows.actions[padding] = 77, -9, 1
@@ -78,10 +81,10 @@ def test_padding_affects_neither_the_loss_nor_its_gradient(recipe):
 
 
 def test_windows_stay_in_their_episode_with_its_returns_to_go():
-    made, learner, _, _ = model("continuous")
-    windows = jax.device_get(Windows.at(learner.data, jnp.asarray(learner.rows), CONTEXT))
+    made, loop, _, _ = model("continuous")
+    windows = jax.device_get(Windows.of(tasks.steps(loop, loop.replay.rows)))
     starts = [(episode, time) for episode in made for time in range(len(episode["rewards"]))]
-    for row, (episode, time) in zip(range(len(learner.rows)), starts, strict=True):
+    for row, (episode, time) in zip(range(len(loop.replay.rows)), starts, strict=True):
         returns, real = np.cumsum(episode["rewards"][::-1])[::-1][time : time + CONTEXT], windows.is_step[row]
         assert (windows.returns[row, real].tolist(), windows.first_timestep[row]) == (returns.tolist(), time)
         np.testing.assert_array_equal(windows.actions[row, real], episode["actions"][time : time + CONTEXT])
@@ -89,21 +92,23 @@ def test_windows_stay_in_their_episode_with_its_returns_to_go():
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_acting_sees_what_training_does_across_episodes_and_a_sliding_window(recipe):
-    made, learner, params, predict = model(recipe)
-    memory, rng = learner.actor.blank_memory(1), np.random.default_rng(0)
+    made, loop, params, predict = model(recipe)
+    actor = loop.learner.actor
+    memory, act = actor.initial_memory(1), jax.jit(functools.partial(actor.act, training=False))
     for episode, start in zip(made, (0, 8, 11), strict=True):
-        actor, rewards = learner.actor.towards(episode["rewards"].sum()), np.append(99, episode["rewards"])
+        memory = memory._replace(target_return=episode["rewards"].sum(keepdims=True))
+        rewards = np.append(99, episode["rewards"])
         for time, logged in enumerate(episode["actions"]):
-            seen = Seen(episode["observations"][time][None], rewards[time][None], np.array([time == 0]))
-            (action,), memory = actor.respond(params, memory, seen, rng)
-            memory, first = actor.told(memory, logged[None]), max(time - CONTEXT + 1, 0)
-            expected = predict(Windows.at(learner.data, jnp.array([start + first]), CONTEXT))[0, time - first]
+            timestep = TimeStep(episode["observations"][time][None], rewards[time][None], np.array([time == 0]))
+            (action,), memory = act(params, memory, timestep, Clock(), jax.random.key(0))
+            memory, first = actor.record_action(memory, logged[None]), max(time - CONTEXT + 1, 0)
+            expected = predict(Windows.of(tasks.steps(loop, [start + first])))[0, time - first]
             np.testing.assert_allclose(action, expected.argmax() if recipe == "discrete" else expected, atol=1e-5)
 
 
 def test_a_loaded_policy_keeps_its_context_and_needs_its_rewards():
-    _, learner, params, _ = model("continuous")
-    policy, observation = DecisionPolicy(learner.actor, params), np.full(3, 0.5)
+    _, loop, params, _ = model("continuous")
+    policy, observation = DecisionPolicy(loop.learner.actor, params), np.full(3, 0.5)
 
     def play(target, reward):
         policy.reset(target)
@@ -168,16 +173,18 @@ def test_a_run_goes_on_from_another_folder_and_a_moved_start_but_not_with_anothe
 
 def test_the_objective_is_the_weighted_sum_and_costs_nothing_afterwards(language_model, text, reach):
     loop = tasks.loop("dt_chibit", reach, from_language(language_model, text=str(text), decay_updates=5_000))
-    learner, state = loop.learner, loop.updater.init(loop.learner.pretrained())
-    batch = learner.batch(learner.data, jnp.arange(4), jax.random.key(0))
-    objective = jax.jit(lambda state: learner.loss(state, batch, Dropout(), with_extra=True))
+    learner, state = loop.learner, loop.init(0).learner
+    batch = tasks.steps(loop, range(4))
+    objective = jax.jit(
+        lambda state: learner.loss(state, Windows.of(batch), Dropout(), with_extra=True, text=batch.extras["text"])
+    )
     for updates, share in {0: 0.9933, 2_500: 0.5, 4_999: 0.0067}.items():
-        total, terms = objective(state | {"updates": updates})
+        total, terms = objective(state._replace(updates=updates))
         extra = 0.1 * terms["similarity_loss"] + 0.2 * terms["language_loss"]
         assert total == pytest.approx(float(terms["loss"] + share * extra), abs=1e-4)
 
     def mentions_words(updates):
-        traced = loop.updater.compiled.trace(learner.phase(updates), 1, state, *loop.updater.inputs)
+        traced = loop.trace(updates)
         return any("256x" in line for line in traced.lower().as_text().splitlines() if "dot_general" in line)
 
     assert (mentions_words(4_999), mentions_words(5_000)) == (True, False)
@@ -195,26 +202,27 @@ def test_the_objective_is_the_weighted_sum_and_costs_nothing_afterwards(language
 )
 def test_each_part_of_the_start_is_one_binding(binding, blocks, positions, terms, language_model, text, reach):
     loop = tasks.loop("dt_chibit", reach, from_language(language_model, **{"text": str(text)} | binding))
-    state, lent = loop.updater.init(loop.learner.pretrained()), loop.runner.agent.transformer.opened.params
+    state, lent = loop.init(0).learner, loop.runner.agent.transformer.model.params
     for name, is_lent in {"transformer": blocks, "positions": positions}.items():
-        assert jax.tree.all(jax.tree.map(np.array_equal, state["params"][name], lent[name])) == is_lent
-    assert state.keys() & {"centres", "language"} == terms
+        assert jax.tree.all(jax.tree.map(np.array_equal, state.params["policy"][name], lent[name])) == is_lent
+    assert {*state.params, *state.variables} & {"centres", "language"} == terms
 
 
 def test_frozen_blocks_stay_and_a_short_position_table_repeats_without_its_first_rows(language_model, reach):
     loop = tasks.loop("dt_chibit", reach, from_language(language_model, frozen=True, similarity_weight=0))
-    loop.start()
-    loop.round()
-    params, lent = loop.state["params"], loop.runner.agent.transformer.opened.params
+    state = loop.advance(loop.init(0), until=4)
+    params, lent = state.learner.params["policy"], loop.runner.agent.transformer.model.params
     jax.tree.map(np.testing.assert_array_equal, params["transformer"], lent["transformer"])
     assert not np.array_equal(params["positions"], lent["positions"])
-    rows = loop.learner.actor.network.using(params)._position(jnp.arange(12))
+    rows = loop.learner.actor.network.bind({"params": params})._position(jnp.arange(12))
     np.testing.assert_array_equal(rows, np.asarray(params["positions"])[[0, 1, 2, 3, 4, 5, 2, 3, 4, 5, 2, 3]])
 
 
 def test_attention_maps_are_causal_and_sum_to_one():
-    _, learner, params, _ = model("continuous")
-    ((maps,),) = (each.values() for each in learner.attachments({"params": params}).values())
+    _, loop, params, _ = model("continuous")
+    ((maps,),) = (
+        each.values() for each in loop.learner.attachments(LearnerState({"policy": params}), loop.replay).values()
+    )
     assert maps.shape == (2, 3 * CONTEXT, 3 * CONTEXT)
     assert not np.triu(maps, 1).any()
     np.testing.assert_allclose(maps.sum(-1), 1, 1e-5)

@@ -10,7 +10,9 @@ from munchausen.errors import InputError
 from munchausen.networks.transformer import Transformer
 from munchausen.offline import LanguageModel, Text
 from munchausen.runs import memory
+from munchausen.schedules import Clock
 from munchausen.transformers import microbatches
+from munchausen.transformers.decision.windows import Windows
 from munchausen.transformers.microbatches import Microbatches
 from tests.helpers import contents
 from tests.offline import tasks
@@ -34,38 +36,41 @@ def test_a_decision_transformers_gradient_is_the_whole_batchs(language_model, te
     sizes = {"DecisionTransformer.context": 3, "OfflineRunner.held_out_share": 0}
     loop = tasks.loop("dt_chibit", tasks.episodes([4, 1, 2]), start, sizes)
     learner = loop.learner
-    state = loop.updater.init(learner.pretrained()) | {"updates": 2_500}
+    state = loop.init(0).learner._replace(updates=2_500)
     key = jax.random.key(0)
-    batch = learner.batch(learner.data, jnp.asarray(learner.rows[:5]), key)
-    assert batch[0].is_step.sum(1).tolist() == [3, 3, 2, 1, 1]
+    batch = tasks.steps(loop, loop.replay.rows[:5])
+    windows = Windows.of(batch)
+    assert windows.is_step.sum(1).tolist() == [3, 3, 2, 1, 1]
 
     def results():
         def compute(state, batch):
-            return learner.gradient(state, batch, key, with_extra=True), learner.measure(None, state, batch, key)
+            return learner.gradient(state, batch, key, with_extra=True), learner.held_out_losses(
+                None, state, batch, Clock(), key
+            )
 
         return jax.jit(compute)(state, batch)
 
     whole = results()
     assert whole[0][1].keys() == {"loss", "similarity_loss", "language_loss"}
-    item_activations = batch[0].microbatches(learner.actor.network).item_activations
+    item_activations = windows.microbatches(learner.actor.network).item_activations
     monkeypatch.setattr(microbatches, "_MOST_ACTIVATIONS", 2 * item_activations)
-    assert batch[0].microbatches(learner.actor.network).size == 2
-    assert learner._extra.microbatches(batch[1]).size == 1
+    assert windows.microbatches(learner.actor.network).size == 2
+    assert learner._extra.microbatches(batch.extras["text"]).size == 1
     assert_same(results(), whole)
 
 
 def test_a_language_models_gradient_is_the_whole_batchs(text, monkeypatch):
     model = LanguageModel(source=Text(str(text), "bytes"), transformer=Transformer(1, 8), context=6)
-    learner = model.learner(None)
+    learner = model.learner()
     key = jax.random.key(0)
-    state = jax.jit(learner.init)(key, {})
-    batch = learner.batch(learner.data, jnp.arange(3), key)
+    state = jax.jit(learner.init)(key)
+    batch = model.replay(0.05).steps(jnp.arange(3), jnp.ones(3), learner.window, Clock())
 
     def results():
         def compute(state, batch):
-            stepped, metrics = learner.update(state, batch, key)
+            stepped, metrics = learner.update(state, batch, Clock(), key)
             # Adam's first moment is now a multiple of the gradient.
-            return stepped["moments"], metrics, learner.measure(None, state, batch, key)
+            return stepped.optimizer_state, metrics, learner.held_out_losses(None, state, batch, Clock(), key)
 
         return jax.jit(compute)(state, batch)
 

@@ -75,16 +75,16 @@ def test_without_an_environment_a_run_reports_its_held_out_loss(reach, tmp_path)
 
 def test_the_top_share_and_the_held_out_episodes_choose_the_rows():
     made = [each | {"rewards": np.full(2, index)} for index, each in enumerate(tasks.episodes([2] * 10))]
-    learner = tasks.loop("bc", made, {"Bc.top_share": 0.25, "OfflineRunner.held_out_share": 0.2}).learner
-    held_out = {*learner.held_out_rows // 3}
+    replay = tasks.loop("bc", made, {"Bc.top_share": 0.25, "OfflineRunner.held_out_share": 0.2}).replay
+    held_out = {*(replay.held_out_rows // 3).tolist()}
     assert len(held_out) == 2
-    assert sorted({*learner.rows // 3}) == sorted({*range(10)} - held_out)[-2:]
+    assert sorted({*(replay.rows // 3).tolist()}) == sorted({*range(10)} - held_out)[-2:]
 
 
 def test_an_episode_that_the_recording_cut_short_is_not_the_best_and_ties_do_not_widen_the_share():
     made = [each | {"rewards": np.full(len(each["rewards"]), -1)} for each in tasks.episodes([5, 5, 5, 5, 1])]
     whole = {"OfflineRunner.held_out_share": 0}
-    assert tasks.loop("bc", made, whole, {"Bc.top_share": 0.25}).learner.rows.tolist() == [0, 1, 2, 3, 4]
+    assert tasks.loop("bc", made, whole, {"Bc.top_share": 0.25}).replay.rows.tolist() == [0, 1, 2, 3, 4]
     assert tasks.loop("dt", made, whole, DT).learner.actor.target_return == -5
     shuffled = {key: array[::-1] for key, array in tasks.flat(made).items()}
     with pytest.raises(InputError, match="needs episodes"):

@@ -62,7 +62,7 @@ def edit_metadata(folder, change):
 
 
 def said(data, *layers):
-    return "\n".join(tasks.loop("bc", data, *layers).assumptions())
+    return tasks.said(tasks.loop("bc", data, *layers))
 
 
 def test_an_atari_games_settings_are_restored_and_a_change_is_named():

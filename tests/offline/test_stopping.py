@@ -13,14 +13,15 @@ def test_sigterm_in_mid_iteration_saves_and_the_run_resumes_exactly(reach, tmp_p
     # Each call makes two updates, so the stop falls inside both the second iteration and the actor's first turn.
     settings = tasks.MLP | {"Awr.critic_updates": 4, "Awr.actor_updates": 6}
     tasks.train("awr", reach, tmp_path / "unbroken", settings, env="none")
-    original = OfflineLoop.round
+    original = OfflineLoop.advance
 
-    def round_and_signal(loop):
-        original(loop)
-        if loop.updates == 6:
+    def advance_and_signal(loop, state, until):
+        state = original(loop, state, until)
+        if state.updates == 6:
             signal.raise_signal(signal.SIGTERM)
+        return state
 
-    monkeypatch.setattr(OfflineLoop, "round", round_and_signal)
+    monkeypatch.setattr(OfflineLoop, "advance", advance_and_signal)
     with pytest.raises(SystemExit) as stop:
         tasks.train("awr", reach, tmp_path / "stopped", settings, env="none")
     assert stop.value.code == 128 + signal.SIGTERM

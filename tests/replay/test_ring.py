@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from munchausen.errors import InputError
-from munchausen.replay import Prioritized, ReplayBuffer, Ring, Uniform
+from munchausen.replay import Prioritized, ReplayBuffer, Ring, Uniform, Window
 from munchausen.replay.frames import DeviceFrames, HostFrames, write_in_place
+from munchausen.schedules import Clock
 from munchausen.spec import Field, Spec
 from munchausen.storage.archive import read_archive, write_archive
 
@@ -21,7 +22,7 @@ class Script:
 
     def __init__(self, streams, length, stack=1, horizon=1, sampler=None, storage=HostFrames):
         sizes = {"streams": streams, "length": length, "stack_size": stack, "horizon": horizon}
-        self.make = lambda: Ring(SPEC, **sizes, gamma=GAMMA, sampler=sampler or Uniform(), storage=storage)
+        self.make = lambda: Ring(SPEC, **sizes, sampler=sampler or Uniform(), storage=storage)
         self.ring, self.rows, self.frames = self.make(), [[] for _ in range(streams)], 0
         self.begin()
 
@@ -74,8 +75,12 @@ def listed(batch):
     return sorted(zip(map(tuple, state), action, reward, discount, map(tuple, following), strict=True))
 
 
+def read(ring, rows, weights):
+    return ring.steps(rows, weights, Window(ring.horizon, ring.stack_size), Clock()).n_step_return(GAMMA)
+
+
 def everything(ring):
-    return listed(ring.batch(rows := ring.valid_rows(), np.ones(len(rows))))
+    return listed(read(ring, ring.valid_rows(), np.ones(len(ring))))
 
 
 @st.composite
@@ -98,7 +103,7 @@ def test_the_valid_set_equals_the_naive_list_after_every_step(history, sampler):
         assert len(ring) == len(expected)
         assert [*map(tuple, ring.latest())] == [script.stack(rows, len(rows) - 1)[1] for rows in script.rows]
         if expected:
-            batch = ring.batch(*ring.draw((1, 20), 0, rng))
+            batch = read(ring, *ring.draw((1, 20), 0, rng))
             assert set(listed([column[0] for column in batch])) <= set(expected)
 
 
@@ -147,7 +152,7 @@ def test_successive_dumps_add_up_to_the_ring(history, period):
 def test_batches_do_not_change_when_the_ring_does(storage):
     script = Script(1, 4, storage=storage)
     script.step([""])
-    latest, batch = script.ring.latest(), script.ring.batch(np.array([0]), np.ones(1))
+    latest, batch = script.ring.latest(), read(script.ring, np.array([0]), np.ones(1))
     for _ in range(9):
         script.step([""])
     assert (latest.item(), batch.state.item(), batch.next_state.item(), batch.reward.item()) == (2, 1, 2, 8)
@@ -161,7 +166,7 @@ def test_device_frames_are_written_in_place():
 
 
 def create(capacity):
-    options = {"streams": 2, "stack_size": 4, "horizon": 3, "gamma": 0.9, "sampler": Uniform()}
+    options = {"streams": 2, "stack_size": 4, "horizon": 3, "sampler": Uniform()}
     return ReplayBuffer(capacity).create(ATARI, **options)
 
 

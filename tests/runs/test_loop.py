@@ -7,42 +7,48 @@ from fractions import Fraction
 import jax
 import numpy as np
 import pytest
-from munchausen.runs.loops.updates import Call
 
-from munchausen.agents.value.actor import push_frames
+from munchausen.agents import TimeStep
 from munchausen.config import catalog
+from munchausen.replay import Window
+from munchausen.runs.loops.state import PendingUpdate
+from munchausen.schedules import Clock
 from tests import probes
 from tests.helpers import TINY, events, started_loop, train
 
 PLACEMENTS = pytest.mark.parametrize("placement", ["host", "device"])
 
 
+def whole_replay(ring, window):
+    return ring.steps(ring.valid_rows(), np.ones(len(ring)), window, Clock()).n_step_return(0.99)
+
+
 @pytest.mark.parametrize(("envs", "period", "history"), [(1, 4, 10), (4, 4, 10), (7, 3, 25), (3, 0.4, 0), (64, 1, 70)])
 def test_no_update_is_lost_to_batching(envs, period, history):
     settings = {"Runner.num_envs": envs, "Agent.update_period": period, "Agent.min_replay_history": history}
-    with started_loop("dqn", "CartPole-v1", settings) as loop:
+    with started_loop("dqn", "CartPole-v1", settings) as run:
         for _ in range(30):
-            loop.round()
-            owed = max(math.floor((loop.steps - history) / Fraction(str(period))), 0)
-            assert loop.updates == owed == loop.learner_state.updates
+            run.round()
+            owed = max(math.floor((run.state.steps - history) / Fraction(str(period))), 0)
+            assert run.state.updates == owed == run.state.learner.updates
 
 
 def test_updates_wait_for_the_first_window_and_then_catch_up():
-    with started_loop("dqn", "CartPole-v1", {"Agent.min_replay_history": 0, "Agent.update_horizon": 3}) as loop:
-        assert [loop.round() or loop.updates for _ in range(4)] == [0, 0, 3, 4]
+    with started_loop("dqn", "CartPole-v1", {"Agent.min_replay_history": 0, "Agent.update_horizon": 3}) as run:
+        assert [run.round() or run.state.updates for _ in range(4)] == [0, 0, 3, 4]
 
 
 @PLACEMENTS
 def test_replay_holds_exactly_the_real_steps_and_never_mixes_episodes_or_streams(placement):
     steps, settings = [], {"Runner.max_steps_per_episode": 5, "Agent.stack_size": 2, "Agent.update_horizon": 3}
     settings |= {"ReplayBuffer.placement": placement, "ReplayBuffer.max_capacity": 1000}
-    with started_loop("dqn", functools.partial(probes.Numbered, steps), settings) as loop:
+    with started_loop("dqn", functools.partial(probes.Numbered, steps), settings) as run:
         steps.clear()  # Those of the copies that were only tried out.
         for _ in range(100):
-            loop.round()
-        loop.ring.begin(loop.envs.observation)  # Ends the episodes under way, so that every step has a window.
-        batch = jax.tree.map(np.asarray, loop.ring.batch(loop.ring.valid_rows(), np.ones(len(loop.ring))))
-    assert len(steps) == loop.steps == 400
+            run.round()
+        run.loop.ring.begin(run.loop.envs.observation)  # Ends the episodes under way, so that every step has a window.
+        batch = jax.tree.map(np.asarray, whole_replay(run.loop.ring, run.loop.learner.window))
+    assert len(steps) == run.state.steps == 400
     stored = [(*state[-1].tolist(), action) for state, action in zip(batch.state, batch.action, strict=True)]
     assert sorted(stored) == sorted(step[:4] for step in steps)
     ends = {step[:2]: (step[2] + 1, step[4]) for step in steps}
@@ -59,13 +65,11 @@ def test_replay_holds_exactly_the_real_steps_and_never_mixes_episodes_or_streams
             assert following[-1].tolist() == [copy, episode, time + taken]
 
 
-def test_training_and_evaluation_see_the_same_stacks():
-    with started_loop("dqn", "CartPole-v1", {"Agent.stack_size": 3, "Agent.min_replay_history": 999}) as loop:
-        stacks = loop.envs.spec.zeros(4, 3)
+def test_acting_and_learning_see_the_same_stacks():
+    with started_loop("dqn", "CartPole-v1", {"Agent.stack_size": 3, "Agent.min_replay_history": 999}) as run:
         for _ in range(60):
-            stacks = push_frames(stacks, loop.envs.observation, first=loop.envs.state()["progress"]["lengths"] == 0)
-            np.testing.assert_equal(stacks, loop.ring.latest())
-            loop.round()
+            np.testing.assert_array_equal(run.state.memory.stacks, run.loop.ring.latest())
+            run.round()
 
 
 @pytest.mark.parametrize(("clip", "stored"), [(True, 1), (False, 5)])
@@ -74,18 +78,18 @@ def test_rewards_are_clipped_only_for_learning(clip, stored):
         def respond(self, action):
             return 5.0, True
 
-    with started_loop("dqn", Rich, {"Runner.clip_rewards": clip}) as loop:
-        loop.round()
-        assert loop.ring.windows(loop.ring.valid_rows(), 1)[0].tolist() == [stored] * 4
-        assert [*loop.recent_returns] == [5] * 4
+    with started_loop("dqn", Rich, {"Runner.clip_rewards": clip}) as run:
+        run.round()
+        assert whole_replay(run.loop.ring, Window()).reward.tolist() == [stored] * 4
+        assert [*run.loop.recent_returns] == [5] * 4
 
 
 @pytest.mark.parametrize("agent", ["rainbow", "compact_rainbow", "qr_dqn", "dqn"])
 def test_prioritized_agents_really_prioritize(agent):
-    with started_loop(agent, "CartPole-v1", {"Agent.sampler": "@Prioritized()"} if agent == "dqn" else {}) as loop:
+    with started_loop(agent, "CartPole-v1", {"Agent.sampler": "@Prioritized()"} if agent == "dqn" else {}) as run:
         for _ in range(70):
-            loop.round()
-        ring, rng = loop.ring, np.random.default_rng(0)
+            run.round()
+        ring, rng = run.loop.ring, np.random.default_rng(0)
         masses = ring.sampler_state["tree"][0][: ring.size]
         assert len(set(masses)) > 50
         rows, weights = ring.draw((200, 1000), 0, rng)
@@ -94,50 +98,49 @@ def test_prioritized_agents_really_prioritize(agent):
         )
         assert weights.min() < 0.9
 
-        batch, seeds = ring.batch(*ring.draw((1, 8), 0, rng)), np.zeros(1, np.uint32)
+        rows, weights = (each[0] for each in ring.draw((1, 8), 0, rng))
+        learner = run.loop.learner
+        update = jax.jit(lambda steps: learner.update(run.state.learner, steps, Clock(), jax.random.key(0))[1].metrics)
         norms = [
-            loop.updater.compiled(jax.tree.map(np.array, loop.learner_state), None, each, seeds)[1].metrics[
-                "gradient_norm"
-            ]
-            for each in (batch, batch._replace(weight=batch.weight / 2))
+            update(ring.steps(rows, each, learner.window, Clock()))["gradient_norm"] for each in (weights, weights / 2)
         ]
         assert norms[0].item() == pytest.approx(2 * norms[1].item(), rel=1e-4)
 
 
 def test_priorities_are_written_a_round_late():
-    with started_loop("dqn", "CartPole-v1", {"Agent.sampler": "@Prioritized()"}) as loop:
-        while not loop.updates:
-            loop.round()
-        loop.settle()
-        masses = loop.ring.sampler_state["tree"][0]
+    with started_loop("dqn", "CartPole-v1", {"Agent.sampler": "@Prioritized()"}) as run:
+        while not run.state.updates:
+            run.round()
+        run.wait()
+        masses = run.loop.ring.sampler_state["tree"][0]
         assert set(masses) == {0, 1}
-        loop.round()
+        run.round()
         assert len(set(masses)) > 2
 
 
 @PLACEMENTS
 def test_nothing_compiles_in_the_steady_state_and_the_state_is_donated(placement, caplog):
     settings = {"Agent.update_period": 1.5, "Runner.max_steps_per_episode": 9, "ReplayBuffer.placement": placement}
-    with started_loop("m_dqn", "CartPole-v1", settings) as loop:
+    with started_loop("m_dqn", "CartPole-v1", settings) as run:
         for _ in range(20):
-            loop.round()
-        before = loop.learner_state
+            run.round()
+        before = run.state.learner
         with jax.log_compiles():
             for _ in range(100):
-                loop.round()
+                run.round()
     assert not caplog.records
     assert all(leaf.is_deleted() for leaf in jax.tree.leaves(before))
 
 
 def test_updates_read_device_frames_without_copying_the_ring():
     settings = {"Runner.num_envs": 8, "ReplayBuffer.placement": "device", "ReplayBuffer.max_capacity": 10_000}
-    with started_loop("dqn", "ALE/Pong-v5", TINY, settings) as loop:
-        program = loop.updater.compiled.lower(loop.state_shapes, *loop.updater.example_inputs()).compile()
+    with started_loop("dqn", "ALE/Pong-v5", TINY, settings) as run:
+        program = run.loop.trace().lower().compile()
         assert program.memory_analysis().temp_size_in_bytes < 10_000 * 7056 / 10
-        address = loop.ring.frames.resident.unsafe_buffer_pointer()
+        address = run.loop.ring.frames.resident.unsafe_buffer_pointer()
         for _ in range(20):
-            loop.round()
-            assert loop.ring.frames.resident.unsafe_buffer_pointer() == address
+            run.round()
+            assert run.loop.ring.frames.resident.unsafe_buffer_pointer() == address
 
 
 @pytest.mark.parametrize(
@@ -148,36 +151,57 @@ def test_updates_read_device_frames_without_copying_the_ring():
     ],
 )
 def test_a_round_acts_before_it_learns_and_reads_only_the_round_befores_results(env, network, middle, monkeypatch):
-    with started_loop("dqn", env, network, {"Runner.num_envs": 16}) as loop:
+    with started_loop("dqn", env, network, {"Runner.num_envs": 16}) as run:
         for _ in range(10):
-            loop.round()
+            run.round()
         order = []
 
         def watch(owner, name, label):
             original = getattr(owner, name)
             monkeypatch.setattr(owner, name, lambda *a, **k: order.append(label(*a)) or original(*a, **k))
 
-        watch(loop.envs, "step", lambda *_: "step")
-        watch(type(loop.actor), "choose", lambda *_: "act")
-        watch(loop.updater, "compiled", lambda state, frames, batches, seeds: f"{len(seeds)} updates")
-        watch(type(loop), "_randomise", lambda *_: "wait for actions")
-        watch(Call, "metrics", lambda call: f"read step {call.step}")
-        if loop.envs.backend.send:
-            watch(loop.envs.backend, "send", lambda *_: "start the emulator")
-        loop.round()
+        class Awaited:
+            def __init__(self, actions):
+                self.actions = actions
+
+            def __array__(self, *arguments, **keywords):
+                order.append("wait for actions")
+                return np.asarray(self.actions)
+
+        def act(*arguments):
+            order.append("act")
+            actions, memory = compiled_act(*arguments)
+            return Awaited(actions), memory
+
+        compiled_act = run.loop.learner.actor.compiled_act
+        monkeypatch.setitem(vars(run.loop.learner.actor), "compiled_act", act)
+        watch(run.loop.envs, "step", lambda *_: "step")
+        watch(run.loop, "compiled", lambda phase, state, frames, batches, *_: f"{len(batches.weight)} updates")
+        watch(PendingUpdate, "wait_for_metrics", lambda pending: f"read step {pending.step}")
+        if run.loop.envs.backend.send:
+            watch(run.loop.envs.backend, "send", lambda *_: "start the emulator")
+        run.round()
     assert order == ["step", "act", *middle, "read step 160"]
 
 
 @pytest.mark.parametrize("agent", catalog.files("train"))
 def test_every_agents_atari_step_lowers_for_cuda_and_tpu(agent):
-    with started_loop(agent, "ALE/Pong-v5", TINY, {"Runner.num_envs": 1, "Agent.update_period": 0.5}) as loop:
-        updates = jax.jit(loop.updater.compiled.__wrapped__)
+    with started_loop(agent, "ALE/Pong-v5", TINY, {"Runner.num_envs": 1, "Agent.update_period": 0.5}) as run:
+        loop, state = run.loop, run.state
+        inputs = loop._inputs(np.zeros((2, 8), int), np.ones((2, 8), np.float32), Clock(), seed=0)
+        timestep = TimeStep(loop.envs.observation, np.zeros(1), np.ones(1, bool))
+
+        def round_on_the_device(learner, inputs, memory, timestep, clock, key):
+            params = loop.learner.acting_params(learner)
+            actions = loop.learner.actor.act(params, memory, timestep, clock, key, training=True)
+            return actions, loop.compiled.__wrapped__(loop.learner.phase(0), learner, *inputs)
+
+        arguments = state.learner, inputs, state.memory, timestep, Clock().as_argument(), jax.random.key(0)
+        lowered = jax.jit(round_on_the_device).trace(*arguments)
         for platform in ("cuda", "tpu"):
-            program = jax.export.export(updates, platforms=[platform])(
-                loop.state_shapes, *loop.updater.example_inputs()
-            )
-            assert program.platforms == (platform,)
-            assert "callback" not in program.mlir_module()
+            program = lowered.lower(lowering_platforms=(platform,)).as_text()
+            assert "convolution" in program
+            assert "callback" not in program
 
 
 def test_iterations_end_with_the_first_round_that_reaches_them(tmp_path):

@@ -21,14 +21,15 @@ LONGER = {"Runner.num_iterations": 4, "Runner.evaluation_steps": 20, "Runner.max
 
 def interrupt_at(monkeypatch, steps):
     """Presses Ctrl-C, as Colab's stop button does, during the rounds that reach `steps`."""
-    original = Loop.round
+    original = Loop.advance
 
-    def round(loop):
-        original(loop)
-        if loop.steps in steps:
+    def advance(loop, state, until):
+        state = original(loop, state, until)
+        if state.steps in steps:
             signal.raise_signal(signal.SIGINT)
+        return state
 
-    monkeypatch.setattr(Loop, "round", round)
+    monkeypatch.setattr(Loop, "advance", advance)
 
 
 @pytest.mark.parametrize(

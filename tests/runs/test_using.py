@@ -14,9 +14,7 @@ import scipy.stats
 from PIL import Image
 
 import munchausen
-from munchausen.agents import Agent
-from munchausen.agents.value.actor import Actor, AnyActor
-from munchausen.agents.value.forward import init_params
+from munchausen.agents import Actor, Agent, AnyActor
 from munchausen.cli.main import main
 from munchausen.envs import EnvBatch, Environment
 from munchausen.envs.atari import as_frame
@@ -72,7 +70,7 @@ def test_evaluation_does_not_favour_short_episodes(quota):
 
     envs = EnvBatch(Environment(ShortOrLong), 16)
     actor = Agent(torso=Mlp(()), stack_size=1).actor(envs.spec)
-    params, rng = init_params(actor.network, jax.random.key(0)), np.random.default_rng(0)
+    params, rng = actor.network.init_params(jax.random.key(0)), np.random.default_rng(0)
     returns = np.concatenate([evaluate(actor, params, envs, rng, **quota).returns for _ in range(20)])
     assert returns.mean() == pytest.approx(11, abs=1.2)
 

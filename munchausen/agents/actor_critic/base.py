@@ -124,7 +124,7 @@ class ActorCriticLearner(DirectLearner):
     def update_critics(
         self, state: LearnerState, loss: Loss, batch: Batch, clock: Clock, key: Array
     ) -> tuple[LearnerState, Report]:
-        """One gradient step of the critics, on `loss` and the agent's `critic_losses`. Their sum is logged as "loss"."""
+        """One gradient step of the critics, on `loss` and the agent's `critic_losses`, logged together as "loss"."""
         critics = [
             self._critic.update_variables(each, batch.state, batch.action, key) for each in state.params[CRITICS]
         ]

@@ -83,7 +83,7 @@ class Forward:
         return expect_shape(head, "Q-values [batch, actions]", head.q_values(outputs), outputs.shape[:2])
 
     def updated_variables(self) -> Tree:
-        """The network's variables, such as batch norm's statistics, once they have seen this batch, as a dict to merge."""
+        """The network's variables, such as batch norm's statistics, after this batch: a dict to merge into `params`."""
         if variables.VARIABLES not in self.params:
             return {}
         features, params = self._apply("features", self._cast_params, self._torso_key, self.inputs)

@@ -157,9 +157,8 @@ class Learner(AnyLearner):
         if not isinstance(bound, support.SupportHead):
             return []
         if not state.variables[IS_FITTED]:
-            return [
-                f"Support: to be fitted to the rewards of the warm-up. {type(head).__name__}.vmin and vmax would set it."
-            ]
+            name = type(head).__name__
+            return [f"Support: to be fitted to the rewards of the warm-up. {name}.vmin and vmax would set it."]
         origin = "fitted to the rewards" if None in (bound.vmin, bound.vmax) else "as bound"
         return [f"Support: {head.num_outputs} atoms from {head.vmin:.4g} to {head.vmax:.4g}, {origin}."]
 

@@ -170,7 +170,7 @@ class AnyLoop(abc.ABC):
         return Weights.of(named_leaves(params), snapshot["steps"], name, actor, environment, max_steps, **more)
 
     def _adopt_scaling(self, learnt: Spec | None) -> Any:
-        """Reads observations as the initial weights learnt to. Returns a description of those spaces, if there are any."""
+        """Reads observations as the initial weights learnt to. Returns a description of the spaces, if any."""
         if not (learnt and self.spec):
             return None
         self.spec = self.spec.scaled_as(learnt)

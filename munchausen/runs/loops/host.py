@@ -9,6 +9,7 @@ import collections
 import dataclasses
 from collections.abc import Callable, Iterator
 from fractions import Fraction
+from typing import Any
 
 import jax
 import numpy as np
