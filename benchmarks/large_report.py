@@ -31,7 +31,8 @@ def write_runs(folder: Path) -> None:
         for seed in range(SEEDS):
             (run := folder / "runs" / agent / env / str(seed)).mkdir(parents=True)
             own = {"Agent.name": agent, "Environment.id": env, "Runner.seed": seed, "Runner.num_iterations": ITERATIONS}
-            manifest["settings"] |= {name: repr(value) for name, value in own.items()}
+            manifest["settings"] |= own
+            manifest |= {"agent": agent, "task": env, "seed": seed}
             (run / "run.json").write_text(json.dumps(manifest))
             shares = skill * rng.normal(1, 0.15) * np.tanh(np.arange(ITERATIONS) / 70) + rng.normal(0, 0.02, ITERATIONS)
             rows = [

@@ -34,11 +34,11 @@ def limit(agent: str, env: str) -> Limit:
 
     from munchausen.agents import Learner
     from munchausen.config.isolation import isolated
-    from munchausen.config.layers import Layers
+    from munchausen.config.online import resolve_online
     from munchausen.replay import Batch
 
     with isolated():
-        experiment = Layers(agent, env).experiment
+        experiment = resolve_online(agent, env).experiment
     parts, spec, size = experiment.agent, experiment.environment.open(1).spec, experiment.replay.batch_size
     learner, actor, key = Learner(parts, spec), parts.actor(spec), jax.random.key(0)
     state, stacks, ones = (

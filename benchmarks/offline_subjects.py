@@ -30,14 +30,14 @@ def munchausen(agent: str, data: dict, batch_size: int) -> Subject:
     import jax
 
     from munchausen.config.isolation import isolated
-    from munchausen.config.offline import OfflineLayers
+    from munchausen.config.offline import resolve_offline
     from munchausen.offline import OfflineLoop
 
     bindings = [f"OfflineRunner.batch_size = {batch_size}"] + ["Pretrained.similarity_weight = 0"] * (
         agent == "dt_gpt2"
     )
     with isolated():
-        layers = OfflineLayers(agent, data, None, bindings=bindings)
+        layers = resolve_offline(agent, data, None, bindings=bindings)
         loop = OfflineLoop(layers.experiment, layers.episodes)
     loop.start()
 

@@ -34,14 +34,14 @@ def munchausen(agent: str, env: str, *bindings: str) -> Subject:
     import jax
 
     from munchausen.config.isolation import isolated
-    from munchausen.config.layers import Layers
+    from munchausen.config.online import resolve_online
     from munchausen.runs import Loop
 
     common = [f"Agent.min_replay_history = {WARM_UP}", "Agent.epsilon_decay_period = 1"]
     if _is_classic(env):  # Dopamine's network, in place of the smaller default.
         common += ["Mlp.hidden_sizes = (512, 512)", "Mlp.layer_norm = False"]
     with isolated():
-        loop = Loop(Layers(agent, env, bindings=[*common, *bindings]).experiment)
+        loop = Loop(resolve_online(agent, env, bindings=[*common, *bindings]).experiment)
     loop.start()
     while not loop.updates:
         loop.round()

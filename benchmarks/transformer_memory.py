@@ -12,7 +12,7 @@ import jax
 
 import munchausen
 from munchausen.config.isolation import isolated
-from munchausen.config.offline import OfflineLayers, PretrainingLayers
+from munchausen.config.offline import resolve_offline, resolve_pretraining
 from munchausen.offline import OfflineLoop
 
 CASES = {
@@ -33,11 +33,11 @@ def build(case: str, folder: Path) -> OfflineLoop:
     text.write_text("\n".join(topics.values()), "utf-8")
     if env is None:
         with isolated():
-            return OfflineLoop(PretrainingLayers(agent, [text], (), ()).experiment)
+            return OfflineLoop(resolve_pretraining(agent, [text], (), ()).experiment)
     data = munchausen.collect("random", env, steps=1_000, out=folder / "data")
     bindings = [{"Pretrained.text": str(text)}] if agent == "dt_gpt2" else []
     with isolated():
-        layers = OfflineLayers(agent, data, None, bindings=bindings)
+        layers = resolve_offline(agent, data, None, bindings=bindings)
         return OfflineLoop(layers.experiment, layers.episodes)
 
 

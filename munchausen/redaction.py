@@ -1,7 +1,5 @@
 """Recognises secrets among settings, so that no file ever holds one."""
 
-import ast
-import contextlib
 import os
 import re
 from collections.abc import Mapping
@@ -24,7 +22,6 @@ _PLAIN_WORD = re.compile(r"[<\[]?[A-Za-z_/. ]{1,24}[0-9]?[>\]]?")
 _PASSWORD = re.compile(r"passw(or)?d|(^|_)(pwd|pin)$")
 _USER_IN_ADDRESS = re.compile(r"://[^/\s]*@|(^|://)[^/\s:]+:(?!//)[^\s]+@")
 _PAIR_IN_TEXT = re.compile(r"""(?:\b([\w-]+)(?:\s*=|['"]\s*:|:\s)|--([\w-]+)\s)[\s'"]*(?=([^\s'"&;,]*))""")
-_NAMED_STRING = re.compile(r"""(?P<before>(?P<name>\w+)=|'(?P<key>[^']*)'[:,] )?(?P<string>'[^']*'|"[^"]*")""")
 
 
 class Secret:
@@ -60,14 +57,14 @@ def is_secret(name: str, value: Any) -> bool:
     """Whether a single value is one, by its name or by the credentials within it."""
     if isinstance(value, Secret):
         return True
-    if isinstance(value, str) and holds_credentials(value):
+    if isinstance(value, str) and _holds_credentials(value):
         return True
     if isinstance(value, str | bytes):
         return bool(value) and _is_named_as_secret(name, value)
     return type(value) is int and bool(_PASSWORD.search(_words(name)))
 
 
-def holds_credentials(text: str) -> bool:
+def _holds_credentials(text: str) -> bool:
     """Whether text has an address with a user in it, or a pair such as `token=…`, `"key": …` or `--password …`."""
     has_pair = any(_is_named_as_secret(name or option, value) for name, option, value in _PAIR_IN_TEXT.findall(text))
     return has_pair or bool(_USER_IN_ADDRESS.search(text)) or text.startswith("Bearer ")
@@ -82,37 +79,26 @@ def marked(name: str, value: Any, path: tuple[str, ...] = ()) -> Any:
     if isinstance(value, Secret):
         return value
     if isinstance(value, dict):
-        return {key: marked(_likelier(name, str(key)), item, (*path, str(key))) for key, item in value.items()}
+        return {key: marked(_more_secret_name(name, str(key)), item, (*path, str(key))) for key, item in value.items()}
     if isinstance(value, list) or type(value) is tuple:
         labels = ["", *(_label(item, len(value)) for item in value)]
-        items = [marked(_likelier(name, labels[index]), item, (*path, str(index))) for index, item in enumerate(value)]
+        items = [
+            marked(_more_secret_name(name, labels[index]), item, (*path, str(index)))
+            for index, item in enumerate(value)
+        ]
         return items if isinstance(value, list) else tuple(items)
     if not is_secret(name, value):
         return value
-    kind = _SecretText if isinstance(value, str) else _SecretBytes if isinstance(value, bytes) else _SecretNumber
-    return kind(value).held_by(PREFIX + _words("_".join(path)).upper())  # type: ignore[arg-type]
+    variable = PREFIX + _words("_".join(path)).upper()
+    if isinstance(value, str):
+        return _SecretText(value).held_by(variable)
+    return (_SecretBytes(value) if isinstance(value, bytes) else _SecretNumber(value)).held_by(variable)
 
 
 def has_secret(value: Any) -> bool:
     """Whether a `marked` value has one at any depth."""
     items = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ()
     return isinstance(value, Secret) or any(map(has_secret, items))
-
-
-def scrubbed(name: str, text: str) -> str:
-    """The text of a setting's value, without the secrets that an earlier release may have stored in it."""
-
-    def withheld(match: re.Match) -> str:
-        if is_secret(match["name"] or match["key"] or "", match["string"][1:-1]):
-            return f"{match['before'] or ''}{WITHHELD!r}"
-        return match[0]
-
-    if "'" not in text and not _PASSWORD.search(_words(name)):
-        return text
-    with contextlib.suppress(ValueError, SyntaxError):
-        value = marked(name.rpartition(".")[2], ast.literal_eval(text))
-        return repr(value) if has_secret(value) else text
-    return _NAMED_STRING.sub(withheld, text)
 
 
 def placeholder(variable: str) -> Secret:
@@ -138,7 +124,7 @@ def _is_named_as_secret(name: str, value: str | bytes) -> bool:
     return bool(_POSSIBLE.search(_words(name))) and not (isinstance(value, str) and _PLAIN_WORD.fullmatch(value))
 
 
-def _likelier(outer: str, inner: str) -> str:
+def _more_secret_name(outer: str, inner: str) -> str:
     """Of a container's name and an item's, the one that is more surely a secret's; or else the item's."""
     for pattern in (_CERTAIN, _POSSIBLE):
         for name in (inner, outer):
@@ -151,7 +137,8 @@ def _label(item: Any, length: int) -> str:
     """The name that an item gives the next one, as in ["--token", "…"] and ("Authorization", "…")."""
     if not isinstance(item, str) or not (item.startswith("-") or length == 2):
         return ""
-    return "some_key" if item == "key" else item  # ("key", "door") is likelier a list of things.
+    # A pair such as ("key", "door") is probably a list of things, so it gets a name that spares a plain word.
+    return "some_key" if item == "key" else item
 
 
 def _words(name: str) -> str:

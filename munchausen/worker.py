@@ -12,7 +12,6 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-import munchausen
 from munchausen.errors import MunchausenError
 
 
@@ -55,26 +54,25 @@ def _receive() -> dict[str, Any]:
     return json.loads(line)
 
 
-# Both import late: JAX takes seconds to import, and the parent is watched during those too.
+# Both jobs import their modules late, so that the parent is watched during the seconds that JAX takes to import.
 def _train(arguments: dict[str, Any], num_iterations: int, claim: str) -> None:
+    from munchausen.api import training
     from munchausen.sweeps import continuing
 
+    request = training.Request(**arguments)
     directory = Path(arguments["base_dir"])
     with continuing.claimed(directory, Path(claim)):
-        if "dataset" in arguments:
-            munchausen.train_offline(**arguments)
-            return
         # The run may have lost its replay since the sweep was planned, as a requeued job does that saves none.
-        if not arguments["force"] and continuing.has_lost_replay(directory, num_iterations):
+        if request.kind == "online" and not request.force and continuing.has_lost_replay(directory, num_iterations):
             raise continuing.refusal([directory])
-        munchausen.train(**arguments)
+        training.run(request)
 
 
 def _rehearse(variants: list[dict[str, Any]]) -> None:
     from munchausen.sweeps.rehearsal import outcomes
 
     with os.fdopen(os.dup(sys.stdout.fileno()), "w") as answers:
-        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What the user's code prints is no answer.
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What the user's code prints must not mix with the answers.
         for outcome in outcomes(variants):
             print(json.dumps(outcome), file=answers, flush=True)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import munchausen
 from munchausen.config.isolation import isolated
-from munchausen.config.layers import Layers
+from munchausen.config.online import resolve_online
 from munchausen.runs import Loop
 
 ROOT = Path(__file__).parents[1]
@@ -45,13 +45,13 @@ def train(agent, env, directory, *layers, **options):
 def experiment(agent, env, *given):
     """What the shipped files and these bindings amount to."""
     with isolated():
-        return Layers(agent, env, bindings=given).experiment
+        return resolve_online(agent, env, bindings=given).experiment
 
 
 @contextlib.contextmanager
 def started_loop(agent, env, *layers, objects=None):
     with isolated():
-        loop = Loop(Layers(agent, env, bindings=[*bindings(*layers), objects or {}]).experiment)
+        loop = Loop(resolve_online(agent, env, bindings=[*bindings(*layers), objects or {}]).experiment)
         loop.start()
         yield loop
 

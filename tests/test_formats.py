@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import munchausen
-from munchausen.config import migrations
 from munchausen.errors import InputError
 from munchausen.offline import Dataset
 from munchausen.storage import archive, directory, weights
+from munchausen.storage.migrations import runs as migrations
 from tests.helpers import ROOT, experiment, finish, train
 
 each_version = pytest.mark.parametrize("folder", sorted((ROOT / "tests/formats").iterdir()), ids=lambda path: path.name)

@@ -4,23 +4,23 @@ import itertools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any
 
-from munchausen.storage.configuration import meaning
+from munchausen.storage.configuration import Settings
+from munchausen.storage.directory import Manifest
 from munchausen.storage.metrics import Row
 
 _RELEASES_WITHOUT_HISTORY = ("0.1.0", "0.2.0")
 
 
-def breaks_of(manifest: dict[str, Any], rows: Sequence[Row]) -> tuple[str, ...]:
+def breaks_of(manifest: Manifest, rows: Sequence[Row]) -> tuple[str, ...]:
     """Each forced change and each loss of the replay, in a few words."""
-    entries = [entry for entry in manifest["history"] if entry.get("kind") in (None, "forced", "replay")]
+    entries = [entry for entry in manifest.history if entry.get("kind") in (None, "forced", "replay")]
     breaks = []
-    first_release = manifest["versions"][0].get("munchausen") if manifest["versions"] else None
+    first_release = manifest.versions[0].get("munchausen") if manifest.versions else None
     # After a forced change, the settings are no longer those of the earlier rows.
     if first_release in _RELEASES_WITHOUT_HISTORY and all(entry.get("kind") == "replay" for entry in entries):
         recorded_from = min((entry["step"] for entry in entries), default=math.inf)
-        breaks += _seen_in_updates(manifest["settings"], [row for row in rows if row["steps"] <= recorded_from])
+        breaks += _seen_in_updates(manifest.settings, [row for row in rows if row["steps"] <= recorded_from])
     for entry in entries:
         if entry.get("kind") == "replay":
             breaks.append(_lost_replay(entry["step"]))
@@ -29,23 +29,23 @@ def breaks_of(manifest: dict[str, Any], rows: Sequence[Row]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(breaks))  # A run that is killed before its next checkpoint repeats its resume.
 
 
-def new_episodes_of(manifest: dict[str, Any]) -> tuple[int, ...]:
-    return tuple(sorted({int(entry["step"]) for entry in manifest["history"] if entry.get("kind") == "episodes"}))
+def new_episodes_of(manifest: Manifest) -> tuple[int, ...]:
+    return tuple(sorted({int(entry["step"]) for entry in manifest.history if entry.get("kind") == "episodes"}))
 
 
-def doubts_of(manifest: dict[str, Any]) -> list[str]:
+def doubts_of(manifest: Manifest) -> list[str]:
     """What its resumes said may have changed it, although its episodes and its replay went on."""
-    return [entry["change"] for entry in manifest["history"] if entry.get("kind") in ("attributes", "scores")]
+    return [entry["change"] for entry in manifest.history if entry.get("kind") in ("attributes", "scores")]
 
 
-def _seen_in_updates(settings: dict[str, str], rows: Sequence[Row]) -> list[str]:
-    """An unbroken online run makes just the updates that its steps owe. A second warm-up leaves it short for good."""
+def _seen_in_updates(settings: Settings, rows: Sequence[Row]) -> list[str]:
+    """Finds a break from the number of updates, which an online run's steps fix. A second warm-up leaves too few."""
     if "Runner.num_envs" not in settings:
         return []
-    warm_up = meaning(settings["Agent.min_replay_history"])
-    period = Fraction(meaning(settings["Agent.update_period"])).limit_denominator(1000)
-    # Updates that are owed before the first transition is complete are made later.
-    first_transition = meaning(settings["Runner.num_envs"]) * meaning(settings["Agent.update_horizon"])
+    warm_up = settings["Agent.min_replay_history"]
+    period = Fraction(settings["Agent.update_period"]).limit_denominator(1000)
+    # Updates that are due before the first transition is complete are made later.
+    first_transition = settings["Runner.num_envs"] * settings["Agent.update_horizon"]
 
     def missing(row: Row) -> int:
         return max(row["steps"] - warm_up, 0) // period - row["updates"] if row["steps"] > first_transition else 0

@@ -1,13 +1,13 @@
 """One run as the analysis sees it, whoever made it."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import field
 from typing import Any
 
 from munchausen.envs import Atari
 from munchausen.envs.atari import ATARI_TIME_LIMIT
-from munchausen.storage.configuration import meaning
+from munchausen.storage.configuration import Settings, as_text
 
 STANDARD = "standard"
 
@@ -20,6 +20,8 @@ _OTHER_PROTOCOL |= {"Environment.wrappers": [], "Environment.action_mask": True}
 
 @dataclasses.dataclass(frozen=True)
 class History:
+    """A run's rows of metrics, and what tells it from other runs."""
+
     agent: str
     env: str
     run: str  # Where it was read from.
@@ -28,7 +30,7 @@ class History:
     protocol: str = STANDARD
     finished: bool = True
     offline: bool = False  # Then `env` names its data set.
-    settings: Mapping[str, str] = field(default_factory=dict)  # Those that decide what is learnt, bar the seed.
+    settings: Settings = field(default_factory=dict)  # Those that decide what is learnt, apart from the seed.
     breaks: tuple[str, ...] = ()  # What has made it another experiment than an unbroken run with its settings.
     new_episodes: tuple[int, ...] = ()  # The steps at which a resume could not restore its environments.
 
@@ -37,11 +39,11 @@ class History:
         return bool(self.breaks)
 
 
-def protocol_of(env: str, settings: Mapping[str, str]) -> str:
+def protocol_of(env: str, settings: Settings) -> str:
     """How a run's environment departs from the standard one."""
     standard = _ATARI_PROTOCOL if env.startswith("ALE/") else _OTHER_PROTOCOL
-    given = {name: meaning(settings[name]) for name in standard if name in settings}
-    changes = [f"{name} = {settings[name]}" for name, value in given.items() if value not in (standard[name], None, [])]
+    changed = [name for name in standard if settings.get(name) not in (standard[name], None, [])]
+    changes = [f"{name} = {as_text(name, settings[name])}" for name in changed]
     return ", ".join(changes) or STANDARD
 
 

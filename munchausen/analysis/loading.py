@@ -16,8 +16,8 @@ from munchausen.analysis.naming import distinct_seeds
 from munchausen.analysis.paths import agents_at
 from munchausen.errors import DamagedFileError, InputError
 from munchausen.storage import metrics
-from munchausen.storage.configuration import DATA, DATA_NAME, FREE_SETTINGS, REFERENCE_SCORES, SEEDS, meaning
-from munchausen.storage.directory import MANIFEST, read_manifest
+from munchausen.storage.configuration import DATA, FREE_SETTINGS, REFERENCE_SCORES, SEEDS
+from munchausen.storage.directory import MANIFEST, Manifest, read_manifest
 from munchausen.storage.files import reading
 
 PathLike = str | os.PathLike
@@ -30,15 +30,21 @@ _NOT_LEARNT = {*FREE_SETTINGS, *SEEDS, DATA, REFERENCE_SCORES, "Dataset.use_envi
 
 
 def load_runs(sources: PathLike | Sequence[PathLike], *, baselines: PathLike | None = None) -> pd.DataFrame:
-    """One row for each iteration of each run in or below `sources`; `attrs["notes"]` says what was left out.
+    """Reads runs into one table.
 
-    A source may hold Dopamine's logs, which can be named as `AGENT:ENV=DIR`. `baselines` adds Dopamine's
-    published runs on the same games.
+    Args:
+      sources: One directory or several, in or below which are runs or Dopamine's logs. The logs can be named, as
+        "AGENT:ENV=DIR".
+      baselines: The folder of Dopamine's published curves, which are added for the same games.
+
+    Returns:
+      One row for each iteration of each run. Its `attrs["notes"]` say what was left out or set apart.
     """
     notes: list[str] = []
     given = [*sources] if isinstance(sources, list | tuple) else [sources]
     found = {Path(each.run).resolve(): each for source in given for each in _find(os.fspath(source), notes)}  # type: ignore[arg-type]
-    if empty := [history.run for history in found.values() if not history.rows]:
+    empty = [history.run for history in found.values() if not history.rows]
+    if empty:
         notes.append(f"Left out, with no iteration yet: {listing(empty)}.")
     histories = distinct_seeds(_named_by_path([history for history in found.values() if history.rows], notes), notes)
     if given and not histories:
@@ -74,13 +80,17 @@ def _named_by_path(histories: list[History], notes: list[str]) -> list[History]:
 
 def _find(source: str, notes: list[str]) -> Iterator[History]:
     agent = env = None
-    if not Path(source).expanduser().exists() and (named := re.fullmatch(r"([^:=]+):([^=]+)=(.+)", source)):
+    named = re.fullmatch(r"([^:=]+):([^=]+)=(.+)", source)
+    if named and not Path(source).expanduser().exists():
         agent, env, source = named.groups()
-    if not (root := Path(source).expanduser()).is_dir():
+    root = Path(source).expanduser()
+    if not root.is_dir():
         raise InputError(f"{source} is not a directory.")
-    count, seen = 0, set()
+    count = 0
+    seen = set()
     for name, folders, files in os.walk(root, followlinks=True):
-        folder, logs = Path(name), dopamine.log_files(Path(name), files)
+        folder = Path(name)
+        logs = dopamine.log_files(folder, files)
         is_new = folder.resolve() not in seen
         seen.add(folder.resolve())
         folders[:] = sorted(folders) if is_new and MANIFEST not in files else []
@@ -97,7 +107,8 @@ def _find(source: str, notes: list[str]) -> Iterator[History]:
 
 
 def _read_run(directory: Path, notes: list[str]) -> History:
-    manifest, log = read_manifest(directory), directory / metrics.FILE_NAME
+    manifest = read_manifest(directory)
+    log = directory / metrics.FILE_NAME
     if manifest is None:
         raise InputError(f"{directory / MANIFEST} is not a run's.")
     with reading(log):
@@ -108,44 +119,41 @@ def _read_run(directory: Path, notes: list[str]) -> History:
             raise ValueError("a line is not an iteration's metrics")
     with reading(directory / MANIFEST):
         notes.extend(f"{directory} was resumed: {doubt}" for doubt in dict.fromkeys(breaks.doubts_of(manifest)))
-        settings = manifest["settings"]
-        learnt = {name: text for name, text in settings.items() if name not in _NOT_LEARNT}
-        # A script's own settings tell its runs apart too, bar the seed that it passes on.
-        variables = manifest["variables"].items()
+        learnt = {name: value for name, value in manifest.settings.items() if name not in _NOT_LEARNT}
+        # A script's variables tell its runs apart too, except for the seed that it passes on.
+        variables = manifest.variables.items()
         learnt |= {label: digest for label, digest in variables if digest and "seed" not in label.lower()}
-        # From here on, an offline run's settings go by the online names.
-        settings = {
-            name.replace("OfflineRunner.name", "Agent.name").replace("OfflineR", "R"): text
-            for name, text in settings.items()
-        }
-        env = str(meaning(settings.get("Environment.id", "text")))
         history = History(
-            agent=meaning(settings["Agent.name"]),
-            env=env,
+            agent=manifest.agent,
+            env=manifest.task,
             run=str(directory),
             rows=rows,
-            seed=int(meaning(settings["Runner.seed"])),
-            protocol=protocol_of(env, settings),
-            finished=len(rows) >= meaning(settings["Runner.num_iterations"]),
+            seed=int(manifest.seed),
+            protocol=protocol_of(manifest.task, manifest.settings),
+            finished=len(rows) >= manifest.runner("num_iterations"),
             settings=learnt,
             breaks=breaks.breaks_of(manifest, rows),
             new_episodes=breaks.new_episodes_of(manifest),
         )
-        return _on_its_data(history, settings) if DATA in settings else history
+        return _on_its_data(history, manifest) if manifest.kind == "offline" else history
 
 
-def _on_its_data(history: History, settings: dict[str, str]) -> History:
+def _on_its_data(history: History, manifest: Manifest) -> History:
     """An offline run is compared with those on the same episodes, so its data set takes the environment's place."""
-    references = meaning(settings[REFERENCE_SCORES])
+    settings = manifest.settings
+    references = settings[REFERENCE_SCORES]
     scores = dict(zip(REFERENCE_COLUMNS, references[1], strict=True)) if references else {}
-    protocol = protocol_of(history.env, settings | {"Environment.action_mask": "True"})  # That follows the data.
+    env = str(settings.get("Environment.id", "no environment"))
+    # Whether masks are used follows from the data, so it is no part of the protocol.
+    limit = settings.get("OfflineRunner.max_steps_per_episode")
+    protocol = protocol_of(env, settings | {"Environment.action_mask": True, "Runner.max_steps_per_episode": limit})
     changes = "" if protocol == STANDARD else f", {protocol}"
-    name = f"{meaning(settings[DATA_NAME])} #{settings[DATA].rpartition('#')[2]}"
+    name = f"{manifest.task} #{settings[DATA].rpartition('#')[2]}"
     is_evaluated = any("eval_average_return" in row for row in history.rows)
     return dataclasses.replace(
         history,
         offline=True,
         env=name if is_evaluated else f"{name}, not evaluated",
         rows=[row | scores for row in history.rows],
-        protocol=f"evaluated in {history.env}{changes}",
+        protocol=f"evaluated in {env}{changes}",
     )

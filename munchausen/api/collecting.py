@@ -13,9 +13,9 @@ import numpy as np
 
 from munchausen.agents import Policy
 from munchausen.api.arguments import Bindings, PathLike, as_list
-from munchausen.api.stored import Setup, aimed, read_agent, set_up
+from munchausen.api.stored import Setup, read_agent, set_up, with_target_return
 from munchausen.config.isolation import isolated
-from munchausen.config.layers import Layers
+from munchausen.config.online import resolve_environment
 from munchausen.datasets import minari_sets, minari_writer
 from munchausen.errors import import_or_refuse, unknown
 from munchausen.runs import collecting, xla
@@ -32,7 +32,7 @@ class Collection:
 
     directory: Path
     steps: int
-    returns: list[float] = dataclasses.field(repr=False)  # Of its episodes, bar those that the last step cut short.
+    returns: list[float] = dataclasses.field(repr=False)  # Of the episodes that ended before the last step.
 
     def __fspath__(self) -> str:
         return str(self.directory)
@@ -52,13 +52,29 @@ def collect(
     network: Any = (),
     trust: bool = False,
 ) -> Collection:
-    """Plays `policy` in `env` for `steps`, and writes a Minari data set to `out`: a new folder, or an id.
+    """Plays a policy, and records its episodes as a Minari data set.
 
-    `policy` is a run, an export, "random", or a function from an observation to an action, also as "module:name".
-    `noise` is a Gaussian's deviation as a share of the actions' radius, or the chance of a random discrete action.
     If it is interrupted or fails, `out` keeps the episodes that had finished.
+
+    Args:
+      policy: A run, an export, a loaded policy, "random", or a function from an observation to an action, which may
+        be named as "module:name".
+      env: A Gymnasium id, or a function that makes an environment; by default a trained policy's own.
+      steps: How many steps to record.
+      out: A new folder, or a Minari id such as "me/walks-v0".
+      noise: A Gaussian's deviation as a share of the actions' radius, or the chance of a random discrete action.
+      seed: The seed of the episodes and of the noise.
+      target_return: The return that a Decision Transformer aims at; by default its run's first.
+      gin_files: Files that set up the environment, or that name an export's user-defined parts.
+      gin_bindings: Bindings for the environment and for `Runner.max_steps_per_episode`.
+      network: A trained policy's parts that were passed as Python objects: one, or a list.
+      trust: Whether the config.gin of somebody else's run may import and call code.
+
+    Returns:
+      The data set's directory, its number of steps, and the returns of its whole episodes.
     """
-    steps, seed = checked("steps", steps, PositiveCount), checked("The seed", seed, Count)
+    steps = checked("steps", steps, PositiveCount)
+    seed = checked("The seed", seed, Count)
     minari_sets.require_minari()
     folder, dataset_id = minari_writer.destination(os.fspath(out))
     with isolated(), xla.cached_compilation():
@@ -66,7 +82,7 @@ def collect(
             setup = set_up(policy, read_agent(policy), env, gin_files, network, gin_bindings, trust=trust)
         else:
             setup = _set_up_in_python(policy, env, gin_files, gin_bindings)
-        actor = aimed(setup.actor, target_return)
+        actor = with_target_return(setup.actor, target_return)
         noise = checked("noise", noise, NonNegative if actor.spec.continuous else Share)
         # A user's function may have a memory, so it sees one episode at a time.
         count = 1 if getattr(actor, "function", None) else collecting.parallel_envs(steps)
@@ -86,7 +102,8 @@ def _record(
     episodes: Iterable[tuple[dict[str, Any], bool]], writer: minari_writer.MinariWriter, steps: int
 ) -> list[float]:
     """Writes the episodes as they finish, and gives the returns of the whole ones."""
-    returns, played = list[float](), 0
+    returns: list[float] = []
+    played = 0
     try:
         with contextlib.closing(writer), contextlib.closing(Progress(0, steps)) as progress:
             for episode, is_whole in episodes:
@@ -104,17 +121,15 @@ def _record(
 
 
 def _set_up_in_python(policy: Any, env: str | Callable | None, files: Any, bindings: Bindings) -> Setup:
-    layers = Layers("dqn", env, as_list(files), as_list(bindings))  # Any agent would do: only the environment is used.
-    environment, max_steps = layers.experiment.environment, layers.experiment.runner.max_steps_per_episode
+    resolved = resolve_environment(env, as_list(files), as_list(bindings))
+    environment, max_steps, _ = resolved.experiment
     spec = environment.probe().spec
-    layers.check_only_environment()
-    layers.check()
+    resolved.check()
     if isinstance(policy, Policy):
         return Setup(policy.actor, policy.params, environment, max_steps)
-    function = None if policy == _RANDOM else _imported(policy) if isinstance(policy, str) else policy
-    return Setup(
-        collecting.Function(checked("The policy", function, Callable | None), spec), (), environment, max_steps
-    )
+    if isinstance(policy, str):
+        policy = None if policy == _RANDOM else _imported(policy)
+    return Setup(collecting.Function(checked("The policy", policy, Callable | None), spec), (), environment, max_steps)
 
 
 def _names_a_function(policy: PathLike) -> bool:
@@ -123,9 +138,8 @@ def _names_a_function(policy: PathLike) -> bool:
 
 def _imported(reference: str) -> Any:
     module, _, name = reference.partition(":")
-    import_or_refuse(
-        module := module.removesuffix(".py"), f"No module {module!r} for {reference!r} in the working directory."
-    )
+    module = module.removesuffix(".py")
+    import_or_refuse(module, f"No module {module!r} for {reference!r} in the working directory.")
     if not hasattr(sys.modules[module], name):
         raise unknown(f"function in {module}:", name, dir(sys.modules[module]))
     return getattr(sys.modules[module], name)

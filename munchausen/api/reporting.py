@@ -22,12 +22,24 @@ def report(
     pdf: PathLike | None = None,
     play: bool = False,
 ) -> "Comparison":
-    """Compares the runs in or below `sources`, in the page `out` and a JSON and a CSV file beside it.
+    """Compares runs in one HTML page, with the numbers in a JSON and a CSV file beside it.
 
-    The figures also go to the folder `pdf`. `play` adds those that take 1,000 steps of play by each run.
-    See `analysis.load_runs` and `analysis.Comparison` for the rest.
+    Args:
+      sources: One directory or several, in or below which are runs or Dopamine's logs. The logs can be named, as
+        "AGENT:ENV=DIR".
+      out: The page to write.
+      baselines: The folder of Dopamine's published curves, which are added for the same games.
+      returns: "train" or "eval"; by default "eval" if every run has them.
+      reference: The agent that scores are normalised by; by default "dqn", or else the first.
+      steps: The step at which to compare; by default the last that all agents have reached.
+      last: The number of iterations that a run's score is averaged over.
+      pdf: A folder that also gets each figure.
+      play: Whether to add the figures that take 1,000 steps of play by each run.
+
+    Returns:
+      The comparison, with its tables and its notes.
     """
-    from munchausen.analysis import Comparison, load_runs  # It needs an extra.
+    from munchausen.analysis import Comparison, load_runs  # The analysis needs an extra, so it is imported late.
     from munchausen.analysis.report import check_paths, write_report
 
     page = Path(out).expanduser()

@@ -12,7 +12,7 @@ import jax
 from munchausen.api.arguments import Bindings, PathLike, as_list
 from munchausen.config import trust as trusting
 from munchausen.config.isolation import isolated
-from munchausen.config.layers import Layers
+from munchausen.config.online import resolve_environment, resolve_user_parts
 from munchausen.config.reader import RunConfig
 from munchausen.config.statements import environment_macro
 from munchausen.datasets.text import WithoutText
@@ -20,6 +20,7 @@ from munchausen.envs import EnvBatch, Environment
 from munchausen.errors import InputError
 from munchausen.runs.evaluation import open_batch
 from munchausen.spec import Tree
+from munchausen.storage.configuration import SOURCE_PREFIX, Settings
 from munchausen.storage.descriptions import MissingCodeError, describe, rebuild
 from munchausen.storage.directory import CONFIG, read_manifest
 from munchausen.storage.weights import Weights
@@ -28,6 +29,8 @@ from munchausen.transformers.language.sources import is_language_model
 
 
 class Setup(NamedTuple):
+    """An actor with its weights, and where it is to play."""
+
     actor: Any
     params: Tree
     environment: Environment
@@ -45,12 +48,13 @@ class Setup(NamedTuple):
 
 
 def read_agent(source: PathLike) -> Weights:
-    if is_language_model(weights := Weights.read(Path(source).expanduser())):
+    weights = Weights.read(Path(source).expanduser())
+    if is_language_model(weights):
         raise InputError(f"{source} is a language model, not an agent. Pretrained.source starts dt_chibit from it.")
     return weights
 
 
-def aimed(actor: Any, target_return: float | None) -> Any:
+def with_target_return(actor: Any, target_return: float | None) -> Any:
     if target_return is not None and not isinstance(actor, DecisionActor):
         raise InputError("Only a Decision Transformer takes a target return.")
     return actor if target_return is None else actor.towards(target_return)
@@ -61,57 +65,55 @@ def set_up(
     weights: Weights,
     env: str | Callable | None,
     gin_files: PathLike | Sequence[PathLike],
-    own: Any,
+    network: Any,
     gin_bindings: Bindings = (),
     *,
     trust: bool = False,
 ) -> Setup:
     """Use it inside `isolated()`. A run's config.gin names its code; an export names at most its environment's."""
-    source, description = Path(source).expanduser(), weights.description
+    source = Path(source).expanduser()
+    description = weights.description
     files: list[Path | RunConfig] = [*_config_of(source, trust=trust), *map(Path, as_list(gin_files))]
     if description["environment"] is None and env is None:
         raise InputError("This agent was trained without an environment, so name one, as --env or env=.")
 
     fields = (description["environment"] or {}).get("fields")
-    stored = {"Agent.name": description["agent"]}
+    trained: dict[str, Any] = {}
     if fields:
-        stored |= _stored_environment(fields, is_named=env is not None, has_files=bool(files), trust=trust)
+        trained |= _stored_environment(fields, is_named=env is not None, has_files=bool(files), trust=trust)
     if fields or description["max_steps_per_episode"]:
-        stored["Runner.max_steps_per_episode"] = description["max_steps_per_episode"]
-    spec = weights.spec
-    bindings = [{"Environment.action_mask": bool(spec and spec.masked)}, *as_list(gin_bindings)]
-    layers = Layers(None, env, files, bindings, stored=stored, spec=spec)
-    layers.check_only_environment()
-    environment = layers.experiment.environment
-    if fields and describe(WithoutText) in fields["wrappers"]["tuple"]:  # Its data had text, which it never saw.
+        trained["Runner.max_steps_per_episode"] = description["max_steps_per_episode"]
+    # The agent takes masks just if it was trained with them, whatever its config.gin says.
+    masks = {"Environment.action_mask": bool(weights.spec and weights.spec.masked)}
+    resolved = resolve_environment(env, files, [masks, *as_list(gin_bindings)], trained=trained)
+    environment = resolved.experiment.environment
+    if fields and describe(WithoutText) in fields["wrappers"]["tuple"]:  # Text was left out of the agent's data.
         environment = dataclasses.replace(environment, wrappers=(*environment.wrappers, WithoutText))
+    if fields and not callable(env):
+        _check_nothing_dropped(fields, environment)
+    if (source / CONFIG).exists():
+        _say_if_edited(source, resolved.configuration().settings)
+    actor = weights.actor([*as_list(network), *resolved.experiment.user_parts])
+    return Setup(actor, jax.device_put(weights.params(actor)), environment, resolved.experiment.max_steps)
+
+
+def user_parts(source: PathLike) -> list[Any]:
+    """The user's parts that a trusted run's config.gin names. Its environment is not opened."""
+    with isolated():
+        return resolve_user_parts(_config_of(Path(source).expanduser(), trust=True))
+
+
+def _check_nothing_dropped(fields: dict[str, Any], environment: Environment) -> None:
+    """Compares the environment with the stored one, whose wrappers and arguments may have been code."""
     for name, kind in (("wrappers", "tuple"), ("kwargs", "dict")):
-        if fields and fields[name].get(kind, True) and not getattr(environment, name) and not callable(env):
+        if fields[name].get(kind, True) and not getattr(environment, name):
             raise InputError(
                 f"This agent's Environment.{name} are code. "
                 "Give them again with --gin_files or gin_bindings, or as env= a function that applies them."
             )
-    dropped = fields["kwargs"].get("dict", {}).keys() - environment.kwargs.keys() if fields else ()
-    if dropped and not callable(env):
-        print(
-            f"Playing without {', '.join(sorted(dropped))}, which training had in Environment.kwargs.", file=sys.stderr
-        )
-    _say_if_edited(source, layers)
-    actor = weights.actor([*as_list(own), *layers.own_parts()])
-    return Setup(
-        actor, jax.device_put(weights.params(actor)), environment, layers.experiment.runner.max_steps_per_episode
-    )
-
-
-def own_parts(source: PathLike, weights: Weights) -> list[Any]:
-    """The user's parts that a trusted run's config.gin names. Its environment is not opened."""
-    if not (config := _config_of(Path(source).expanduser(), trust=True)):
-        return []
-    with isolated():
-        # Only the agent is wanted, so a stand-in for the environment spares its code and its secrets.
-        stand_in: dict[str, Any] = {"Environment.kwargs": {}, "Environment.wrappers": ()}
-        name = {"Agent.name": weights.description["agent"]}
-        return Layers(None, "CartPole-v1", config, [stand_in], stored=name, spec=weights.spec).own_parts()
+    dropped = ", ".join(sorted(fields["kwargs"].get("dict", {}).keys() - environment.kwargs.keys()))
+    if dropped:
+        print(f"Playing without {dropped}, which training had in Environment.kwargs.", file=sys.stderr)
 
 
 def _config_of(source: Path, *, trust: bool) -> list[RunConfig]:
@@ -122,11 +124,10 @@ def _config_of(source: Path, *, trust: bool) -> list[RunConfig]:
     return [RunConfig(source, prefers_copy=True)]
 
 
-def _say_if_edited(source: Path, layers: Layers) -> None:
-    if not (source / CONFIG).exists() or not (manifest := read_manifest(source)):
-        return
-    trained, now = manifest["settings"], layers.configuration().settings
-    edited = [name for name in now if name.startswith("the code in") and trained.get(name, now[name]) != now[name]]
+def _say_if_edited(source: Path, now: Settings) -> None:
+    manifest = read_manifest(source)
+    trained = manifest.settings if manifest else {}
+    edited = [name for name in now if name.startswith(SOURCE_PREFIX) and trained.get(name, now[name]) != now[name]]
     if edited:
         print(f"Playing with {', '.join(edited)} as it is now: it has been edited since the run.", file=sys.stderr)
 

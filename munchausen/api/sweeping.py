@@ -23,7 +23,7 @@ from munchausen.sweeps.dry_run import describe_plan
 from munchausen.sweeps.grid import Grid, as_text, read_axes
 from munchausen.sweeps.local import run_locally
 from munchausen.sweeps.slots import this_machine
-from munchausen.sweeps.trials import Task
+from munchausen.sweeps.summaries import Task
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,15 +57,33 @@ def sweep(
     slurm: Mapping[str, Any] | None = None,
     detach: bool = False,
 ) -> Sweep:
-    """Trains each agent on each environment or suite, for each seed and each point of `grid`.
+    """Trains each agent on each environment or data set, for each seed and each point of a grid.
 
-    `study` is a shipped one or a gin file, which says whatever the arguments do not.
-    With `datasets` the runs are offline, and `envs` may say where to evaluate: one for all, or one for each.
-    `seeds` is a count or a list. The same call again continues whatever has not finished. With `slurm`,
-    a dict of sbatch options, the runs are cluster jobs, which `detach` does not wait for.
-    A finished run can be made longer if it has kept its replay: a small one does, and any with `keep_replay`.
+    The same call again continues whatever has not finished.
+
+    Args:
+      agents: Shipped agents' names and gin files, as a list or as text with commas.
+      envs: Gymnasium ids and suites. With `datasets` they say where to evaluate: one for all, or one for each.
+      study: A shipped study or a gin file, which says whatever the other arguments do not.
+      datasets: Data sets, on which the runs are offline.
+      base_dir: The sweep's directory. Each run goes to `AGENT/ENV/seed_N` within it.
+      seeds: A number of seeds, or a list of them; by default one.
+      gin_files: Files for all runs.
+      gin_bindings: Bindings for all runs, of plain values. Each must take effect in at least one run.
+      grid: The values to try, as text such as "Munchausen.alpha = [0.5, 0.9]", or as lists by the binding's name.
+      parallel: How many runs train at a time; by default as many as the cores, GPUs and memory take.
+      keep_replay: Whether finished runs keep even a large replay, without which they cannot be made longer.
+      dry_run: Whether only to list the runs, with the disk and memory that they need.
+      force: Whether to continue runs although their settings or code have changed, or their replay is lost.
+      wandb: A Weights & Biases project that also gets the metrics.
+      slurm: sbatch's options. If they are given, even as an empty dict, the runs are jobs on a Slurm cluster.
+      detach: Whether to return without waiting for those jobs.
+
+    Returns:
+      The state of each run, and the cause of each failure.
     """
-    directory, parallel = Path(base_dir).expanduser(), checked("parallel", parallel, PositiveCount | None)
+    directory = Path(base_dir).expanduser()
+    parallel = checked("parallel", parallel, PositiveCount | None)
     if wandb is not None:
         require_extra("Weights & Biases", "wandb", "wandb")
     if slurm is None and detach:
@@ -83,19 +101,12 @@ def sweep(
     }
     tasks = _tasks(_names(envs or stated.envs), _names(datasets or stated.datasets))
     typed = re.findall(r"([\w./]+)\s*=", "\n".join(_as_texts(gin_bindings)))
-    axes = {name: axis for name, axis in read_axes([stated.grid]).items() if name not in typed} | read_axes(
-        as_list(grid)
-    )
+    # A binding that the user has typed replaces the study's axis of that name.
+    axes = {name: axis for name, axis in read_axes([stated.grid]).items() if name not in typed}
+    axes |= read_axes(as_list(grid))
     by_name = {Path(agent).stem: agent for agent in stated.agents}
     chosen = [by_name.get(agent, agent) for agent in _names(agents)] or [*stated.agents]
-    plan = sweeps.plan(
-        directory,
-        chosen,
-        tasks,
-        _seeds(stated.seeds if seeds is None else seeds),
-        axes,
-        shared,
-    )
+    plan = sweeps.plan(directory, chosen, tasks, _seeds(stated.seeds if seeds is None else seeds), axes, shared)
 
     if settings is not None:
         cluster.refuse_typed_secrets(plan)
@@ -124,7 +135,8 @@ def _names(given: Any) -> list[str]:
         raise InputError(
             "Each run of a sweep is a process of its own, so agents, environments and data sets are given by name."
         )
-    return [name for item in items if (name := os.fspath(item).strip())]
+    names = (os.fspath(item).strip() for item in items)
+    return [name for name in names if name]
 
 
 def _tasks(envs: list[str], datasets: list[str]) -> list[Task]:
@@ -137,7 +149,8 @@ def _tasks(envs: list[str], datasets: list[str]) -> list[Task]:
 
 def _suite(name: str) -> list[str]:
     """A suite's environments, or the one that `name` is the id of."""
-    if (plain := re.sub("[-_]", "", name.lower())) in SUITES:
+    plain = re.sub("[-_]", "", name.lower())
+    if plain in SUITES:
         return SUITES[plain]
     if difflib.get_close_matches(plain, SUITES, cutoff=0.8) and not re.search("-v[0-9]+$", name):
         raise unknown("suite", name, SUITES)
@@ -151,8 +164,7 @@ def _seeds(seeds: Any) -> Sequence[int]:
 
 
 def _as_texts(bindings: Bindings) -> list[str]:
-    return [
-        text
-        for each in as_list(bindings)
-        for text in ([each] if isinstance(each, str) else [f"{name} = {as_text(name, each[name])}" for name in each])
-    ]
+    texts = []
+    for each in as_list(bindings):
+        texts += [each] if isinstance(each, str) else [f"{name} = {as_text(name, each[name])}" for name in each]
+    return texts

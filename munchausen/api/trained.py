@@ -11,7 +11,7 @@ import numpy as np
 from munchausen import runs
 from munchausen.agents import Policy
 from munchausen.api.arguments import Bindings, PathLike, as_list
-from munchausen.api.stored import aimed, own_parts, read_agent, set_up
+from munchausen.api.stored import read_agent, set_up, user_parts, with_target_return
 from munchausen.config.isolation import isolated
 from munchausen.envs import Environment
 from munchausen.envs.screens import as_frame
@@ -36,7 +36,7 @@ def load(source: PathLike, *, network: Any = (), epsilon: float = 0.0, seed: int
     actions, drawn from `seed`.
     """
     weights = read_agent(source)
-    actor = weights.actor([*as_list(network), *(own_parts(source, weights) if trust else ())])
+    actor = weights.actor([*as_list(network), *(user_parts(source) if trust else ())])
     actor = _with_epsilon(actor.deterministic(), checked("epsilon", epsilon, Share) or None)
     kind = DecisionPolicy if isinstance(actor, DecisionActor) else Policy
     environment = weights.description["environment"]
@@ -89,7 +89,7 @@ def evaluate(
     weights, rng = read_agent(source), np.random.default_rng(seed)
     with isolated(), xla.cached_compilation():
         setup = set_up(source, weights, env, gin_files, network, gin_bindings, trust=trust)
-        actor = _with_epsilon(aimed(setup.actor, target_return), epsilon)
+        actor = _with_epsilon(with_target_return(setup.actor, target_return), epsilon)
         with setup.open(min(episodes, evaluation.MOST_ENVS)) as envs:
             cut_at = evaluation.patience(weights.description.get("longest_episode", 0))
             result = evaluation.evaluate(actor, setup.params, envs, rng, episodes=episodes, cut_at=cut_at)

@@ -21,7 +21,9 @@ def isolated() -> Iterator[None]:
     The user's modules that are first imported inside are forgotten afterwards, so that the next call
     in a notebook sees an edit, or another folder's module of the same name.
     """
-    path, bytecode, imported = sys.path[:], sys.dont_write_bytecode, set(sys.modules)
+    path = sys.path[:]
+    dont_write_bytecode = sys.dont_write_bytecode
+    imported = set(sys.modules)
     # Inside a run's directory, the files may be a stranger's.
     if not any(is_run(folder) for folder in (Path.cwd(), *Path.cwd().parents)):
         sys.path.insert(0, str(Path.cwd()))
@@ -33,7 +35,8 @@ def isolated() -> Iterator[None]:
             warnings.filterwarnings("ignore", ".*Overriding environment")
             yield
     except InputError as error:
-        raise InputError(error.message).with_traceback(error.__traceback__) from None  # Without gin's additions.
+        # gin appends its own text to the error, so the original message is raised again.
+        raise InputError(error.message).with_traceback(error.__traceback__) from None
     except TypeError as error:
         unbound = re.search(r"missing \d+ required .*?: '(\w+)'.*?In call to configurable '(\w+)'", str(error), re.S)
         if unbound is None or "No values supplied by Gin" not in str(error):
@@ -42,7 +45,8 @@ def isolated() -> Iterator[None]:
     finally:
         _forget(sys.modules.keys() - imported, {Path.cwd(), *map(Path, set(sys.path) - set(path))})
         gin.clear_config()
-        sys.path[:], sys.dont_write_bytecode = path, bytecode
+        sys.path[:] = path
+        sys.dont_write_bytecode = dont_write_bytecode
 
 
 def _forget(names: set[str], folders: set[Path]) -> None:

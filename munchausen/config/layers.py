@@ -1,101 +1,263 @@
-"""Stacks the layers of an online run: agent, domain, agent in that domain, user's files, bindings."""
+"""The layers that a configuration is made of. A layer is a list of bindings, and a later one beats an earlier.
 
+Every kind of run has the same order: default parts, shipped files, the stored settings of the run that is continued,
+and what the user has given.
+"""
+
+import contextlib
 import dataclasses
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from munchausen.agents import Agent
-from munchausen.config import catalog
-from munchausen.config.migrations import earlier_defaults
-from munchausen.config.names import SHIPPED
-from munchausen.config.stack import Files, Stack, Texts, bind, build, domain_of
-from munchausen.config.statements import Binding
-from munchausen.errors import InputError
-from munchausen.runs import Experiment
-from munchausen.spec import Spec
+import gin
 
+from munchausen.config import catalog, dopamine, trust
+from munchausen.config.binding import bind, build
+from munchausen.config.names import SHIPPED
+from munchausen.config.reader import Reader, RunConfig
+from munchausen.config.statements import MACRO, Binding, Key, PythonObject, Reference, Statement, leaves, map_leaves
+from munchausen.envs import Environment
+from munchausen.errors import InputError, unknown
+from munchausen.redaction import WITHHELD
+from munchausen.spec import Spec
+from munchausen.storage.configuration import to_json
+from munchausen.storage.directory import CONFIG, Manifest
+from munchausen.storage.fingerprints import fingerprint
+from munchausen.storage.migrations.runs import absent_settings
+
+Files = Sequence[str | Path | RunConfig]
+Texts = Sequence[str | Mapping[str, Any]]
+Layer = list[Binding]
+
+# The places of the bindings that come from no line of gin.
+DEFAULT, STORED, ARGUMENT = "a default", "the run's stored settings", "an argument of the command"
+AGENT_FILE = "the name of the agent's file"
+NO_AGENT = "No agent is named. Give AGENT, or a gin file that includes one. See `munchausen list`."
+ENVIRONMENT_PARTS = ("Environment", "Atari")
 EPSILON_SCHEDULE = [f"Agent.epsilon_{name}" for name in ("initial", "train", "decay", "decay_period", "off_step")]
 
+_SMALLEST_SCREEN = 36  # The Atari torso needs at least this many pixels a side.
+# These shipped parts have a torso whose default is an Mlp with sizes of its own.
+_MLP_TORSOS = ("Awr", "Bc", "Brac", "Cql", "Td3Bc")
 
-class Layers(Stack):
-    NAME = "Agent.name"
-    experiment: Experiment
 
-    def __init__(
-        self,
-        agent: str | os.PathLike | None,
-        env: str | Callable | None,
-        files: Files = (),
-        bindings: Texts = (),
-        *,
-        manifest: dict[str, Any] | None = None,
-        stored: Mapping[str, Any] | None = None,
-        in_sweep: bool = False,
-        spec: Spec | None = None,
-    ) -> None:
-        """`manifest` is that of the run to continue. A trained agent's `spec` saves opening the environment for it."""
-        stored = {"Runner.keep_replay": False} if in_sweep else stored or {}
-        super().__init__(agent, env, files, bindings, stored=stored, in_sweep=in_sweep)
-        if self._is_given("OfflineRunner", "agent") and not stored.keys() - {"Runner.keep_replay"}:
-            raise InputError("That agent learns from a data set, so it is for `munchausen offline`.")
-        if not (agent or self._reader.agents or self._translation.defaults or self._is_given("Agent")):
-            raise InputError("No agent is named. Give AGENT, or a gin file that includes one. See `munchausen list`.")
-        if not (self._function or self._is_given("Environment", "id")):
-            raise InputError("No environment is named. Give ENV, or bind Environment.id in a gin file.")
+@dataclasses.dataclass(frozen=True)
+class Given:
+    """All that the user has given, read and translated, but not yet bound."""
 
-        base = self._default_parts(Agent) + [each for each in self._given if each.is_shipped]
-        bind(base + self._own)
-        environment = self._environment()
-        base += self._read_domain(domain_of(environment, lambda: spec or environment.probe().spec))
-        base += [binding for binding in self._given if binding.is_domains]  # One that the user includes beats those.
-        meant = self._agents_own if in_sweep else self._own
-        if any(each.key[1:] == ("munchausen.Agent", "epsilon_train") and not each.is_shipped for each in meant):
-            base += self._shipped("NoisyLayers.keep_epsilon = True")  # Or it would be ignored.
-        # Stochastic Munchausen agents act by the policy that they learn, whose temperature is τ.
-        taus = [each for each in self._own if each.key == ("", "munchausen.Munchausen", "tau") and each.value != 0]
-        base += [dataclasses.replace(each, key=("", "munchausen.Softmax", "temperature")) for each in taus]
-        earlier = self._shipped(earlier_defaults(manifest))
-        self._bound = {each.key for each in base} - {each.key for each in earlier} | {each.key for each in self._own}
-        bind(base + earlier + self._own)
-        self.experiment = Experiment(build("Agent"), self._environment(), build("Runner"), build("ReplayBuffer"))
+    reader: Reader
+    bindings: Layer  # In the order given, with the lines of any shipped file that the user has named or included.
+    agent_file: Layer  # Those of the bindings that come from AGENT.
+    presets: tuple[str, ...]
+    env_function: Callable | None
+    run_config: Path | None  # A run's config.gin that is read in place of the user's files.
+    dopamine_defaults: Layer | None  # If the agent is Dopamine's, these take the place of a domain.
+    notes: list[str]  # On the bindings that have no effect, but are accepted.
+    refused: dict[Statement, str]  # The statements that are known to have no effect, with the cause of each.
 
     @property
-    def title(self) -> str:
-        return f"{self.experiment.agent.name} on {self.experiment.environment.name}"
+    def user(self) -> Layer:
+        """The user's lines, which beat the shipped ones even where they stand in an agent's file."""
+        return [binding for binding in self.bindings if not binding.is_shipped]
 
-    def own_parts(self) -> list[Any]:
-        """The parts that may be the user's code, of the agent and of any offline one that the files name."""
-        agents = [
-            self.experiment.agent,
-            *([build("OfflineRunner").agent] if self._is_given("OfflineRunner", "agent") else []),
-        ]
-        return [part for agent in agents for part in vars(agent).values()]
+    @property
+    def shipped(self) -> Layer:
+        return [binding for binding in self.bindings if binding.is_shipped]
 
-    def check_only_environment(self) -> None:
-        """For playing without learning: refuses what was typed for any other part."""
-        for name, place in self.statements():
-            part, is_typed = name.partition(".")[0], place.startswith(("in the binding", "given from Python"))
-            if (
-                is_typed
-                and part in SHIPPED.keys() - {"Environment", "Atari"}
-                and name != "Runner.max_steps_per_episode"
-            ):
-                raise InputError(
-                    f"{name} has no effect here: only the environment and Runner.max_steps_per_episode can be bound."
-                )
+    def sets(self, part: str, parameter: str | None = None) -> bool:
+        return any(each.part == part and parameter in (None, each.key[2]) for each in self.bindings)
 
-    def _shipped_agents(self) -> dict[str, Path]:
-        return catalog.files("train")
+    def value(self, name: str) -> Any:
+        """The value that a shipped part's parameter is given, or None."""
+        return last_value(self.shipped + self.user, name)
 
-    def _cause(self, name: str, is_read: bool) -> str | None:
-        if self._in_sweep and name in EPSILON_SCHEDULE and not self.experiment.agent.uses_epsilon:
-            return f"{self.experiment.agent.name} has noisy layers in place of ε"
-        return super()._cause(name, is_read)
+    def with_argument(self, name: str, value: Any, cause: str | None = None) -> "Given":
+        """Adds an argument of the command, which beats the files. `cause` refuses another value that was typed."""
+        argument = self.reader.binding(name, value, ARGUMENT)
+        typed = [each for each in self.bindings if each.file is None and each.key[1:] == argument.key[1:]]
+        refused = {each.statement: cause for each in typed if cause and each.value != value}
+        return dataclasses.replace(self, bindings=[*self.bindings, argument], refused=self.refused | refused)
 
-    def _read_domain(self, domain: str) -> list[Binding]:
-        if (dopamines := self._translation.defaults) is None:
-            return super()._read_domain(domain)
-        # Dopamine has Atari's defaults everywhere.
-        return (self._reader.file(catalog.DOMAINS / "atari.gin") if domain == "atari" else []) + dopamines
+
+def read_given(
+    agent: str | os.PathLike | None,
+    env: str | Callable | None,
+    files: Files,
+    bindings: Texts,
+    *,
+    shipped_agents: Mapping[str, Path],
+    name_binding: str,
+    in_sweep: bool = False,
+) -> Given:
+    """Reads the arguments that all commands share.
+
+    An agent's file gives its stem to `name_binding`. `in_sweep` says that the files and bindings are shared with other
+    agents, and may be meant for them.
+    """
+    reader = Reader(skip_unknown=in_sweep)
+    agent_file = [] if agent is None else _read_agent(reader, os.fspath(agent), shipped_agents, name_binding)
+    lines = agent_file + [binding for file in files for binding in reader.file(file)]
+    for each in bindings:
+        lines += reader.text(each) if isinstance(each, str) else reader.values(each)
+    if in_sweep:
+        lines = [each for each in lines if each.part != "Study"]
+    translation = dopamine.translate(lines, bool(reader.agents), reader.binding)
+    given = Given(
+        reader,
+        translation.bindings,
+        agent_file,
+        presets=tuple(reader.presets),
+        env_function=env if callable(env) else None,
+        run_config=next(((each.directory / CONFIG).resolve() for each in files if isinstance(each, RunConfig)), None),
+        dopamine_defaults=translation.defaults,
+        notes=translation.without_effect,
+        refused=reader.skipped | translation.refused,
+    )
+    return given.with_argument("Environment.id", env, "ENV names the environment") if isinstance(env, str) else given
+
+
+def _read_agent(reader: Reader, agent: str, shipped: Mapping[str, Path], name_binding: str) -> Layer:
+    if agent in shipped:
+        return reader.file(shipped[agent])
+    if not agent.endswith(".gin") and not Path(agent).expanduser().is_file():
+        command = catalog.command_for(agent)
+        if command:
+            raise InputError(f"{agent} is for `munchausen {command}`.")
+        raise unknown("agent", agent, shipped, "See `munchausen list`.")
+    bindings = reader.file(Path(agent))
+    if not bindings:
+        raise InputError(f"{agent} binds nothing. An agent's file can start with: include 'dqn.gin'")
+    return [reader.binding(name_binding, Path(agent).stem, AGENT_FILE), *bindings]
+
+
+def last_value(layer: Layer, name: str) -> Any:
+    return next((each.value for each in reversed(layer) if each.part and each.name == name), None)
+
+
+def layer_of(given: Given, values: Mapping[str, Any], place: str) -> Layer:
+    """Values that do not come from the user, by the names of their bindings."""
+    return [given.reader.binding(name, value, place, catalog.GIN_CONFIGS) for name, value in values.items()]
+
+
+def default_parts(given: Given) -> Layer:
+    """Binds each part that is another's default by reference, so that bindings reach it too."""
+    owners = {f"munchausen.{name}": part for name, part in SHIPPED.items() if name != "Environment"}
+    agent = given.value("Experiment.agent")
+    if isinstance(agent, gin.config.ConfigurableReference):
+        owners[agent.configurable.selector] = agent.configurable.wrapped
+    layer = layer_of(given, {f"{name}.torso": Reference("Mlp") for name in _MLP_TORSOS}, DEFAULT)
+    for selector, owner in owners.items():
+        for field in dataclasses.fields(owner) if dataclasses.is_dataclass(owner) else ():
+            name = getattr(field.default_factory, "__name__", None)
+            if name in SHIPPED and field.default_factory.__module__.startswith("munchausen."):
+                reference = gin.config.ConfigurableReference(f"munchausen.{name}", True)
+                layer.append(Binding(("", selector, field.name), reference, DEFAULT, catalog.GIN_CONFIGS))
+    return layer
+
+
+def domain_of(environment: Environment | None, spec: Callable[[], Spec]) -> str:
+    """Which domain's files apply. `spec` is called only if the environment's name does not tell."""
+    if environment and (environment.is_atari or environment.is_minatar):
+        environment.registration()  # This refuses an unknown game.
+        return "atari" if environment.is_atari else "minatar"
+    sides = [field.shape[axis] for field in spec().fields if field.is_image for axis in field.image_axes]
+    if not sides:
+        return "classic"
+    return "pixels" if max(sides) >= _SMALLEST_SCREEN else "grids"
+
+
+def domain_layer(given: Given, domain: str) -> Layer:
+    """The domain's file, and then each shipped agent's file for that domain."""
+    return shipped_files(given, catalog.DOMAINS / f"{domain}.gin", *agent_files(given, catalog.DOMAINS / domain))
+
+
+def agent_files(given: Given, folder: Path) -> list[Path]:
+    """The files in `folder` for the shipped agents that the user's agent is, or builds on."""
+    paths = (folder / f"{name}.gin" for name in dict.fromkeys(given.reader.agents))
+    return [path for path in paths if path.exists()]
+
+
+def shipped_files(given: Given, *paths: Path) -> Layer:
+    return [binding for path in paths if path.exists() for binding in given.reader.file(path)]
+
+
+def stored_layer(given: Given, manifest: Manifest | None) -> Layer:
+    """What the run that is continued took from its release, so that no later release's defaults change it.
+
+    What the user had given is not in it, nor is anything if the user now names another agent or environment. So such
+    a change shows when the settings are compared.
+    """
+    if manifest is None:
+        return []
+    settings = absent_settings(manifest)
+    if _is_same_environment(given, manifest) and _is_same_agent(given, manifest):
+        settings |= manifest.defaults
+    if manifest.presets is None:
+        # A file of the same name may now include another shipped agent, which shows in the parts that it chooses.
+        for each in given.shipped:
+            if not isinstance(each.value, float) and type(each.value) is not int and not each.is_from(catalog.DOMAINS):
+                settings.pop(each.name, None)
+    layer = []
+    for name, setting in settings.items():
+        value = map_leaves(_from_json, setting)
+        if _is_harmless(name, value):
+            with contextlib.suppress(InputError):  # This release may no longer have the parameter.
+                layer += layer_of(given, {name: _as_tuples(value)}, STORED)
+    return layer
+
+
+def _is_same_environment(given: Given, manifest: Manifest) -> bool:
+    named = given.env_function or given.value("Environment.id")
+    if named is None or isinstance(named, PythonObject | gin.config.ConfigurableReference):
+        return True  # If it has changed, the comparison of the settings says so.
+    return bool(to_json(named, fingerprint) == manifest.settings.get("Environment.id"))
+
+
+def _is_same_agent(given: Given, manifest: Manifest) -> bool:
+    if given.run_config:
+        return True
+    if manifest.presets is not None:
+        return list(given.presets) == manifest.presets
+    name = given.value("OfflineRunner.name") or given.value("Agent.name")
+    return name in (None, manifest.agent)
+
+
+def _from_json(leaf: Any) -> Any:
+    if isinstance(leaf, str) and leaf.startswith("@"):
+        return Reference(leaf[1:].removesuffix("()"), evaluate=leaf.endswith("()"))
+    return float(leaf) if leaf in ("inf", "-inf") else leaf
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
+
+
+def _is_harmless(name: str, value: Any) -> bool:
+    """Whether a stored setting can be bound as it is. run.json is read without trust, so it must name no code."""
+    if name.rpartition("/")[2].removeprefix("munchausen.") in (
+        "Environment.id",
+        "Environment.kwargs",
+        "Environment.wrappers",
+    ):
+        return False
+    code = [name.rpartition(".")[0], *(leaf.name for leaf in leaves(value) if isinstance(leaf, Reference))]
+    code = [each.rpartition("/")[2].removeprefix("munchausen.") for each in code]
+    # A macro, a secret and a Python object are stored only by name.
+    texts = [leaf for leaf in leaves(value) if isinstance(leaf, str)]
+    is_whole = not any(text.startswith("%") or text == WITHHELD or " #" in text for text in texts)
+    return is_whole and all(each in trust.HARMLESS_NAMES and not each.startswith("gymnasium.") for each in code)
+
+
+def bind_task(given: Given, stored: Layer, user: Layer) -> dict[Key, Binding]:
+    """Binds enough to build the environment and the data set, from which the domain follows.
+
+    The user's lines beat any domain's, so they can be bound at once. The other layers are added to them later.
+    """
+    parts = (*ENVIRONMENT_PARTS, "Dataset")
+    return bind([each for each in given.shipped + stored if each.part in parts or each.key[1] == MACRO] + user)
+
+
+def build_environment(given: Given) -> Environment:
+    return build("Environment", id=given.env_function) if given.env_function else build("Environment")

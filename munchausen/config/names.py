@@ -1,5 +1,6 @@
 """Resolves the names in a gin file to code, which needs no decorator to be configurable."""
 
+import dataclasses
 import inspect
 import sys
 from collections.abc import Callable
@@ -10,6 +11,13 @@ import gin
 
 from munchausen import agents, envs, losses, networks, offline, replay, runs
 from munchausen.errors import InputError, import_or_refuse, unknown
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    """The one parameter of `runs.Experiment` that is bound. Its other parts have bindings of their own."""
+
+    agent: Any
 
 
 def _configurable(code: Any, name: str, module: str) -> Callable:
@@ -26,14 +34,14 @@ SHIPPED: dict[str, Callable] = {
         *(losses.AdvantageLearning, losses.Greedy, losses.Munchausen),
         *(networks.ConvNet, networks.Hidden, networks.Impala, networks.Mlp, networks.Transformer),
         *(replay.Prioritized, replay.ReplayBuffer, replay.Uniform),
-        *(envs.Atari, envs.Environment, runs.Runner, runs.Study),
+        *(envs.Atari, envs.Environment, Experiment, runs.Runner, runs.Study),
         *(offline.Dataset, offline.OfflineRunner, offline.Awr, offline.Bc, offline.Brac, offline.Td3Bc),
         *(offline.Conservative, offline.Cql, offline.AdamW, offline.DecisionTransformer, offline.Pretrained),
         *(offline.LanguageModel, offline.MarkovChain, offline.Text),
     )
 }
 
-# Usable by their full names without an import.
+# These libraries can be used by their full names, without an import.
 _LIBRARIES = ("optax", "gymnasium.wrappers")
 
 
@@ -54,8 +62,8 @@ class Names:
         """gin's full name for `name`: a shipped part, or anything in an imported module."""
         prefix, _, last = name.rpartition(".")
         if last in SHIPPED and prefix.partition(".")[0] in ("", "munchausen"):
-            if not prefix and (rival := self.rival(last)):
-                raise InputError(f"{last} is ambiguous: write munchausen.{last} or {rival}.{last}.")
+            if not prefix and self.name_clash(last):
+                raise InputError(f"{last} is ambiguous: write munchausen.{last} or {self.name_clash(last)}.{last}.")
             return f"munchausen.{last}"
         for library in _LIBRARIES:
             if name.startswith(f"{library}."):
@@ -63,13 +71,14 @@ class Names:
         for alias, module in self.modules.items():
             if name.startswith(f"{alias}.") or not prefix:
                 path = name.removeprefix(f"{alias}.")
-                if callable(found := _lookup(sys.modules[module], path)):
+                found = _lookup(sys.modules[module], path)
+                if callable(found):
                     return _register(found, f"{module}.{path}")
         try:
-            gin.get_configurable(name)  # Decorated with gin.configurable, perhaps under another name.
+            gin.get_configurable(name)  # The user may have registered it with gin.configurable.
         except (ValueError, KeyError):
-            own = [f"{a}.{each}" for a, module in self.modules.items() for each in dir(sys.modules[module])]
-            raise unknown("name", name, [*SHIPPED, *own], "Your own code needs an `import` line first.") from None
+            known = [f"{alias}.{each}" for alias, module in self.modules.items() for each in dir(sys.modules[module])]
+            raise unknown("name", name, [*SHIPPED, *known], "Your own code needs an `import` line first.") from None
         return name
 
     def error_in(self, name: str) -> InputError | None:
@@ -83,10 +92,10 @@ class Names:
     def shortest(self, selector: str) -> str:
         """The name to write for a full one: shipped parts need no prefix, unless the user has one of that name."""
         prefix, _, last = selector.rpartition(".")
-        return last if prefix == "munchausen" and not self.rival(last) else selector
+        return last if prefix == "munchausen" and not self.name_clash(last) else selector
 
-    def rival(self, name: str) -> str | None:
-        """An imported module with something of its own under a shipped part's name."""
+    def name_clash(self, name: str) -> str | None:
+        """The imported module, if any, that defines something else under a shipped part's name."""
         for module in self.modules.values():
             if not getattr(_lookup(sys.modules[module], name), "__module__", "munchausen.").startswith("munchausen."):
                 return module
@@ -96,12 +105,12 @@ class Names:
 def unknown_binding(selector: str, parameter: str) -> InputError:
     """The error for a parameter that the configurable does not take."""
     name = selector.rpartition(".")[2]
-    own = parameters_of(selector)
+    parameters = parameters_of(selector)
     elsewhere = [part for part in SHIPPED if parameter in parameters_of(f"munchausen.{part}")]
     if elsewhere:
         return unknown("binding", f"{name}.{parameter}", [], f"Did you mean '{elsewhere[0]}.{parameter}'?")
-    takes = f"{name} takes: {', '.join(own) or 'nothing'}."
-    return unknown("binding", f"{name}.{parameter}", [f"{name}.{each}" for each in own], takes)
+    takes = f"{name} takes: {', '.join(parameters) or 'nothing'}."
+    return unknown("binding", f"{name}.{parameter}", [f"{name}.{each}" for each in parameters], takes)
 
 
 def parameters_of(selector: str) -> list[str]:
@@ -119,7 +128,8 @@ def _lookup(owner: Any, path: str) -> Any:
 
 def _register(code: Any, selector: str) -> str:
     """Registers `code` with gin, unless it is there already, and returns its name there."""
-    if known := gin.config._inverse_lookup(code):
+    known = gin.config._inverse_lookup(code)
+    if known:
         return known.selector
     module, _, name = selector.rpartition(".")
     _configurable(code, name, module)

@@ -14,6 +14,7 @@ from munchausen.config import catalog, dopamine, trust
 from munchausen.config.names import Names, unknown_binding
 from munchausen.config.statements import (
     FOLDER_NOTE,
+    MACRO,
     OBJECT_NOTE,
     Binding,
     Key,
@@ -21,7 +22,9 @@ from munchausen.config.statements import (
     Statement,
     from_python,
     is_shipped,
+    map_leaves,
     parse,
+    scoped,
 )
 from munchausen.errors import InputError, unknown
 from munchausen.storage import sources
@@ -40,17 +43,20 @@ class Reader:
 
     def __init__(self, *, skip_unknown: bool = False) -> None:
         """`skip_unknown` passes over bindings of names that nothing has imported, as another agent's may be."""
-        self.skipped: dict[Statement, str] = {}  # With the cause.
+        self.skipped: dict[Statement, str] = {}  # Why each statement was passed over.
         self.objects: set[str] = set()  # The names that a config.gin says were bound to Python objects.
-        self._has_read_dopamines = False
+        self._has_read_dopamine_file = False
         self._skip_unknown = skip_unknown
         self.names = Names()
         self.agents: list[str] = []  # The shipped agents read so far, each after those that it builds on.
+        self.presets: list[str] = []  # The shipped files read so far, without those that such files include.
         self._open: list[Path] = []
 
     def file(self, source: str | Path | RunConfig) -> list[Binding]:
-        run, path = (source, source.directory / CONFIG) if isinstance(source, RunConfig) else (None, Path(source))
-        resolved = (path := path.expanduser()).resolve()
+        """The bindings in a gin file, and in the files that it includes."""
+        run = source if isinstance(source, RunConfig) else None
+        path = Path(source.directory / CONFIG if isinstance(source, RunConfig) else source).expanduser()
+        resolved = path.resolve()
         if resolved in self._open:
             raise InputError(f"{path} includes itself.")
         try:
@@ -61,6 +67,8 @@ class Reader:
             raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
         if not is_shipped(resolved):
             _search_for_modules(path.absolute() if run else resolved, text, run)
+        elif not any(map(is_shipped, self._open)):
+            self.presets.append(resolved.relative_to(catalog.GIN_CONFIGS).as_posix())
         self._open.append(resolved)
         bindings = self.text(text, path)
         self._open.pop()
@@ -75,8 +83,8 @@ class Reader:
             return f"{path}, line {line}" if path else f"in the binding {text.strip()}"
 
         statements = parse(text, place)
-        is_dopamine_file = path is not None and any(map(self._is_only_dopamines, statements))
-        self._has_read_dopamines |= is_dopamine_file
+        is_dopamine_file = path is not None and any(map(self._marks_dopamine_file, statements))
+        self._has_read_dopamine_file |= is_dopamine_file
         self.objects.update(re.findall(rf"^# (\S+){OBJECT_NOTE}", text, re.MULTILINE))
         bindings = []
         for statement in statements:
@@ -98,11 +106,18 @@ class Reader:
             for binding in self.text(f"{name} = None")
         ]
 
-    def shipped_name(self, name: str, value: Any, origin: Binding) -> Binding:
-        """A binding like `origin`, of a shipped part's parameter to a value that names only shipped parts."""
-        owner, _, parameter = name.partition(".")
-        key = _key("", _shipped(owner), parameter)
-        return dataclasses.replace(origin, key=key, value=_with_references(value, _shipped))
+    def binding(self, name: str, value: Any, place: str, file: Path | None = None) -> Binding:
+        """A binding of a shipped part's parameter, or of optax's, to a value that refers to no other code."""
+        scope, _, name = name.rpartition("/")
+        owner, _, parameter = name.rpartition(".")
+        key = _key(scope, self._shipped_selector(owner), parameter)
+        return Binding(key, _with_references(value, self._shipped_selector), place, file)
+
+    def _shipped_selector(self, name: str) -> str:
+        """Here a part's name means the shipped part, even if the user has one of the same name."""
+        if name.startswith("optax."):
+            return self.names.selector(name)
+        return f"munchausen.{name.removeprefix('munchausen.')}"
 
     def _resolve(self, statement: Any, place: str, file: Path | None, in_dopamine_file: bool) -> list[Binding]:
         # Dopamine's files import its modules, and Flax, only to register names that the table knows.
@@ -112,47 +127,44 @@ class Reader:
         if not isinstance(statement, config_parser.BindingStatement):
             return []
         scope, name, parameter, value, _ = statement
-        if self._is_dopamines(statement, in_dopamine_file):
+        if self._needs_translation(statement, in_dopamine_file):
             return [Binding((scope, dopamine.KEY, f"{name.rpartition('.')[2]}.{parameter}"), value, place, file)]
-        selector = _shipped if is_shipped(file) else self.names.selector
+        selector = self._shipped_selector if is_shipped(file) else self.names.selector
         if not parameter:
-            key = (f"{scope}{'/' * bool(scope)}{name}", "gin.macro", "value")
+            key = (scoped(scope, name), MACRO, "value")
         elif self._skip_unknown and (error := self.names.error_in(name)):
-            self.skipped[f"{name.rpartition('.')[2]}.{parameter}", place] = error.message.rstrip(".")
+            self.skipped[Statement(f"{name.rpartition('.')[2]}.{parameter}", place)] = error.message.rstrip(".")
             return []
         else:
             key = _key(scope, selector(name), parameter)
         return [Binding(key, _with_references(value, selector), place, file)]
 
-    def _is_dopamines(self, statement: Any, in_dopamine_file: bool) -> bool:
+    def _needs_translation(self, statement: Any, in_dopamine_file: bool) -> bool:
         if not isinstance(statement, config_parser.BindingStatement) or statement.scope or not statement.arg_name:
             return False
         name, parameter = statement.selector, statement.arg_name
-        is_own = self.names.rival(name.rpartition(".")[2])
+        is_users = self.names.name_clash(name.rpartition(".")[2])
         # Typed beside Dopamine's file, the optimiser's settings mean what they do there.
-        in_dopamine_file |= self._has_read_dopamines and name == "create_optimizer" and not self.agents
-        return not is_own and dopamine.is_dopamines(name, parameter, in_dopamine_file=in_dopamine_file)
+        in_dopamine_file |= self._has_read_dopamine_file and name == "create_optimizer" and not self.agents
+        return not is_users and dopamine.needs_translation(name, parameter, in_dopamine_file=in_dopamine_file)
 
-    def _is_only_dopamines(self, statement: Any) -> bool:
+    def _marks_dopamine_file(self, statement: Any) -> bool:
         if isinstance(statement, config_parser.ImportStatement):
             return statement.module.partition(".")[0] == "dopamine"
-        return self._is_dopamines(statement, in_dopamine_file=False) and statement.selector != "create_optimizer"
+        return self._needs_translation(statement, in_dopamine_file=False) and statement.selector != "create_optimizer"
 
 
 def _search_for_modules(path: Path, text: str, run: RunConfig | None) -> None:
-    """Has modules looked for beside a gin file, where a run's were, and in a run's copy of them."""
+    """Extends `sys.path` by the gin file's folder, the folders that a run records, and the run's copy of its code."""
     # A run that names no code needs no trust, so nothing in it may be imported, even in a library's place.
     if run and not trust.code_in(text, path):
         return
-    recorded, copy = re.findall(f"^{FOLDER_NOTE}(.+)$", text, re.MULTILINE), str(path.parent / sources.FOLDER)
+    recorded = re.findall(f"^{FOLDER_NOTE}(.+)$", text, re.MULTILINE)
+    copy = str(path.parent / sources.FOLDER)
     if run and run.prefers_copy:
         sys.path[:0] = [copy, *recorded]
     else:
         sys.path[:] = [*([] if run else [str(path.parent)]), *recorded, *sys.path, copy]
-
-
-def _shipped(name: str) -> str:
-    return f"munchausen.{name}"
 
 
 def _key(scope: str, selector: str, parameter: str) -> Key:
@@ -163,12 +175,13 @@ def _key(scope: str, selector: str, parameter: str) -> Key:
 
 
 def _with_references(value: Any, selector: Callable[[str], str]) -> Any:
-    if isinstance(value, Reference):
-        scope, slash, name = value.name.rpartition("/")
-        return gin.config.ConfigurableReference(scope + slash + selector(name), value.evaluate)
-    if isinstance(value, dict):
-        return {key: _with_references(item, selector) for key, item in value.items()}
-    return type(value)(_with_references(item, selector) for item in value) if isinstance(value, list | tuple) else value
+    def resolved(leaf: Any) -> Any:
+        if not isinstance(leaf, Reference):
+            return leaf
+        scope, _, name = leaf.name.rpartition("/")
+        return gin.config.ConfigurableReference(scoped(scope, selector(name)), leaf.evaluate)
+
+    return map_leaves(resolved, value)
 
 
 def _find_include(name: str, includer: Path | None, place: str) -> Path:

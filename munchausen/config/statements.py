@@ -1,13 +1,13 @@
-"""Gin's syntax, parsed without looking up any name."""
+"""Bindings as records, and gin's syntax for them, which is parsed without looking up any name."""
 
 import dataclasses
 import functools
 import io
 import os
 import tokenize
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gin
 import numpy as np
@@ -19,8 +19,7 @@ from munchausen.redaction import Secret
 
 # Scope, configurable and parameter. A macro is the parameter "value" of gin.macro, scoped by its name.
 Key = tuple[str, str, str]
-# What the user wrote to the left of a binding, without any module, and where.
-Statement = tuple[str, str]
+MACRO = "gin.macro"
 
 # Follows a name in the comment that stands for a Python object in config.gin.
 OBJECT_NOTE = " is the Python object "
@@ -30,25 +29,43 @@ FOLDER_NOTE = "# Modules were imported from "
 ENVIRONMENT_MACRO = "env."
 
 
+class Statement(NamedTuple):
+    """A line of the user's. One in Dopamine's names may stand for several bindings."""
+
+    name: str  # Its left side, without any module.
+    place: str
+
+
 @dataclasses.dataclass(frozen=True)
 class Binding:
+    """A value for one parameter, and where it comes from."""
+
     key: Key
     value: Any
-    place: str
-    file: Path | None = None
-    dopamine_name: str | None = None  # What the user wrote, if this is (part of) its translation.
+    place: str  # For messages.
+    file: Path | None = None  # None if it was typed, or passed from Python.
+    dopamine_name: str | None = None  # What the user wrote, if this is its translation or a part of that.
+
+    @property
+    def name(self) -> str:
+        return short_name(self.key)
+
+    @property
+    def part(self) -> str | None:
+        """The name of the shipped part that it is for, if it is for one."""
+        module, _, part = self.key[1].rpartition(".")
+        return part if module == "munchausen" else None
+
+    @property
+    def statement(self) -> Statement:
+        return Statement(self.dopamine_name or self.name, self.place)
 
     @property
     def is_shipped(self) -> bool:
         return is_shipped(self.file)
 
-    @property
-    def is_domains(self) -> bool:
-        return self.file is not None and self.file.is_relative_to(catalog.DOMAINS)
-
-    @property
-    def is_offline(self) -> bool:
-        return self.file is not None and self.file.is_relative_to(catalog.OFFLINE)
+    def is_from(self, folder: Path) -> bool:
+        return self.file is not None and self.file.is_relative_to(folder)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,13 +96,38 @@ def is_shipped(file: Path | None) -> bool:
     return file is not None and file.is_relative_to(catalog.GIN_CONFIGS) and not file.is_relative_to(catalog.STUDIES)
 
 
-def statement_of(binding: Binding) -> Statement:
-    return binding.dopamine_name or left_side(binding.key, lambda selector: selector.rpartition(".")[2]), binding.place
-
-
-def left_side(key: Key, shorten: Callable[[str], str]) -> str:
+def left_side(key: Key, shorten: Callable[[str], str] = str) -> str:
     scope, selector, parameter = key
-    return scope if selector == "gin.macro" else f"{scope}{'/' * bool(scope)}{shorten(selector)}.{parameter}"
+    if selector == MACRO:
+        return scope
+    return scoped(scope, f"{shorten(selector)}.{parameter}")
+
+
+def short_name(key: Key) -> str:
+    """The left side of a binding, without any module."""
+    return left_side(key, lambda selector: selector.rpartition(".")[2])
+
+
+def scoped(scope: str, name: str) -> str:
+    return f"{scope}/{name}" if scope else name
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """All that lies within a value's dicts, lists and tuples, with the dicts' keys."""
+    if type(value) in (dict, list, tuple):
+        for item in value.items() if type(value) is dict else value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """The value, with `function` applied to each item within its dicts, lists and tuples."""
+    if type(value) is dict:
+        return {key: map_leaves(function, item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map_leaves(function, item) for item in value)
+    return function(value)
 
 
 def parse(text: str, place: Callable[[int], str]) -> list[Any]:
@@ -105,14 +147,14 @@ def assignments(text: str, place: str) -> list[tuple[str, Any]]:
     if not statements or not all(isinstance(each, config_parser.BindingStatement) for each in statements):
         raise InputError(f"The form is Name.parameter = value ({place}).")
     return [
-        (f"{scope}/" * bool(scope) + name + f".{parameter}" * bool(parameter), value)
+        (scoped(scope, f"{name}.{parameter}" if parameter else name), value)
         for scope, name, parameter, value, _ in statements
     ]
 
 
 def macro_name(value: Any) -> str | None:
     """NAME, if the value is `%NAME`."""
-    is_macro = isinstance(value, gin.config.ConfigurableReference) and value.configurable.selector == "gin.macro"
+    is_macro = isinstance(value, gin.config.ConfigurableReference) and value.configurable.selector == MACRO
     return "/".join(value.scopes) if is_macro else None
 
 
@@ -128,15 +170,17 @@ def literal(value: Any, shorten: Callable[[str], str] = str, *, name_variables: 
         case Secret() if name_variables:
             return f"%{ENVIRONMENT_MACRO}{value.variable}"
         case Reference():
-            return f"@{value.name}" + "()" * value.evaluate
-        case gin.config.ConfigurableReference() if value.configurable.selector not in ("gin.macro", "gin.constant"):
-            return "@" + "/".join([*value.scopes, shorten(value.configurable.selector)]) + "()" * value.evaluate
+            return f"@{value.name}()" if value.evaluate else f"@{value.name}"
+        case gin.config.ConfigurableReference() if value.configurable.selector not in (MACRO, "gin.constant"):
+            return inner(Reference("/".join([*value.scopes, shorten(value.configurable.selector)]), value.evaluate))
         case dict():
             return "{" + ", ".join(f"{key!r}: {inner(item)}" for key, item in value.items()) + "}"
         case list():
             return f"[{', '.join(inner(item) for item in value)}]"
+        case tuple([item]):
+            return f"({inner(item)},)"
         case tuple():
-            return f"({', '.join(inner(item) for item in value)}{',' * (len(value) == 1)})"
+            return f"({', '.join(inner(item) for item in value)})"
         case float():
             return repr(value).replace("inf", "1e999")
     return repr(value)
@@ -144,17 +188,9 @@ def literal(value: Any, shorten: Callable[[str], str] = str, *, name_variables: 
 
 def from_python(value: Any) -> Any:
     """A value to bind: itself if gin's syntax can express it, so that config.gin repeats it."""
-    value = (
-        value.item() if isinstance(value, np.generic) else os.fspath(value) if isinstance(value, os.PathLike) else value
-    )
-    return value if _is_plain(value) else PythonObject(value)
-
-
-def _is_plain(value: Any) -> bool:
-    if type(value) is dict:
-        return _is_plain([*value.items()])
-    return (
-        all(map(_is_plain, value))
-        if type(value) in (list, tuple)
-        else type(value) in (str, int, float, bool, type(None))
-    )
+    if isinstance(value, np.generic):
+        value = value.item()
+    elif isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    is_plain = all(type(leaf) in (str, int, float, bool, type(None)) for leaf in leaves(value))
+    return value if is_plain else PythonObject(value)

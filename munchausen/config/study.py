@@ -3,7 +3,6 @@
 import dataclasses
 import os
 from pathlib import Path
-from typing import Any
 
 from munchausen.config import catalog
 from munchausen.config.isolation import isolated
@@ -14,16 +13,15 @@ from munchausen.runs import Study
 
 def read_study(name: str | os.PathLike) -> tuple[Path, Study]:
     """The file of a shipped study or of the user's, and what it says to run."""
-    shipped, path = catalog.files("sweep"), Path(name).expanduser()
+    shipped = catalog.files("sweep")
+    path = Path(name).expanduser()
     if not (path.suffix == ".gin" or path.is_file() or os.fspath(name) in shipped):
         raise unknown("study", os.fspath(name), shipped, "See `munchausen list`.")
     path = shipped.get(os.fspath(name), path)
     with isolated():
-        bindings = {
-            each.key[2]: each for each in Reader(skip_unknown=True).file(path) if each.key[1] == "munchausen.Study"
-        }
+        bindings = {each.key[2]: each for each in Reader(skip_unknown=True).file(path) if each.part == "Study"}
     study = Study(**{parameter: binding.value for parameter, binding in bindings.items()})
-    folder: Any = bindings["agents"].file if study.agents else path
+    folder = (bindings["agents"].file or path).parent if study.agents else path.parent
     # An agent's file is looked for beside the file that names it.
-    agents = [str(beside) if (beside := folder.parent / agent).is_file() else agent for agent in study.agents]
+    agents = [str(folder / agent) if (folder / agent).is_file() else agent for agent in study.agents]
     return path, dataclasses.replace(study, agents=tuple(agents))

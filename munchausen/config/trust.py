@@ -17,7 +17,7 @@ from gin import config_parser
 
 from munchausen import redaction
 from munchausen.config.names import SHIPPED
-from munchausen.config.statements import ENVIRONMENT_MACRO, Reference, macro_name, parse
+from munchausen.config.statements import ENVIRONMENT_MACRO, Reference, leaves, macro_name, parse
 from munchausen.envs import Environment
 from munchausen.errors import InputError
 from munchausen.storage import sources
@@ -31,7 +31,7 @@ DtypeObservation FilterObservation FlattenObservation FrameStackObservation Gray
 RecordEpisodeStatistics RescaleAction RescaleObservation ReshapeObservation ResizeObservation StickyAction
 TimeAwareObservation TimeLimit"""
 _HARMLESS_IMPORTS = ("optax", "gymnasium.wrappers")
-_HARMLESS_NAMES = {
+HARMLESS_NAMES = {
     *SHIPPED,
     *(f"gymnasium.wrappers.{name}" for name in _WRAPPERS.split()),
     *(f"optax.{name}" for name, value in vars(optax).items() if callable(value) and not name.startswith("_")),
@@ -40,11 +40,13 @@ _HARMLESS_NAMES = {
 
 def check(directory: Path, *, trust: bool) -> None:
     """Refuses a run that would run code, unless it is this user's own and unedited, or `trust` is given."""
-    if trust or not (path := directory / CONFIG).exists():
+    path = directory / CONFIG
+    if trust or not path.exists():
         return
     with reading(path):
         text = path.read_text(encoding="utf-8-sig")
-    if (cause := code_in(text, path)) and not _receipt(text, _copied_code(directory)).exists():
+    cause = code_in(text, path)
+    if cause and not _receipt(text, _copied_code(directory)).exists():
         raise InputError(
             f"Opening {directory} would run code: its {CONFIG} {cause}. This user has not trained it as it now is. "
             "If you trust whoever did, add --trust, or trust=True in Python."
@@ -77,22 +79,16 @@ def _causes(statement: Any) -> Iterator[str]:
             yield f"imports {statement.module}"
     elif isinstance(statement, config_parser.BindingStatement):
         _, name, parameter, value, _ = statement
-        if parameter and name not in _HARMLESS_NAMES:
+        if parameter and name not in HARMLESS_NAMES:
             yield f"binds {name}"
         if (name, parameter) == ("Environment", "id") and not (isinstance(value, str) and Environment(value).is_plain):
             yield f"names the environment {value!r}"
-        yield from _causes_in(value)
-
-
-def _causes_in(value: Any) -> Iterator[str]:
-    macro = macro_name(value) or ""
-    if isinstance(value, Reference) and value.name.rpartition("/")[2] not in _HARMLESS_NAMES:
-        yield f"names {value.name}"
-    elif macro.startswith(ENVIRONMENT_MACRO) and not macro.startswith(ENVIRONMENT_MACRO + redaction.PREFIX):
-        yield f"reads the environment variable {macro.removeprefix(ENVIRONMENT_MACRO)}"
-    elif isinstance(value, dict | list | tuple):
-        for item in value.items() if isinstance(value, dict) else value:
-            yield from _causes_in(item)
+        for leaf in leaves(value):
+            macro = macro_name(leaf) or ""
+            if isinstance(leaf, Reference) and leaf.name.rpartition("/")[2] not in HARMLESS_NAMES:
+                yield f"names {leaf.name}"
+            elif macro.startswith(ENVIRONMENT_MACRO) and not macro.startswith(ENVIRONMENT_MACRO + redaction.PREFIX):
+                yield f"reads the environment variable {macro.removeprefix(ENVIRONMENT_MACRO)}"
 
 
 def _copied_code(directory: Path) -> dict[str, bytes]:

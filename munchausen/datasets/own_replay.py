@@ -61,12 +61,13 @@ def read_own_replay(run: Path, share: float) -> Episodes:
 
 
 def _origin(run: Path) -> Origin:
-    description, settings = Weights.read(run).description, (read_manifest(run) or {})["settings"]
+    description = Weights.read(run).description
+    manifest = read_manifest(run)
     return Origin(
         run.resolve().name,
         rebuild(description["actor"]["fields"]["network"]["fields"]["spec"]),
         known_environment(description["environment"]),
         own_environment(description["environment"]),
         description["max_steps_per_episode"],
-        has_clipped_rewards=settings.get("Runner.clip_rewards") == "True",
+        has_clipped_rewards=bool(manifest and manifest.settings.get("Runner.clip_rewards")),
     )

@@ -98,10 +98,10 @@ class OfflineExperiment(Checked):
             return "the data set", stated
         return reference_scores(self.environment.name) if self.environment else None
 
-    def facts(self, episodes: Episodes) -> dict[str, str]:
+    def facts(self, episodes: Episodes) -> dict[str, Any]:
         """What defines the run besides its settings."""
-        data = {DATA: episodes.digest(), DATA_NAME: repr(episodes.origin.name)}
-        data[REFERENCE_SCORES] = repr(self.references(episodes))
+        data: dict[str, Any] = {DATA: episodes.digest(), DATA_NAME: episodes.origin.name}
+        data[REFERENCE_SCORES] = self.references(episodes)
         return data | self._facts_of_actions(episodes) | getattr(self.agent, "facts", dict)()
 
     def _facts_of_actions(self, episodes: Episodes) -> dict[str, str]:

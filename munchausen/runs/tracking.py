@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from munchausen.errors import RunError, require_extra
-from munchausen.storage.configuration import DATA_NAME, meaning
 from munchausen.storage.directory import read_manifest
 from munchausen.storage.files import write_bytes
 from munchausen.storage.metrics import Row
@@ -18,7 +17,8 @@ class WandbTracker:
 
     def __init__(self, project: str, directory: Path) -> None:
         require_extra("Weights & Biases", "wandb", "wandb")
-        self._project, self._directory = project, directory
+        self._project = project
+        self._directory = directory
         self._run: Any = None
 
     def __enter__(self) -> Self:
@@ -36,23 +36,19 @@ class WandbTracker:
     def _start(self) -> Any:
         import wandb
 
-        id_file, manifest = self._directory / _ID_FILE, read_manifest(self._directory) or {}
+        manifest = read_manifest(self._directory)
+        assert manifest, "A run writes its run.json before its first row."
+        id_file = self._directory / _ID_FILE
         if not id_file.exists():
             write_bytes(id_file, uuid.uuid4().hex[:12].encode())
-        config = {name: meaning(text) for name, text in manifest["settings"].items()}
-        runner = "Runner" if "Runner.seed" in config else "OfflineRunner"
-        agent, task = (
-            config.get("OfflineRunner.name") or config["Agent.name"],
-            config.get(DATA_NAME) or config.get("Environment.id", "text"),
-        )
         try:
             return wandb.init(
                 project=self._project,
                 id=id_file.read_text().strip(),
                 resume="allow",
-                name=f"{agent} {task} seed {config[f'{runner}.seed']}",
-                group=agent,
-                config=config,
+                name=f"{manifest.agent} {manifest.task} seed {manifest.seed}",
+                group=manifest.agent,
+                config=manifest.settings,
                 allow_val_change=True,
                 dir=self._directory,
                 reinit="create_new",

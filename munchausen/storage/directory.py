@@ -1,10 +1,12 @@
 """A run's directory: whose it is, who is using it, and what it was set up with."""
 
 import contextlib
+import dataclasses
 import importlib.metadata
 import json
 import platform
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -14,15 +16,16 @@ import jax
 from munchausen import __version__
 from munchausen.errors import InputError
 from munchausen.machine import cpu_threads
-from munchausen.redaction import scrubbed
 from munchausen.storage import sources
-from munchausen.storage.configuration import Configuration
+from munchausen.storage.configuration import SOURCE_PREFIX, Configuration, Kind, Settings, runner_setting, task_of
 from munchausen.storage.files import PARTIAL, check_version, reading, write_bytes
+from munchausen.storage.migrations.runs import comparable_settings, upgraded_manifest
 
 FORMAT = 3
 MANIFEST, CONFIG, _LOCK = "run.json", "config.gin", ".lock"
 ATTENTION = "attention.npz"  # A Decision Transformer's maps.
 
+_FORMAT_KEY = "munchausen_run_format"
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "gymnasium", "ale-py")
 
 
@@ -33,20 +36,52 @@ class Departure(NamedTuple):
     change: str
 
 
-def read_manifest(directory: Path) -> dict[str, Any] | None:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Manifest:
+    """The content of a run.json."""
+
+    format: int  # The format of the file, which a resume brings up to date.
+    first_format: int  # The format that the run began in.
+    kind: Kind
+    agent: str
+    task: str
+    seed: int
+    cpu_threads: int
+    settings: Settings
+    given: list[str] = field(default_factory=list)  # See `Configuration`, as for `presets`.
+    presets: list[str] | None = None
+    versions: list[dict[str, Any]] = field(default_factory=list)  # Each has the step from which it applied.
+    # The digest of each variable that the user's code reads, or None if the run itself changes the variable.
+    variables: dict[str, str | None] = field(default_factory=dict)
+    history: list[dict[str, Any]] = field(default_factory=list)  # Each `Departure`, with its step.
+
+    @property
+    def defaults(self) -> Settings:
+        """The settings that the run took from its release, and not from the user."""
+        given = set(self.given)
+        return {name: value for name, value in self.settings.items() if name not in given and " " not in name}
+
+    def runner(self, parameter: str) -> Any:
+        """The value of one of the runner's parameters, online or offline."""
+        return self.settings[runner_setting(self.kind, parameter)]
+
+    def write(self, directory: Path) -> None:
+        content = dataclasses.asdict(self)
+        content = {_FORMAT_KEY: content.pop("format"), **content}
+        write_bytes(directory / MANIFEST, json.dumps(content, indent=1).encode())
+
+
+def read_manifest(directory: Path) -> Manifest | None:
     """The run's run.json, or None if the directory is absent or empty. Anything else is refused."""
     path = directory / MANIFEST
     if path.exists():
         with reading(path):
-            manifest = json.loads(path.read_bytes())
-            if "munchausen_run_format" in manifest:
-                check_version(path, manifest["munchausen_run_format"], FORMAT)
-                return {
-                    **{key: manifest[key] for key in ("munchausen_run_format", "cpu_threads", "versions")},
-                    "settings": {name: scrubbed(name, text) for name, text in manifest["settings"].items()},
-                    "variables": manifest.get("variables", {}),
-                    "history": manifest.get("history", []),
-                }
+            content = json.loads(path.read_bytes())
+            if _FORMAT_KEY in content:
+                check_version(path, content[_FORMAT_KEY], FORMAT)
+                content = upgraded_manifest(content)
+                names = {each.name for each in dataclasses.fields(Manifest)} & content.keys()
+                return Manifest(format=content[_FORMAT_KEY], **{name: content[name] for name in names})
     if directory.exists() and not directory.is_dir():
         raise InputError(f"{directory} is a file, not a directory.")
     others = sorted(entry.name for entry in directory.glob("[!.]*") if entry.name != MANIFEST + PARTIAL)
@@ -84,11 +119,12 @@ def check_unchanged(
     directory: Path, configuration: Configuration, *, force: bool, variables: Mapping[str, str] | None = None
 ) -> list[str]:
     """The settings, and the `variables` of the user's code, that differ from the run's. Refuses any unless `force`."""
-    if not (manifest := read_manifest(directory)):
+    manifest = read_manifest(directory)
+    if manifest is None:
         return []
-    changes = configuration.differences(manifest["settings"])
+    changes = configuration.differences(comparable_settings(manifest, configuration))
     for label, digest in (variables or {}).items():
-        if manifest["variables"].get(label) not in (None, digest):
+        if manifest.variables.get(label) not in (None, digest):
             changes.append(f"{label}: its value has changed")
     if changes and not force:
         raise InputError(
@@ -109,18 +145,49 @@ def record(
     copy_code: bool,
 ) -> None:
     """Writes run.json, config.gin and any copy of the user's code, for a run that goes on from `step`."""
-    manifest = read_manifest(directory) or {
-        "munchausen_run_format": FORMAT,
-        "cpu_threads": cpu_threads(),
-        "versions": [],
-        "variables": {},
-        "history": [],
-    }
-    earlier_settings = manifest.get("settings", {})
+    earlier = read_manifest(directory)
+    history = earlier.history if earlier else []
     entries = [{"step": step, **departure._asdict()} for departure in departures]
-    manifest["history"] += [entry for entry in entries if entry not in manifest["history"]]
-    changing = {label: None for label, digest in manifest["variables"].items() if digest is None}
-    manifest["variables"] = {**variables, **changing}
+    changing = [label for label, digest in earlier.variables.items() if digest is None] if earlier else []
+    kind, settings = configuration.kind, configuration.settings
+    Manifest(
+        format=FORMAT,
+        first_format=earlier.first_format if earlier else FORMAT,
+        kind=kind,
+        agent=configuration.agent,
+        task=task_of(kind, settings),
+        seed=int(settings[runner_setting(kind, "seed")]),
+        cpu_threads=earlier.cpu_threads if earlier else cpu_threads(),
+        settings=settings,
+        given=sorted(configuration.given),
+        presets=None if configuration.presets is None else list(configuration.presets),
+        versions=_with_current_versions(earlier.versions if earlier else [], step, report),
+        variables={**variables, **dict.fromkeys(changing)},
+        history=history + [entry for entry in entries if entry not in history],
+    ).write(directory)
+    if configuration.gin_text is not None:
+        write_bytes(directory / CONFIG, configuration.gin_text.encode())
+    folder = directory / sources.FOLDER
+    if copy_code or folder.exists():  # A copy must not fall behind a forced change.
+        for relative, source in configuration.sources.items():
+            write_bytes(folder / relative, source.encode())
+        for copy in folder.rglob("*.py"):
+            relative = copy.relative_to(folder).as_posix()
+            if earlier and SOURCE_PREFIX + relative in earlier.settings and relative not in configuration.sources:
+                copy.unlink()
+
+
+def forget_changing_variables(directory: Path, variables: Mapping[str, str]) -> None:
+    """Stops comparing the variables that the run itself has changed: they are counters or logs, and not settings."""
+    manifest = read_manifest(directory)
+    if manifest is None:
+        return
+    changing = [label for label, digest in manifest.variables.items() if digest not in (None, variables.get(label))]
+    if changing:
+        dataclasses.replace(manifest, variables=manifest.variables | dict.fromkeys(changing)).write(directory)
+
+
+def _with_current_versions(earlier: list[dict[str, Any]], step: int, report: Callable[[str], None]) -> list[dict]:
     versions = {
         "munchausen": __version__,
         "python": platform.python_version(),
@@ -128,31 +195,8 @@ def record(
         "device": jax.local_devices()[0].device_kind,
         "cpu_threads": cpu_threads(),
     }
-    last = manifest["versions"][-1] if manifest["versions"] else {}
+    last = earlier[-1] if earlier else {}
     changed = [f"{name} {last.get(name)} -> {now}" for name, now in versions.items() if last.get(name) != now]
-    if changed:
-        manifest["versions"].append(versions | {"from_step": step})
-        if last:
-            report(f"Changed since this run last ran, so the last bits may differ: {', '.join(changed)}.")
-    _write_manifest(directory, manifest | {"settings": configuration.settings})
-    if configuration.gin_text is not None:
-        write_bytes(directory / CONFIG, configuration.gin_text.encode())
-    if copy_code or (directory / sources.FOLDER).exists():  # A copy must not fall behind a forced change.
-        for relative, source in configuration.sources.items():
-            write_bytes(directory / sources.FOLDER / relative, source.encode())
-        for copy in (directory / sources.FOLDER).rglob("*.py"):
-            relative = copy.relative_to(directory / sources.FOLDER).as_posix()
-            if f"the code in {relative}" in earlier_settings and relative not in configuration.sources:
-                copy.unlink()
-
-
-def forget_changing_variables(directory: Path, variables: Mapping[str, str]) -> None:
-    """Stops comparing those that differ from when the run began: they are its counters or logs, and no settings."""
-    manifest = read_manifest(directory) or {"variables": {}}
-    changing = [label for label, digest in manifest["variables"].items() if digest not in (None, variables.get(label))]
-    if changing:
-        _write_manifest(directory, manifest | {"variables": manifest["variables"] | dict.fromkeys(changing)})
-
-
-def _write_manifest(directory: Path, manifest: dict[str, Any]) -> None:
-    write_bytes(directory / MANIFEST, json.dumps(manifest, indent=1).encode())
+    if changed and last:
+        report(f"Changed since this run last ran, so the last bits may differ: {', '.join(changed)}.")
+    return [*earlier, versions | {"from_step": step}] if changed else earlier

@@ -13,18 +13,19 @@ FOLDER = "code"
 _LIBRARIES = (Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[1])
 
 
-def own_sources(module_names: Iterable[str]) -> dict[str, str]:
-    """The source, by relative path, of these modules and all that they import, bar installed ones."""
+def user_sources(module_names: Iterable[str]) -> dict[str, str]:
+    """The source, by relative path, of these modules and all that they import, except installed ones."""
     sources: dict[str, str] = {}
     waiting = list(module_names)
     while waiting:
         name = waiting.pop()
         module = sys.modules.get(name)
-        if module is None or not _is_own(file := Path(getattr(module, "__file__", None) or "").resolve()):
+        file = Path(getattr(module, "__file__", None) or "").resolve()
+        if module is None or file.suffix != ".py" or not file.exists() or is_installed(file):
             continue
         relative = name.replace(".", "/") + ("/__init__.py" if file.name == "__init__.py" else ".py")
         if relative not in sources:
-            sources[relative] = _read(file)
+            sources[relative] = importlib.util.decode_source(file.read_bytes())
             waiting += [name.rpartition(".")[0], *_imports(sources[relative], module.__package__)]
     return sources
 
@@ -38,10 +39,6 @@ def is_installed(file: str | Path) -> bool:
     """Whether a file belongs to Python, to an installed library, or to this one."""
     path = Path(file).resolve()
     return bool({"site-packages", "dist-packages"} & {*path.parts}) or any(map(path.is_relative_to, _LIBRARIES))
-
-
-def _is_own(file: Path) -> bool:
-    return file.suffix == ".py" and file.exists() and not is_installed(file)
 
 
 def module_name(relative: str) -> str:
@@ -58,10 +55,6 @@ def folders_of(sources: Iterable[str]) -> list[str]:
     return sorted(
         str(folder) for folder in folders if folder.name != FOLDER or not (folder.parent / "run.json").exists()
     )
-
-
-def _read(file: Path) -> str:
-    return importlib.util.decode_source(file.read_bytes())
 
 
 def _imports(source: str, package: str | None) -> Iterator[str]:

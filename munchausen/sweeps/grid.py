@@ -26,7 +26,8 @@ def read_axes(entries: Sequence[Any]) -> dict[str, list[str]]:
 
 
 def as_text(name: str, value: Any) -> str:
-    if isinstance(value := from_python(value), PythonObject):
+    value = from_python(value)
+    if isinstance(value, PythonObject):
         raise InputError(f"Each run of a sweep is a process of its own, so {name} must be named in gin, not an object.")
     return literal(value)
 

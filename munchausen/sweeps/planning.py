@@ -13,16 +13,18 @@ from typing import Any
 
 from munchausen.errors import DamagedFileError, InputError
 from munchausen.offline import Dataset
-from munchausen.storage.directory import MANIFEST, check_unchanged
+from munchausen.storage.configuration import canonical, runner_setting
+from munchausen.storage.directory import MANIFEST, Manifest, check_unchanged, read_manifest
+from munchausen.storage.migrations.runs import absent_settings
 from munchausen.sweeps.cells import Cell
 from munchausen.sweeps.continuing import has_lost_replay, is_held
 from munchausen.sweeps.grid import refuse_repeats
 from munchausen.sweeps.record import recorded_threads
-from munchausen.sweeps.trials import Task, Trial, refuse_unused, try_out
+from munchausen.sweeps.summaries import RunSummary, Task, refuse_unused, summarise
 from munchausen.sweeps.variants import Variant, rehearse
 
 MOST_RUNS = 100_000
-# Before compression. It takes in classic control and MinAtar, and not Atari.
+# A finished run keeps a replay of up to this size, before compression: that of classic control or MinAtar, not Atari.
 KEPT_REPLAY_BYTES = 200_000_000
 _LONGEST_NAME = 120
 READ_IT = "Put it in an environment variable, and write %env.NAME in its place."
@@ -33,9 +35,9 @@ class Plan:
     base_dir: Path
     cells: list[Cell]
     variants: dict[str, Variant]
-    finished: set[str]  # By name.
-    without_replay: set[str]  # By name: those that could go on only with an empty buffer.
-    threads: int | None  # Each run's, unless the sweep is new.
+    finished: set[str]  # The names of the runs that have finished.
+    without_replay: set[str]  # The names of the runs that could go on only with an empty buffer.
+    threads: int | None  # Each run's number of XLA threads, or None if the sweep is new.
 
     @property
     def pending(self) -> list[Cell]:
@@ -50,48 +52,79 @@ def plan(
     axes: Mapping[str, Sequence[str]],
     shared: dict[str, Any],
 ) -> Plan:
-    """The runs, seed by seed, so that a comparison is complete early. `shared` are arguments for each `train`."""
+    """The runs, seed by seed, so that a comparison is complete early. `shared` are arguments for each run."""
     _check_size(agents, tasks, seeds, axes)
     if (base_dir / MANIFEST).exists() or base_dir.is_file():
         raise InputError(f"{base_dir} is a file or a single run. Give the sweep a directory of its own.")
     threads = recorded_threads(base_dir)
     variants: dict[str, Variant] = {}
-    trials: list[Trial] = []
+    summaries: list[RunSummary] = []
     read = functools.lru_cache(maxsize=1)(Dataset.open)  # One data set at a time, for all its agents.
 
-    def trial_of(agent: str, task: Task, *point: str) -> Trial:
-        trials.append(try_out(agent, task, shared["gin_files"], [*shared["gin_bindings"], *point], read))
-        return trials[-1]
+    def summary_of(agent: str, task: Task, *point: str) -> RunSummary:
+        summaries.append(summarise(agent, task, shared["gin_files"], [*shared["gin_bindings"], *point], read))
+        return summaries[-1]
 
     for task, agent in itertools.product(tasks, agents):
         # A file that is named as a shipped agent beside it, as Dopamine's are, keeps its suffix.
         stem = Path(agent).name if Path(agent).stem in agents else Path(agent).stem
-        for name, variant in _variants(agent, stem, task, axes, shared, functools.partial(trial_of, agent, task)):
+        for name, variant in _variants(agent, stem, task, axes, shared, functools.partial(summary_of, agent, task)):
             if variants.setdefault(name, variant).arguments != variant.arguments:
                 raise InputError(f"Two different runs would share {base_dir / name}. Rename one.")
     refuse_repeats("Apart from case, the sweep", [name.lower() for name in variants])
-    refuse_unused(trials)
+    refuse_unused(summaries)
 
-    cells, finished = [], set()
-    for seed, (name, (arguments, trial)) in itertools.product(seeds, variants.items()):
-        cell = Cell(base_dir, f"{name}/seed_{seed}", arguments | {"seed": seed}, trial.runner)
-        cells.append(cell)
-        if trial.configuration and cell.directory.exists():
-            settings = trial.configuration.settings | {f"{type(trial.runner).__name__}.seed": str(seed)}
-            configuration = dataclasses.replace(trial.configuration, settings=settings)
-            with contextlib.suppress(DamagedFileError):  # That is one run's failure, which it will report.
+    cells = []
+    finished = set()
+    continued: dict[str, RunSummary] = {}
+    for seed, (name, variant) in itertools.product(seeds, variants.items()):
+        cell = _run_of(base_dir, name, variant, seed)
+        with contextlib.suppress(DamagedFileError):  # Only that run fails by it, and it will report the damage.
+            manifest = read_manifest(cell.directory) if variant.summary.configuration else None
+            if manifest:
+                variant = _as_continued(name, variant, manifest, read, continued)
+                cell = _run_of(base_dir, name, variant, seed)
+            configuration = variant.summary.configuration
+            if manifest and configuration:
+                configuration = configuration.with_settings({runner_setting(configuration.kind, "seed"): seed})
                 check_unchanged(cell.directory, configuration, force=shared["force"])
                 if cell.is_finished():
                     finished.add(cell.name)
+        cells.append(cell)
 
     # Of a variant whose code has raised, not even the length is known.
-    pending = [cell for cell in cells if cell.name not in finished and not variants[cell.variant].trial.failure]
+    pending = [cell for cell in cells if cell.name not in finished and not variants[cell.variant].summary.failure]
     without_replay = {cell.name for cell in pending if _is_without_replay(cell)}
     to_run = {cell.variant for cell in pending}
     new = {cell.variant for cell in pending if not cell.has_begun()}
     footprints = rehearse({name: variant for name, variant in variants.items() if name in to_run}, new)
     cells = [dataclasses.replace(cell, footprint=footprints.get(cell.variant, cell.footprint)) for cell in cells]
     return Plan(base_dir, cells, variants, finished, without_replay, threads)
+
+
+def _run_of(base_dir: Path, name: str, variant: Variant, seed: int) -> Cell:
+    arguments = variant.arguments | {"seed": seed, "planned_digest": variant.summary.digest}
+    return Cell(base_dir, f"{name}/seed_{seed}", arguments, variant.summary.runner)
+
+
+def _as_continued(
+    name: str, variant: Variant, manifest: Manifest, read: Callable, known: dict[str, RunSummary]
+) -> Variant:
+    """The variant under the defaults that a run of it began with. `known` spares resolving it for every seed."""
+    assert variant.summary.configuration
+    settings = variant.summary.configuration.settings
+    given = variant.summary.configuration.given
+    stored = absent_settings(manifest) | manifest.defaults
+    if all(settings.get(each, value) == value for each, value in stored.items() if each not in given):
+        return variant
+    key = canonical([name, stored, manifest.presets])
+    if key not in known:
+        arguments = variant.arguments
+        task = Task(arguments["env"], arguments.get("dataset"))
+        known[key] = summarise(
+            arguments["agent"], task, arguments["gin_files"], arguments["gin_bindings"], read, manifest
+        )
+    return variant._replace(summary=known[key])
 
 
 def _is_without_replay(cell: Cell) -> bool:
@@ -117,25 +150,27 @@ def _variants(
     agent: str, name: str, task: Task, axes: Mapping[str, Sequence[str]], shared: dict[str, Any], attempt: Callable
 ) -> Iterator[tuple[str, Variant]]:
     """Each point of the grid, without the axes that this agent has no use for."""
-    trial_of, owner = functools.cache(attempt), "OfflineRunner" if task.dataset else "Agent"
+    summary_of = functools.cache(attempt)
+    owner = "OfflineRunner" if task.dataset else "Agent"
     for values in itertools.product(*axes.values()):
         whole = {f"{axis} = {value}": f"{axis}={value}" for axis, value in zip(axes, values, strict=True)}
-        point = {binding: short for binding, short in whole.items() if not trial_of(*whole).ignores(binding)}
-        label, trial = ",".join([name, *point.values()]), trial_of(*point)
-        for secret, place in trial.typed_secrets():
+        point = {binding: short for binding, short in whole.items() if not summary_of(*whole).ignores(binding)}
+        label = ",".join([name, *point.values()])
+        summary = summary_of(*point)
+        for secret, place in summary.typed_secrets:
             if place.removeprefix("in the binding ") in point:
                 raise InputError(f"The grid's {secret} holds a secret, which would name a folder. {READ_IT}")
         bindings = [*shared["gin_bindings"], *point, f"{owner}.name = {label!r}"]
-        if _keeps_replay_unasked(trial):
+        if _keeps_replay_unasked(summary):
             bindings.append("Runner.keep_replay = True")
-            trial = dataclasses.replace(trial, runner=dataclasses.replace(trial.runner, keep_replay=True))  # type: ignore[call-arg]
-        arguments = shared | task.arguments() | {"agent": agent, "gin_bindings": bindings, "_planned": trial.digest}
-        yield f"{_folder(label)}/{_folder(trial.task_name)}", Variant(arguments, trial)
+            summary = dataclasses.replace(summary, runner=dataclasses.replace(summary.runner, keep_replay=True))  # type: ignore[call-arg]
+        arguments = shared | task.arguments() | {"agent": agent, "gin_bindings": bindings}
+        yield f"{_folder(label)}/{_folder(summary.task_name)}", Variant(arguments, summary)
 
 
-def _keeps_replay_unasked(trial: Trial) -> bool:
+def _keeps_replay_unasked(summary: RunSummary) -> bool:
     """A small replay stays on the disk, so that the run can be made longer."""
-    return bool(trial.replay) and trial.data_bytes <= KEPT_REPLAY_BYTES and not trial.binds("Runner.keep_replay")
+    return bool(summary.replay) and summary.data_bytes <= KEPT_REPLAY_BYTES and not summary.binds("Runner.keep_replay")
 
 
 def _folder(label: str) -> str:

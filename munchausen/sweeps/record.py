@@ -41,6 +41,7 @@ def _threads_of_runs(base_dir: Path) -> int | None:
     counts = []
     for path in base_dir.glob(f"*/*/seed_*/{MANIFEST}"):
         with contextlib.suppress(DamagedFileError, InputError):
-            if manifest := read_manifest(path.parent):
-                counts.append(manifest["cpu_threads"])
+            manifest = read_manifest(path.parent)
+            if manifest:
+                counts.append(manifest.cpu_threads)
     return min(statistics.multimode(counts), default=None)

@@ -13,7 +13,6 @@ from typing import Any
 import jax
 
 from munchausen.config.isolation import isolated
-from munchausen.config.offline import OfflineLayers
 from munchausen.errors import MunchausenError
 from munchausen.machine import usable_memory
 from munchausen.offline import Dataset, OfflineLoop
@@ -22,7 +21,7 @@ from munchausen.runs.memory import tree_bytes
 from munchausen.runs.training import AnyLoop
 from munchausen.storage.weights import Weights
 from munchausen.sweeps.footprint import Footprint, temporary_bytes
-from munchausen.sweeps.trials import Task, layers_of
+from munchausen.sweeps.summaries import Task, resolve_run
 
 _ENVS = 2  # Enough to show that the environment can be copied. Each Atari game takes a while to load.
 
@@ -47,9 +46,9 @@ def _rehearse(
     read: Callable, known: dict[tuple, Footprint], arguments: dict[str, Any], model: str, is_new: bool
 ) -> Footprint:
     task = Task(arguments["env"], arguments.get("dataset"))
-    layers = layers_of(arguments["agent"], task, arguments["gin_files"], arguments["gin_bindings"], read)
-    if isinstance(layers, OfflineLayers):
-        with contextlib.closing(OfflineLoop(layers.experiment, layers.episodes)) as offline:
+    resolved = resolve_run(arguments["agent"], task, arguments["gin_files"], arguments["gin_bindings"], read)
+    if task.dataset:
+        with contextlib.closing(OfflineLoop(resolved.experiment, resolved.episodes)) as offline:
             # Data sets of one task differ only in their number of rows, which an update's size does not depend on.
             key = model, *(array.shape[1:] for array in jax.tree.leaves(offline.learner.data))
             if key not in known:
@@ -57,10 +56,10 @@ def _rehearse(
             if is_new and offline.runner.initial_weights:  # The rest of its start is the trace that was just made.
                 _start(offline, known[key])
             return known[key]
-    with contextlib.closing(Loop(_smaller(layers.experiment))) as online:
+    with contextlib.closing(Loop(_smaller(resolved.experiment))) as online:
         footprint = _online_footprint(online)
         # Starting takes seconds on Atari, where only initial weights can be refused by it.
-        if is_new and (online.runner.initial_weights or not layers.experiment.environment.is_atari):
+        if is_new and (online.runner.initial_weights or not resolved.experiment.environment.is_atari):
             _start(online, footprint)
         return footprint
 

@@ -24,17 +24,17 @@ def check_disk(plan: Plan) -> None:
 def check_memory(plan: Plan, machine: Machine) -> None:
     on_device = device_room(machine)
     for name, footprint in {cell.variant: cell.footprint for cell in plan.pending}.items():
-        trial = plan.variants[name].trial
-        if trial.replay:
+        summary = plan.variants[name].summary
+        if summary.replay:
             try:
-                trial.replay.fits_on_device(trial.row_bytes, on_device, machine.memory)
+                summary.replay.fits_on_device(summary.row_bytes, on_device, machine.memory)
             except InputError as error:
                 raise InputError(f"{name}: {error.message}") from None
         if not machine.is_accelerated:
             needed, room, place = footprint.on_device, machine.memory, "memory"
         else:
             # The temporaries were found for a CPU, so they refuse nothing here. Replay can stay on the host.
-            resident = footprint.state if trial.replay else footprint.state + footprint.data
+            resident = footprint.state if summary.replay else footprint.state + footprint.data
             needed, room, place = resident, on_device, "the accelerator's memory"
         if room and needed > room:
             raise InputError(

@@ -14,7 +14,6 @@ import psutil
 
 from munchausen.errors import DamagedFileError, InputError, RunError, require_extra
 from munchausen.storage import checkpoints
-from munchausen.storage.configuration import meaning
 from munchausen.storage.directory import read_manifest
 from munchausen.storage.files import write_bytes
 from munchausen.sweeps import workers
@@ -25,8 +24,10 @@ from munchausen.sweeps.planning import READ_IT, Plan
 from munchausen.sweeps.record import record_threads
 
 _LARGEST_ARRAY = 1_000  # Slurm's default limit is 1,001.
-_DEFAULT_MINUTES, _MOST_REQUEUES, _POLL_SECONDS = 240, 1_000, 10
-_OWN_OPTIONS = {"array", "output", "error", "open-mode", "signal", "nodes", "ntasks"}
+_DEFAULT_MINUTES = 240
+_MOST_REQUEUES = 1_000
+_POLL_SECONDS = 10
+_RESERVED_OPTIONS = {"array", "output", "error", "open-mode", "signal", "nodes", "ntasks"}
 _CORES = ("cpus-per-task", "cpus-per-gpu")
 
 
@@ -61,7 +62,7 @@ def parameters(options: Mapping[str, Any]) -> dict[str, Any]:
     require_extra("Slurm", "slurm", "submitit")
     others = {name.lstrip("-").replace("_", "-"): value for name, value in options.items()}
     for name, value in others.items():
-        if name in _OWN_OPTIONS or not re.fullmatch(r"[a-z][a-z-]*", name) or not str(value).isprintable():
+        if name in _RESERVED_OPTIONS or not re.fullmatch(r"[a-z][a-z-]*", name) or not str(value).isprintable():
             raise InputError(f"The sweep cannot pass {name}={value!r} to sbatch.")
     numbers = {"time": _DEFAULT_MINUTES, "signal-delay-s": 90, "array-parallelism": 256}
     for name in {*numbers, *_CORES} & others.keys():
@@ -78,7 +79,7 @@ def parameters(options: Mapping[str, Any]) -> dict[str, Any]:
 def refuse_typed_secrets(plan: Plan) -> None:
     """A job's arguments wait in a file. Its environment variables do not."""
     for variant in plan.variants.values():
-        for name, _ in variant.trial.typed_secrets():
+        for name, _ in variant.summary.typed_secrets:
             raise InputError(f"{name} holds a secret, which a Slurm job would keep in a file. {READ_IT}")
 
 
@@ -86,7 +87,7 @@ def run_on_slurm(plan: Plan, board: Board, settings: dict[str, Any], *, detach: 
     """Submits the runs that are not queued already, and then watches them. Stopping this leaves the jobs alone."""
     if not shutil.which("sbatch"):
         raise InputError("There is no sbatch on this machine. Run the sweep where jobs are submitted.")
-    # Not the cores that a job finds, which may differ from node to node.
+    # The threads do not follow the cores that a job finds, as those may differ from node to node.
     threads = plan.threads or _cores_asked(settings["additional_parameters"]) or 1
     queue = _queue()
     watched = {cell.name: cell for cell in plan.pending}
@@ -125,7 +126,7 @@ def _resources(cells: list[Cell], options: dict[str, Any], threads: int) -> dict
     resources: dict[str, Any] = {}
     if not any(name.startswith("mem") for name in options):
         has_gpu = any(name.startswith("gpus") for name in options) or "gpu" in str(options.get("gres"))
-        # With a margin, as Slurm kills a job that takes more than it has asked for.
+        # This has a margin, as Slurm kills a job that takes more than it has asked for.
         needed = max(cell.footprint.on_host(accelerated=has_gpu) for cell in cells) + RUN_BYTES
         resources["mem"] = f"{needed >> 20}M"
     cores = options.get("cpus-per-task")
@@ -152,7 +153,7 @@ def _submit(cells: list[Cell], settings: dict[str, Any], threads: int) -> None:
         jobs = executor.map_array(_Task(threads), cells)
     except submitit.core.utils.FailedJobError as error:
         raise InputError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from None
-    record_threads(cells[0].base_dir, threads)  # Only now: the cluster may have refused that many cores.
+    record_threads(cells[0].base_dir, threads)  # Until now, the cluster could have refused that many cores.
     for cell, job in zip(cells, jobs, strict=True):
         write_bytes(_job_file(cell), job.job_id.encode())
     array = jobs[0].job_id.partition("_")[0]
@@ -167,8 +168,7 @@ def _has_reached_its_own_end(cell: Cell) -> bool:
         return False
     if manifest is None:
         return False
-    length = meaning(manifest["settings"][f"{type(cell.runner).__name__}.num_iterations"])
-    return checkpoints.saved_iterations(cell.directory / checkpoints.FOLDER) >= length
+    return checkpoints.saved_iterations(cell.directory / checkpoints.FOLDER) >= manifest.runner("num_iterations")
 
 
 def _job_file(cell: Cell) -> Path:

@@ -8,10 +8,10 @@ from collections.abc import Collection, Generator, Mapping
 from typing import Any, NamedTuple
 
 from munchausen.errors import InputError
-from munchausen.storage.configuration import DATA, FREE_SETTINGS, REFERENCE_SCORES, SEEDS, meaning
+from munchausen.storage.configuration import DATA, FREE_SETTINGS, REFERENCE_SCORES, SEEDS, canonical
 from munchausen.sweeps import workers
 from munchausen.sweeps.footprint import Footprint
-from munchausen.sweeps.trials import Trial
+from munchausen.sweeps.summaries import RunSummary
 
 _ENVIRONMENT = "Environment.id"
 _NO_PART_OF_THE_MODEL = {*FREE_SETTINGS, *SEEDS, DATA, REFERENCE_SCORES, _ENVIRONMENT}
@@ -22,19 +22,19 @@ class Variant(NamedTuple):
     """An agent, at one point of the grid, on one task. Its runs differ only in their seed."""
 
     arguments: dict[str, Any]
-    trial: Trial
+    summary: RunSummary
 
 
 def rehearse(variants: Mapping[str, Variant], new: Collection[str]) -> dict[str, Footprint]:
     """Each variant's footprint. Refuses what its runs would; those that are `new` have runs yet to begin."""
     chosen: dict[tuple, str] = {}
     for name in sorted(variants, key=lambda name: name not in new):
-        for case in _cases(variants[name].trial):
+        for case in _cases(variants[name].summary):
             chosen.setdefault(case, name)
     rehearsed = {*chosen.values()}
-    names = [name for name in variants if name in rehearsed]  # In order, so that each data set is read once.
+    names = [name for name in variants if name in rehearsed]  # In the sweep's order, each data set is read once.
     requests = [
-        {"arguments": variants[name].arguments, "model": _model(variants[name].trial), "is_new": name in new}
+        {"arguments": variants[name].arguments, "model": _model(variants[name].summary), "is_new": name in new}
         for name in names
     ]
     models = {}
@@ -42,39 +42,38 @@ def rehearse(variants: Mapping[str, Variant], new: Collection[str]) -> dict[str,
         for name, outcome in zip(names, outcomes, strict=True):
             if "refusal" in outcome:
                 raise InputError(f"{name}: {outcome['refusal']}")
-            if "failure" in outcome:  # That is these runs' failure, and must not stop the others.
+            if "failure" in outcome:  # Only these runs fail by it, and it must not stop the others.
                 print(f"{name} fails as it is built, so its size is not known. {outcome['failure']}", flush=True)
             models[name] = Footprint(**outcome.get("footprint", {}))
     return {
-        name: dataclasses.replace(models[chosen[_cases(trial)[0]]], data=trial.data_bytes)
-        for name, (_, trial) in variants.items()
+        name: dataclasses.replace(models[chosen[_cases(summary)[0]]], data=summary.data_bytes)
+        for name, (_, summary) in variants.items()
     }
 
 
-def _cases(trial: Trial) -> list[tuple]:
+def _cases(summary: RunSummary) -> list[tuple]:
     """What some rehearsal must cover for this variant: first its model on its task, and then perhaps its game."""
-    assert trial.configuration
-    settings = trial.configuration.settings
-    if not trial.is_atari:
-        return [(_model(trial), settings.get(_ENVIRONMENT), settings.get(DATA))]
+    assert summary.configuration
+    settings = summary.configuration.settings
+    if not summary.is_atari:
+        return [(_model(summary), settings.get(_ENVIRONMENT), settings.get(DATA))]
     # All Atari games show the same screen, so one of them stands for the rest.
-    cases: list[tuple] = [(_model(trial),)]
-    particular = [meaning(settings.get(name)) for name in _NOT_FOR_EVERY_GAME]
+    cases: list[tuple] = [(_model(summary),)]
+    particular = [settings.get(name) for name in _NOT_FOR_EVERY_GAME]
     if any(value is not None for value in particular):
-        cases.append((settings[_ENVIRONMENT], *particular))
+        cases.append((settings[_ENVIRONMENT], canonical(particular)))
     return cases
 
 
-def _model(trial: Trial) -> str:
+def _model(summary: RunSummary) -> str:
     """The settings that can change a shape. A rate or a weight matters only by being zero, so a grid of them is one."""
-    assert trial.configuration
+    assert summary.configuration
     shaping = {}
-    for name, text in trial.configuration.settings.items():
+    for name, value in summary.configuration.settings.items():
         if name not in _NO_PART_OF_THE_MODEL:
-            value = meaning(text)
             is_rate = isinstance(value, float) and 0 < value < 1
-            shaping[name] = "a rate" if is_rate else text
-    return json.dumps(shaping, sort_keys=True)
+            shaping[name] = "a rate" if is_rate else value
+    return canonical(shaping)
 
 
 def _outcomes(requests: list[dict[str, Any]]) -> Generator[dict[str, Any], None, None]:

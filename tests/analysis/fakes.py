@@ -15,8 +15,8 @@ def write_run(base, agent, env, seed, returns, *, evaluation=None, length=None, 
         "Runner.seed": seed,
         "Runner.num_iterations": length or len(returns),
     }
-    texts = {name: repr(value) for name, value in (named | (settings or {})).items()}
-    manifest = {"munchausen_run_format": FORMAT, "cpu_threads": 1, "versions": [], "settings": texts}
+    manifest = {"munchausen_run_format": FORMAT, "first_format": FORMAT, "cpu_threads": 1, "kind": "online"}
+    manifest |= {"agent": agent, "task": env, "seed": seed, "settings": named | (settings or {})}
     (directory / "run.json").write_text(json.dumps(manifest))
     rows = [
         {"iteration": i, "steps": (i + 1) * every, "train_average_return": value, "loss": 1 / (i + 1)}
@@ -43,15 +43,15 @@ def write_offline_run(base, agent, returns, *, seed=0, data="walks", digest="0a"
     directory = write_run(base, agent, "Walk-v0", seed, returns)
     manifest = json.loads((directory / "run.json").read_text())
     settings = {
-        name.replace("Agent.", "Runner.").replace("Runner.", "OfflineRunner."): text
-        for name, text in manifest["settings"].items()
+        name.replace("Agent.", "Runner.").replace("Runner.", "OfflineRunner."): value
+        for name, value in manifest["settings"].items()
     }
     settings |= {
         DATA: f"9 steps #{digest}",
-        DATA_NAME: repr(data),
-        REFERENCE_SCORES: repr(references and ("ours", references)),
+        DATA_NAME: data,
+        REFERENCE_SCORES: references and ("ours", references),
     }
-    (directory / "run.json").write_text(json.dumps(manifest | {"settings": settings}))
+    (directory / "run.json").write_text(json.dumps(manifest | {"kind": "offline", "task": data, "settings": settings}))
     rows = [
         {"steps": 100 * count, "train_average_return": None, "train_average_steps_per_second": 50}
         | ({} if value is None else {"eval_average_return": value})

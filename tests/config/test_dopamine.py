@@ -1,6 +1,7 @@
 """Gin files in Dopamine's names."""
 
 import os
+import types
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from munchausen import losses
 from munchausen.agents import EpsilonGreedy, NoisyLayers, RandomShift
 from munchausen.cli.main import main
 from munchausen.config.isolation import isolated
-from munchausen.config.layers import Layers
+from munchausen.config.online import resolve_online
 from munchausen.envs import Atari
 from munchausen.errors import InputError
 from munchausen.networks import ConvNet, Hidden, Mlp
@@ -53,10 +54,9 @@ PONG = "atari_lib.create_atari_environment.game_name = 'Pong'\n"
 def layers(text, *typed, agent=None):
     Path("theirs.gin").write_text(text)
     with isolated():
-        built = Layers(agent, None, ["theirs.gin"], typed)
+        built = resolve_online(agent, None, ["theirs.gin"], typed)
         built.check()
-        built.settings = built.configuration().settings
-        return built
+        return types.SimpleNamespace(experiment=built.experiment, settings=built.configuration().settings)
 
 
 def test_a_file_runs_with_dopamines_flags_and_its_config_repeats_it_in_our_names(workdir, capsys):

@@ -235,7 +235,7 @@ def test_a_changed_variable_is_noticed_a_log_is_no_change_and_force_is_recorded(
     with pytest.raises(InputError, match=r"CONFIG\['pay'\], which Payer\.respond reads: its value has changed"):
         cell(3)
     cell(3, force=True)
-    history = read_manifest(tmp_path)["history"]
+    history = read_manifest(tmp_path).history
     assert (history[0]["step"], history[0]["kind"], history[0]["change"][:6]) == (400, "forced", "CONFIG")
 
 

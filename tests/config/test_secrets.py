@@ -17,9 +17,10 @@ from munchausen import redaction
 from munchausen.config.statements import literal
 from munchausen.envs import Environment
 from munchausen.errors import InputError
-from munchausen.storage.configuration import Configuration
+from munchausen.storage.configuration import Configuration, to_json
 from munchausen.storage.descriptions import describe, rebuild, without_secrets
 from munchausen.storage.directory import read_manifest
+from munchausen.storage.migrations.runs import setting_from_text
 from tests import probes
 from tests.helpers import ROOT, bindings, result, train
 from tests.runs.test_probes import NARROW
@@ -68,9 +69,10 @@ def test_a_secret_at_any_depth_works_and_is_never_written(value):
     assert marked == value
     earlier_export = {"part": "Environment", "fields": {"kwargs": describe(value)}}
     texts = [literal(marked), literal(marked, name_variables=True), json.dumps(describe(marked))]
-    texts += [json.dumps(without_secrets(earlier_export)), redaction.scrubbed("Environment.kwargs", repr(value))]
+    upgraded = setting_from_text("Environment.kwargs", repr(value))
+    texts += [json.dumps(without_secrets(earlier_export)), json.dumps(upgraded)]
     assert not [text for text in texts if SECRET in text]
-    assert texts[-1] == texts[0] == redaction.scrubbed("Environment.kwargs", texts[0])
+    assert upgraded == to_json(marked) == setting_from_text("Environment.kwargs", texts[0])
 
 
 @pytest.mark.parametrize(
@@ -85,7 +87,7 @@ def test_a_secret_at_any_depth_works_and_is_never_written(value):
 )
 def test_ordinary_settings_are_kept(value):
     assert not redaction.has_secret(redaction.marked("kwargs", value))
-    assert redaction.scrubbed("Environment.kwargs", repr(value)) == repr(value)
+    assert setting_from_text("Environment.kwargs", repr(value)) == json.loads(json.dumps(value))
 
 
 def test_a_secret_in_any_kind_of_dict_is_withheld():
@@ -93,10 +95,10 @@ def test_a_secret_in_any_kind_of_dict_is_withheld():
 
 
 def test_a_value_that_has_become_a_secret_is_no_change_and_is_never_quoted_as_one():
-    now = Configuration({"TOK": "'<withheld>'", "Environment.kwargs": "{'server': '<withheld>', 'size': 2}"})
-    before = {"TOK": repr(SECRET), "Environment.kwargs": repr({"server": SECRET, "size": 2})}
+    now = Configuration({"TOK": "<withheld>", "Environment.kwargs": {"server": "<withheld>", "size": 2}})
+    before = {"TOK": SECRET, "Environment.kwargs": {"server": SECRET, "size": 2}}
     assert now.differences(before) == []
-    (change,) = now.differences(before | {"Environment.kwargs": repr({"server": SECRET, "size": 3})})
+    (change,) = now.differences(before | {"Environment.kwargs": {"server": SECRET, "size": 3}})
     assert SECRET not in change
 
 
@@ -176,4 +178,4 @@ def test_a_secret_that_an_earlier_release_stored_is_not_passed_on(workdir):
     manifest = json.loads((run / "run.json").read_text())
     manifest["settings"]["Environment.kwargs"] = f"{{'token': '{SECRET}', 'policy': @my.policy}}"
     (run / "run.json").write_text(json.dumps(manifest))
-    assert read_manifest(run)["settings"]["Environment.kwargs"] == "{'token': '<withheld>', 'policy': @my.policy}"
+    assert read_manifest(run).settings["Environment.kwargs"] == {"token": "<withheld>", "policy": "@my.policy"}

@@ -14,7 +14,7 @@ from munchausen import losses
 from munchausen.agents import Learner
 from munchausen.errors import InputError
 from munchausen.replay import Uniform
-from munchausen.storage.objects import object_fingerprint
+from munchausen.storage.fingerprints import object_fingerprint
 from tests.agents.test_learner import BATCH, KEY, SMALL, SPEC
 from tests.agents.test_networks import PONG
 from tests.helpers import bindings, events, experiment, result, started_loop

@@ -88,9 +88,9 @@ def train(agent, data, directory, *layers, **options):
 
 def loop(agent, data, *layers):
     from munchausen.config.isolation import isolated
-    from munchausen.config.offline import OfflineLayers
+    from munchausen.config.offline import resolve_offline
     from munchausen.offline import OfflineLoop
 
     with isolated():
-        built = OfflineLayers(agent, data, None, bindings=[SMALL, *layers])
+        built = resolve_offline(agent, data, None, bindings=[SMALL, *layers])
         return OfflineLoop(built.experiment, built.episodes)

@@ -133,7 +133,7 @@ def test_a_resume_that_leaves_an_environment_in_another_state_says_so(tmp_path, 
     for iterations in (1, 2):
         train("dqn", Ageing, tmp_path, settings, {"Runner.num_iterations": iterations})
     assert "Ageing.wear could not be restored" in capsys.readouterr().out
-    assert [(entry["step"], entry["kind"]) for entry in read_manifest(tmp_path)["history"]] == [(1_100, "attributes")]
+    assert [(entry["step"], entry["kind"]) for entry in read_manifest(tmp_path).history] == [(1_100, "attributes")]
 
 
 @pytest.mark.parametrize(("agent", "exploration"), [("m_iqn", "@EpsilonGreedy()"), ("dqn", "@Softmax()")])

@@ -107,7 +107,7 @@ def test_a_run_gets_its_jobs_cores_as_threads_and_can_be_made_longer_while_queue
 
     sweep(1, detach=True)
     wait_for((run / "run.json").exists)
-    assert read_manifest(run)["cpu_threads"] == 2
+    assert read_manifest(run).cpu_threads == 2
 
     # The first job ends only once the second command is watching it.
     monkeypatch.setattr(Board, "refresh", lambda board: Path("dawdle").unlink(missing_ok=True))

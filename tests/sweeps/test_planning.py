@@ -7,10 +7,11 @@ import gymnasium
 import pytest
 
 import munchausen
+from munchausen.api import training
 from munchausen.errors import InputError
 from munchausen.suites import ATARI_SCORES, SUITES
 from munchausen.sweeps import plan, slots, variants
-from munchausen.sweeps.trials import Task
+from munchausen.sweeps.summaries import Task
 
 pytestmark = pytest.mark.usefixtures("no_rehearsal")
 
@@ -65,7 +66,7 @@ def test_a_run_whose_files_were_edited_after_planning_is_refused(workdir):
     assert cell.runner.keep_replay
     Path("idea.gin").write_text("include 'double_dqn.gin'")
     with pytest.raises(InputError, match="edited since the sweep began"):
-        munchausen.train(**cell.arguments)
+        training.run(training.Request(**cell.arguments))
 
 
 def test_replay_is_kept_where_it_is_small_unless_the_user_says(workdir, capsys):

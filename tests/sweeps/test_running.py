@@ -15,7 +15,7 @@ from munchausen.errors import InputError
 from munchausen.storage.directory import locked, read_manifest
 from munchausen.storage.weights import Weights
 from munchausen.sweeps import plan, planning, slots, workers
-from munchausen.sweeps.trials import Task
+from munchausen.sweeps.summaries import Task
 from tests.helpers import bindings, command, contents, launch, result
 
 RUN = Path("sweep/dqn/CartPole-v1")
@@ -83,7 +83,7 @@ def test_a_sweep_that_gets_more_iterations_and_seeds_is_the_same_experiment(work
     cartpole({"Runner.num_iterations": 1})
     assert json.loads(Path("sweep/sweep.json").read_text()) == {"munchausen_sweep_format": 1, "cpu_threads": 3}
     cartpole(seeds=2, parallel=2)
-    assert read_manifest(RUN / "seed_1")["cpu_threads"] == 3
+    assert read_manifest(RUN / "seed_1").cpu_threads == 3
 
     longer = result(RUN / "seed_0")
     shutil.rmtree(RUN / "seed_0")

@@ -66,15 +66,16 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 
 def fixed_settings(settings: Settings) -> dict[str, Any]:
     """What Dopamine's runner and agent class do without being asked."""
-    kind, is_prioritized = settings["class"], settings.get("agent.replay_scheme") == "prioritized"
-    frugal = "der" if settings.get("agent.noisy") else "otrainbow" if settings.get("agent.distributional") else "drq"
+    kind = settings["class"]
+    is_prioritized = settings.get("agent.replay_scheme") == "prioritized"
+    name_100k = "der" if settings.get("agent.noisy") else "otrainbow" if settings.get("agent.distributional") else "drq"
     name, head = {
         DQN: ("dqn", "Scalar"),
         RAINBOW: ("compact_rainbow" if is_prioritized else "c51", "Categorical"),
         QUANTILE: ("qr_dqn", "Quantile"),
         IQN: ("iqn", "ImplicitQuantile"),
         FULL_RAINBOW: ("rainbow", "Categorical"),
-        ATARI_100K: (frugal, "Categorical"),
+        ATARI_100K: (name_100k, "Categorical"),
     }[kind]
     runner = {"Runner.num_envs": 1, "Runner.clip_rewards": True, "Runner.max_steps_per_episode": 27_000}
     return runner | {"Agent.name": name, "Agent.head": Reference(head), "Categorical.allow_clipping": True}

@@ -4,11 +4,11 @@ from typing import Any
 
 import gymnasium
 
-from munchausen.config.dopamine.rules import Meaning, Rule, Settings, name_of, one_of, only, unless
+from munchausen.config.dopamine.rules import Rule, Settings, Translated, name_of, one_of, only, unless
 from munchausen.errors import InputError
 
 
-def _gym_id(_: Any, settings: Settings) -> Meaning:
+def _gym_id(_: Any, settings: Settings) -> Translated:
     name = settings.get("create_gym_environment.environment_name")
     if name is None:
         raise InputError("it needs create_gym_environment.environment_name.")
@@ -17,14 +17,16 @@ def _gym_id(_: Any, settings: Settings) -> Meaning:
     return {"Environment.id": current[-1] if current and wanted not in current else wanted}
 
 
-def _minatar_id(game: Any, settings: Settings) -> Meaning:
+def _minatar_id(game: Any, settings: Settings) -> Translated:
     return {"Environment.id": f"MinAtar/{str(game).title().replace('_', '')}-v0"}  # v0 has all six actions.
 
 
 _FAMILIES: dict[str, dict[str, Rule]] = {
     "create_atari_environment": {
         "game_name": lambda game, _: {"Environment.id": f"ALE/{game}-v5"},
-        "sticky_actions": one_of({on: {"Atari.sticky_action_probability": 0.25 * on} for on in (True, False)}),
+        "sticky_actions": one_of(
+            {True: {"Atari.sticky_action_probability": 0.25}, False: {"Atari.sticky_action_probability": 0.0}}
+        ),
         "use_legacy_gym": only(False, ""),
     },
     "create_gym_environment": {"environment_name": _gym_id, "version": _gym_id, "use_legacy_gym": only(False, "")},

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from munchausen.config.dopamine.rules import Meaning, Rule, Settings, choice, name_of, unless
+from munchausen.config.dopamine.rules import Rule, Settings, Translated, choice, name_of, unless
 from munchausen.config.statements import Reference
 from munchausen.settings import PositiveCount, checked
 
@@ -25,9 +25,10 @@ _NETWORKS = {
 }
 
 
-def _network(network: Any, settings: Settings) -> Meaning:
-    meaning, name = choice(network, _NETWORKS), str(name_of(network))
-    return meaning | _layers(name, settings) | _bounds(name, settings) if name in _CLASSIC_NETWORKS else meaning
+def _network(network: Any, settings: Settings) -> Translated:
+    bindings = choice(network, _NETWORKS)
+    name = str(name_of(network))
+    return bindings | _layers(name, settings) | _bounds(name, settings) if name in _CLASSIC_NETWORKS else bindings
 
 
 def _layers(network: str, settings: Settings) -> dict[str, Any]:
@@ -41,15 +42,15 @@ def _bounds(network: str, settings: Settings) -> dict[str, Any]:
 
 
 def _classic_rules(network: str) -> dict[str, Rule]:
-    def rule(meaning: Callable[[str, Settings], Meaning]) -> Rule:
+    def rule(translator: Callable[[str, Settings], Translated]) -> Rule:
         return unless(
             lambda settings: name_of(settings.get("agent.network")) not in (None, network),
             "the agent has another network",
-            lambda _, settings: meaning(network, settings),
+            lambda _, settings: translator(network, settings),
         )
 
-    meanings = {"num_layers": _layers, "hidden_units": _layers, "min_vals": _bounds, "max_vals": _bounds}
-    return {f"{network}.{parameter}": rule(meaning) for parameter, meaning in meanings.items()}
+    translators = {"num_layers": _layers, "hidden_units": _layers, "min_vals": _bounds, "max_vals": _bounds}
+    return {f"{network}.{parameter}": rule(translator) for parameter, translator in translators.items()}
 
 
 NETWORK_RULES: dict[str, Rule] = {

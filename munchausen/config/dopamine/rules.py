@@ -11,12 +11,12 @@ from munchausen.errors import InputError
 @dataclasses.dataclass(frozen=True)
 class NoEffect:
     reason: str
-    is_circumstance: bool = False  # With other settings it would have one, so typing it is a mistake.
+    depends_on_settings: bool = False  # With other settings it would have one, so typing it is a mistake.
 
 
 Settings = Mapping[str, Any]
-Meaning = dict[str, Any] | NoEffect
-Rule = str | NoEffect | Callable[[Any, Settings], Meaning]
+Translated = dict[str, Any] | NoEffect
+Rule = str | NoEffect | Callable[[Any, Settings], Translated]
 
 
 def choice(value: Any, options: Mapping[Any, Any]) -> Any:
@@ -30,14 +30,14 @@ def name_of(reference: Any) -> str | None:
     return reference.name.rpartition(".")[2] if isinstance(reference, Reference) else None
 
 
-def one_of(options: Mapping[Any, Meaning]) -> Rule:
+def one_of(options: Mapping[Any, Translated]) -> Rule:
     return lambda value, settings: choice(value, options)
 
 
 def only(value: Any, otherwise: str) -> Rule:
     """For a setting that exists here only at Dopamine's default."""
 
-    def rule(given: Any, settings: Settings) -> Meaning:
+    def rule(given: Any, settings: Settings) -> Translated:
         if given != value:
             raise InputError(f"only {value!r} can be translated. {otherwise}".strip())
         return NoEffect("that is how it always is")
@@ -45,8 +45,10 @@ def only(value: Any, otherwise: str) -> Rule:
     return rule
 
 
-def apply(rule: Rule, value: Any, settings: Settings) -> Meaning:
-    return {rule: value} if isinstance(rule, str) else rule if isinstance(rule, NoEffect) else rule(value, settings)
+def apply(rule: Rule, value: Any, settings: Settings) -> Translated:
+    if isinstance(rule, str):
+        return {rule: value}
+    return rule if isinstance(rule, NoEffect) else rule(value, settings)
 
 
 def unless(condition: Callable[[Settings], Any], reason: str, rule: Rule) -> Rule:

@@ -9,7 +9,7 @@ from typing import Any
 from munchausen.config.dopamine.defaults import ATARI_100K
 from munchausen.config.dopamine.environments import ENVIRONMENT_RULES
 from munchausen.config.dopamine.networks import NETWORK_RULES
-from munchausen.config.dopamine.rules import Meaning, NoEffect, Rule, Settings, choice, name_of, one_of, only, unless
+from munchausen.config.dopamine.rules import NoEffect, Rule, Settings, Translated, choice, name_of, one_of, only, unless
 from munchausen.config.statements import Reference
 from munchausen.errors import InputError
 from munchausen.settings import Positive, PositiveCount, checked
@@ -19,17 +19,18 @@ SHARED = ("Runner", "ReplayBuffer", "create_optimizer")
 MODULES = ("dopamine", "run_experiment", "dqn_agent", "replay_buffer")
 
 
-def _support(_: Any, settings: Settings) -> Meaning:
-    vmin, vmax = settings.get("agent.vmin"), checked("vmax", settings.get("agent.vmax"), float | None)
+def _support(_: Any, settings: Settings) -> Translated:
+    vmin = settings.get("agent.vmin")
+    vmax = checked("vmax", settings.get("agent.vmax"), float | None)
     ends = {"Categorical.vmin": vmax and -vmax if vmin is None else vmin, "Categorical.vmax": vmax}
     return {name: end for name, end in ends.items() if end is not None}
 
 
-def _atoms(count: Any, settings: Settings) -> Meaning:
+def _atoms(count: Any, settings: Settings) -> Translated:
     return {"Categorical.num_atoms": count, "Quantile.num_quantiles": count}
 
 
-def _update_period(_: Any, settings: Settings) -> Meaning:
+def _update_period(_: Any, settings: Settings) -> Translated:
     if "agent.update_period" not in settings:
         raise InputError("it needs update_period beside it. Agent.update_period may be a fraction.")
     period = checked("update_period", settings["agent.update_period"], Positive)
@@ -37,7 +38,7 @@ def _update_period(_: Any, settings: Settings) -> Meaning:
     return {"Agent.update_period": period / count}
 
 
-def _epsilon_fn(function: Any, settings: Settings) -> Meaning:
+def _epsilon_fn(function: Any, settings: Settings) -> Translated:
     constant = {"Agent.epsilon_initial": settings.get("agent.epsilon_train", 0.01), "Agent.epsilon_decay_period": 0}
     return choice(function, {"linearly_decaying_epsilon": {"Agent.epsilon_initial": 1.0}, "identity_epsilon": constant})
 
@@ -58,12 +59,12 @@ def _optimizer(settings: Settings) -> Any:
     return settings.get("agent.optimizer")
 
 
-def _beta2(value: Any, settings: Settings) -> Meaning:
+def _beta2(value: Any, settings: Settings) -> Translated:
     name = {"rmsprop": "rmsprop_decay", "sgd": None}.get(_optimizer(settings), "beta2")
     return {f"create_optimizer.{name}": value} if name else NoEffect("it is not for SGD", True)
 
 
-def _schedule(name: Any, settings: Settings) -> Meaning:
+def _schedule(name: Any, settings: Settings) -> Translated:
     if name == "continuous_train_and_eval" and not settings["class"]:
         raise InputError("beside one of this project's agents, bind Runner.evaluation_steps instead.")
     never = {"Runner.evaluation_steps": 0, "Runner.evaluation_episodes": 0}
@@ -74,7 +75,8 @@ def _part(binding: str, if_true: str, if_false: str | None) -> Rule:
     return one_of({True: {binding: Reference(if_true)}, False: {binding: if_false and Reference(if_false)}})
 
 
-_LOGGING, _SHAPES = NoEffect("a logging detail"), NoEffect("the environment gives it")
+_LOGGING = NoEffect("a logging detail")
+_SHAPES = NoEffect("the environment gives it")
 _KEEPING = NoEffect("the last two checkpoints are kept, in this project's format")
 _UNCHANGED = ("gamma", "update_horizon", "min_replay_history", "target_update_period", "epsilon_eval", "stack_size")
 _FRACTIONS = ("num_tau_samples", "num_tau_prime_samples", "num_quantile_samples", "quantile_embedding_dim")
@@ -146,7 +148,8 @@ RULES: dict[str, Rule] = {
     "PrioritizedSamplingDistribution.priority_exponent": unless(
         lambda settings: settings.get("agent.replay_scheme") == "uniform",
         "replay is uniform",
-        lambda power, _: {"Prioritized.exponent": checked("priority_exponent", power, float) / 2},  # On a square root.
+        # Dopamine's priorities are the square roots of the losses.
+        lambda power, _: {"Prioritized.exponent": checked("priority_exponent", power, float) / 2},
     ),
     "create_agent.agent_name": unless(lambda s: not s["class"], "AGENT names the agent", lambda *_: {}),
     "create_agent.debug_mode": _LOGGING,

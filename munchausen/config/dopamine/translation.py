@@ -10,7 +10,7 @@ from munchausen.config import catalog
 from munchausen.config.dopamine import rules, table
 from munchausen.config.dopamine.defaults import AGENT_NAMES, CONSTANTS, DEFAULTS, DQN, PREFIXES, fixed_settings
 from munchausen.config.names import parameters_of
-from munchausen.config.statements import Binding, Statement
+from munchausen.config.statements import MACRO, Binding, Statement
 from munchausen.errors import InputError, unknown
 
 # In place of a configurable in the key of a binding that has yet to be translated.
@@ -24,11 +24,11 @@ _OWNERS = {*PREFIXES, *(name.partition(".")[0] for name in _NAMES)} - {"agent"}
 class Translation:
     bindings: list[Binding]  # In the order given.
     defaults: list[Binding] | None  # Present if the agent is Dopamine's. They take the place of a domain.
-    without_effect: list[str]  # To be listed.
-    idle: dict[Statement, str]  # Typed, and without effect on this agent; with the cause.
+    without_effect: list[str]  # Lines for the start of the run, on the files' bindings that have no effect.
+    refused: dict[Statement, str]  # The typed bindings that have no effect on this agent, with the cause of each.
 
 
-def is_dopamines(configurable: str, parameter: str, *, in_dopamine_file: bool) -> bool:
+def needs_translation(configurable: str, parameter: str, *, in_dopamine_file: bool) -> bool:
     """Whether a binding needs the table. One that this project has too does only where Dopamine's user wrote it."""
     *modules, owner = configurable.split(".")
     if owner not in table.SHARED:
@@ -38,9 +38,12 @@ def is_dopamines(configurable: str, parameter: str, *, in_dopamine_file: bool) -
     return has_module or (f"{owner}.{parameter}" in _NAMES and (in_dopamine_file or not is_ours))
 
 
-def translate(given: list[Binding], has_agent: bool, bind: Callable[[str, Any, Binding], Binding]) -> Translation:
-    """`has_agent` says that one of this project's agents is named, to which Dopamine's defaults do not apply."""
-    macros = {binding.key[0]: binding.value for binding in given if binding.key[1] == "gin.macro"}
+def translate(given: list[Binding], has_agent: bool, bind: Callable[..., Binding]) -> Translation:
+    """`has_agent` says that one of this project's agents is named, to which Dopamine's defaults do not apply.
+
+    `bind` makes a binding from a name, a value, a place and a file.
+    """
+    macros = {binding.key[0]: binding.value for binding in given if binding.key[1] == MACRO}
     foreign = [binding for binding in given if binding.key[1] == KEY]
     kind = None if has_agent else _agent_class(foreign, macros)
     reaching = {_setting(binding): binding for binding in foreign if _reaches(binding, kind)}
@@ -53,32 +56,36 @@ def translate(given: list[Binding], has_agent: bool, bind: Callable[[str, Any, B
     result = Translation([], None, [], {})
     filled_in = {name for binding in foreign for name in _macro_names(binding.value, macros)}
     for binding in given:
-        if binding.key[1] == "gin.macro" and binding.key[0] in filled_in:  # It has had its effect, unseen by gin.
+        if binding.key[1] == MACRO and binding.key[0] in filled_in:  # It has had its effect, unseen by gin.
             result.bindings.append(dataclasses.replace(binding, file=catalog.GIN_CONFIGS))
             continue
         if binding.key[1] != KEY:
             result.bindings.append(binding)
             continue
-        meaning = _meaning(binding, reaching, settings)
-        if isinstance(meaning, rules.NoEffect) and meaning.is_circumstance and binding.file is None:
-            result.idle[binding.key[2], binding.place] = meaning.reason
-        elif isinstance(meaning, rules.NoEffect):
-            result.without_effect.append(f"{binding.key[2]}: {meaning.reason} ({binding.place})")
+        translated = _translate_one(binding, reaching, settings)
+        if isinstance(translated, rules.NoEffect) and translated.depends_on_settings and binding.file is None:
+            result.refused[Statement(binding.key[2], binding.place)] = translated.reason
+        elif isinstance(translated, rules.NoEffect):
+            result.without_effect.append(f"{binding.key[2]}: {translated.reason} ({binding.place})")
         else:
-            origin = dataclasses.replace(binding, dopamine_name=binding.key[2])
-            result.bindings += [bind(name, value, origin) for name, value in meaning.items()]
+            bindings = [bind(name, value, binding.place, binding.file) for name, value in translated.items()]
+            result.bindings += [dataclasses.replace(each, dopamine_name=binding.key[2]) for each in bindings]
     if kind:
-        meanings = [
+        translations = [
             rules.apply(table.RULES[name], settings[name], settings) for name in defaults if name not in reaching
         ]
-        origin = Binding(("", KEY, ""), None, "Dopamine's default", catalog.GIN_CONFIGS)
-        effective = [fixed_settings(settings), *(each for each in meanings if isinstance(each, dict))]
-        result.defaults = [bind(name, value, origin) for meaning in effective for name, value in meaning.items()]
+        effective = [fixed_settings(settings), *(each for each in translations if isinstance(each, dict))]
+        result.defaults = [
+            bind(name, value, "Dopamine's default", catalog.GIN_CONFIGS)
+            for each in effective
+            for name, value in each.items()
+        ]
     return result
 
 
-def _meaning(binding: Binding, reaching: dict[str, Binding], settings: rules.Settings) -> rules.Meaning:
-    written, name = binding.key[2], _setting(binding)
+def _translate_one(binding: Binding, reaching: dict[str, Binding], settings: rules.Settings) -> rules.Translated:
+    written = binding.key[2]
+    name = _setting(binding)
     owner = written.partition(".")[0]
     if name not in table.RULES and owner not in table.SHARED:
         known = [each.replace("agent.", f"{owner}.", 1) if each.startswith("agent.") else each for each in _NAMES]
@@ -110,7 +117,8 @@ def _agent_class(foreign: list[Binding], macros: dict[str, Any]) -> str | None:
     owners = {binding.key[2].partition(".")[0] for binding in [each for each in on_agents if each.file] or on_agents}
     for binding in reversed(foreign):
         if binding.key[2] == "create_agent.agent_name":
-            if (name := _value(binding.value, macros)) not in [*AGENT_NAMES]:
+            name = _value(binding.value, macros)
+            if name not in [*AGENT_NAMES]:
                 raise InputError(
                     f"create_agent.agent_name must be one of Dopamine's JAX agents, {', '.join(AGENT_NAMES)}, "
                     f"not {name!r} ({binding.place})."
@@ -124,12 +132,13 @@ def _agent_class(foreign: list[Binding], macros: dict[str, Any]) -> str | None:
 
 def _macro_names(value: Any, macros: dict[str, Any]) -> Iterator[str]:
     for reference in gin.config.iterate_references([value]):
-        yield (name := "/".join(reference.scopes))
+        name = "/".join(reference.scopes)
+        yield name
         yield from _macro_names(macros.get(name), _without(macros, name))
 
 
 def _without(macros: dict[str, Any], name: str) -> dict[str, Any]:
-    """A macro cannot refer to itself."""
+    """The other macros. Leaving one out while its value is filled in keeps a cycle from going on for ever."""
     return {other: value for other, value in macros.items() if other != name}
 
 

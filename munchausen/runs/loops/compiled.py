@@ -138,7 +138,7 @@ class OfflineLoop(AnyLoop):
 
     def configuration(self, given: Configuration | None) -> Configuration:
         configuration = (given or Configuration.of(self.experiment)).with_code(self._classes)
-        return configuration.with_facts(self._facts)
+        return configuration.with_settings(self._facts)
 
     def close(self) -> None:
         self._evaluator.close()

@@ -33,7 +33,7 @@ from munchausen.spec import MASK, Spec, Tree
 from munchausen.storage.configuration import Configuration
 from munchausen.storage.descriptions import describe, rebuild
 from munchausen.storage.directory import Departure
-from munchausen.storage.fingerprints import is_own
+from munchausen.storage.fingerprints import is_user_defined
 from munchausen.storage.metrics import Row
 from munchausen.storage.segments import SavedReplay
 from munchausen.storage.trees import finite_copy, from_named, to_named
@@ -164,7 +164,7 @@ class Loop(AnyLoop):
     def configuration(self, given: Configuration | None) -> Configuration:
         classes, environment = self.envs.backend.classes, self.experiment.environment
         configuration = (given or Configuration.of(self.experiment)).with_code(classes)
-        if callable(environment.id) or not is_own(classes[-1]):
+        if callable(environment.id) or not is_user_defined(classes[-1]):
             return configuration
         registered = environment.registration()  # A notebook may register the same id again, with other arguments.
         values = {"the registration": registered.kwargs | {"max_episode_steps": registered.max_episode_steps}}

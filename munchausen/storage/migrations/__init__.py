@@ -1,0 +1,1 @@
+"""Lets the files of earlier releases open and continue."""

@@ -1,0 +1,162 @@
+"""Lets a run of an earlier release open and go on as it began: its run.json, its settings and its spaces."""
+
+import ast
+import collections
+import dataclasses
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from munchausen.errors import MunchausenError
+from munchausen.redaction import WITHHELD, is_secret, marked
+from munchausen.spec import Field, Spec
+from munchausen.storage.configuration import (
+    DATA,
+    DATA_NAME,
+    FREE_SETTINGS,
+    REFERENCE_SCORES,
+    SEEDS,
+    Configuration,
+    Kind,
+    Settings,
+    canonical,
+    runner_setting,
+    task_of,
+    to_json,
+)
+from munchausen.storage.weights import Weights
+
+if TYPE_CHECKING:
+    from munchausen.storage.directory import Manifest
+
+# The settings that the releases of a format did not have, at the values that give those releases' behaviour.
+# A new setting needs an entry only if its default, or a shipped gin file, gives it another value.
+_ABSENT_IN_FORMAT: dict[int, Settings] = {1: {"Agent.random_action_length": 1.0, "Environment.action_mask": False}}
+# A run records these only if they are bound, so their absence says nothing of its release.
+UNSET_BY_DEFAULT = {"Environment.kwargs"}
+
+_STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+_STRING_OR_REFERENCE = re.compile(rf"{_STRING}|(?P<reference>[@%][\w./]+(?:\(\))?)")
+_NAMED_STRING = re.compile(rf"(?P<before>(?P<name>\w+)=|'(?P<key>[^']*)'[:,] )?(?P<string>{_STRING})")
+
+
+def upgraded_manifest(content: dict[str, Any]) -> dict[str, Any]:
+    """The content of a run.json as the current format has it. Formats 1 and 2 held settings, as text, and no kind."""
+    if "kind" in content:
+        return content
+    settings = {name: setting_from_text(name, text) for name, text in content["settings"].items()}
+    kind: Kind = "online"
+    if "OfflineRunner.seed" in settings:
+        kind = "offline" if DATA in settings else "pretraining"
+    # Those formats do not say what the user set. No shipped file sets these, or a resume is free to change them.
+    given = [
+        name for name in settings if name in FREE_SETTINGS | SEEDS or name.startswith(("Environment.", "Dataset."))
+    ]
+    return content | {
+        "first_format": content["munchausen_run_format"],
+        "kind": kind,
+        "agent": settings["Agent.name" if kind == "online" else "OfflineRunner.name"],
+        "task": task_of(kind, settings),
+        "seed": int(settings[runner_setting(kind, "seed")]),
+        "settings": settings,
+        "given": [name for name in given if name != "Environment.action_mask"],
+    }
+
+
+def setting_from_text(name: str, text: str) -> Any:
+    """The JSON value of a setting that was stored as text, without any secret that was stored in it."""
+
+    def quoted(match: re.Match) -> str:
+        # gin has no sets, so a set can carry a reference past `marked`, which would take plain text for a secret.
+        return repr({match[0]}) if match["reference"] else match[0]
+
+    def withheld(match: re.Match) -> str:
+        if is_secret(match["name"] or match["key"] or "", match["string"][1:-1]):
+            return f"{match['before'] or ''}{WITHHELD!r}"
+        return match[0]
+
+    if name.startswith("the ") and name not in (DATA_NAME, REFERENCE_SCORES):
+        return text
+    try:
+        value = ast.literal_eval(_STRING_OR_REFERENCE.sub(quoted, text))
+    except (ValueError, SyntaxError):  # The text is the fingerprint of a Python object, perhaps with its arguments.
+        return _NAMED_STRING.sub(withheld, text)
+    value = marked(name.rpartition(".")[2], value)
+    return to_json(value, lambda other: min(other) if isinstance(other, set) else repr(other))
+
+
+def absent_settings(manifest: "Manifest") -> Settings:
+    """The settings that the run's release did not have, at the values that it ran with."""
+    absent: Settings = {}
+    for version, settings in sorted(_ABSENT_IN_FORMAT.items(), reverse=True):
+        if manifest.format <= version:
+            absent |= settings
+    return {name: value for name, value in absent.items() if name not in manifest.settings}
+
+
+def comparable_settings(manifest: "Manifest", configuration: Configuration) -> Settings:
+    """The run's settings, with today's spelling for those that formats 1 and 2 only spelt differently.
+
+    Those formats took other digests of Python objects, so only the objects' names can be compared. For a run that was
+    built without gin, they also wrote a dict as pairs, and a tuple of one item as that item.
+    """
+    settings = dict(manifest.settings)
+    if manifest.format >= 3:
+        return settings
+    for name in settings.keys() & configuration.settings.keys():
+        then, now = settings[name], configuration.settings[name]
+        is_object = " #" in str(then) and not name.startswith("the ") and name != "Environment.id"
+        if (is_object or configuration.gin_text is None) and _words(then, is_object) == _words(now, is_object):
+            settings[name] = now
+    return settings
+
+
+def _words(value: Any, without_digests: bool) -> list[str]:
+    words = re.findall(r"""[^\s'"()\[\]{},:]+""", str(value))
+    return [word for word in words if not (without_digests and word.startswith("#"))]
+
+
+def with_later_settings(runs: Sequence[Settings], defaults: Settings) -> list[Settings]:
+    """Gives each run of an agent the settings that only later runs have, so that a report can pool them.
+
+    A setting that a run lacks, of a part that it has, was at its default. Where `defaults` does not have that, the
+    most common value stands in for it.
+    """
+    names = {name for settings in runs for name in settings} - UNSET_BY_DEFAULT
+    assumed = {}
+    for name in names:
+        values = [settings[name] for settings in runs if name in settings]
+        if len(values) < len(runs):
+            texts = [canonical(value) for value in values]
+            most_common = values[texts.index(collections.Counter(texts).most_common(1)[0][0])]
+            assumed[name] = defaults.get(name, most_common)
+    completed = []
+    for settings in runs:
+        parts = {name.rpartition(".")[0] for name in settings}
+        parts = {part for part in parts if part.isidentifier()}  # A macro or the digest of some code is in no part.
+        completed.append({name: assumed[name] for name in assumed if name.rpartition(".")[0] in parts} | settings)
+    return completed
+
+
+def with_masks_as_trained(experiment: Any, directory: Path | None, manifest: "Manifest | None") -> Any:
+    """Until format 3 only masks in `info` were used. A run that began without its environment's goes on without."""
+    spec = _earlier_spec(directory, manifest)
+    if spec is None or spec.masked:
+        return experiment
+    return dataclasses.replace(experiment, environment=dataclasses.replace(experiment.environment, action_mask=False))
+
+
+def action_bounds_as_trained(directory: Path | None, manifest: "Manifest | None") -> Field | None:
+    """Until format 3, logged actions of one sign were given the bounds ±1. A run that began with them keeps them."""
+    spec = _earlier_spec(directory, manifest)
+    return spec.continuous if spec else None
+
+
+def _earlier_spec(directory: Path | None, manifest: "Manifest | None") -> Spec | None:
+    if not (directory and manifest and manifest.first_format < 3):
+        return None
+    try:
+        return Weights.read(directory).spec
+    except MunchausenError:  # The run may have saved no weights yet.
+        return None
