@@ -57,7 +57,7 @@ def _shipped_defaults() -> Settings:
     for package in (runs, replay, offline, networks, losses, envs, agents):
         for name in package.__all__:
             part = getattr(package, name)
-            if callable(part) and (dataclasses.is_dataclass(part) or inspect.isfunction(part)):
+            if hasattr(part, "__dataclass_fields__") or inspect.isfunction(part):
                 for parameter in inspect.signature(part).parameters.values():
                     if isinstance(parameter.default, int | float | str | tuple | None):
                         defaults[f"{name}.{parameter.name}"] = to_json(parameter.default)

@@ -22,7 +22,7 @@ from munchausen.envs import Environment
 from munchausen.errors import InputError, unknown
 from munchausen.redaction import WITHHELD
 from munchausen.spec import Spec
-from munchausen.storage.configuration import to_json
+from munchausen.storage.configuration import Kind, runner_setting, to_json
 from munchausen.storage.directory import CONFIG, Manifest
 from munchausen.storage.fingerprints import fingerprint
 from munchausen.storage.migrations.runs import absent_settings
@@ -38,6 +38,13 @@ NO_AGENT = "No agent is named. Give AGENT, or a gin file that includes one. See 
 ENVIRONMENT_PARTS = ("Environment", "Atari")
 EPSILON_SCHEDULE = [f"Agent.epsilon_{name}" for name in ("initial", "train", "decay", "decay_period", "off_step")]
 
+# For each kind of run, the commands whose shipped files can be its AGENT, and the binding that names the run.
+_AGENTS_OF = {"online": ("train",), "offline": ("train", "offline"), "pretraining": ("pretrain",)}
+NAME_BINDINGS = {"online": "Agent.name", "offline": "OfflineRunner.name", "pretraining": "OfflineRunner.name"}
+
+PATHS = ("Dataset.source", "Pretrained.source", "Pretrained.text", "Text.files", "Text.tokenizer")
+# A resume takes none of these from run.json: an environment can name code and hold secrets, and files may move.
+_NEVER_RESTORED = ("Environment.id", "Environment.kwargs", "Environment.wrappers", *PATHS)
 _SMALLEST_SCREEN = 36  # The Atari torso needs at least this many pixels a side.
 # These shipped parts have a torso whose default is an Mlp with sizes of its own.
 _MLP_TORSOS = ("Awr", "Bc", "Brac", "Cql", "Td3Bc")
@@ -47,10 +54,12 @@ _MLP_TORSOS = ("Awr", "Bc", "Brac", "Cql", "Td3Bc")
 class Given:
     """All that the user has given, read and translated, but not yet bound."""
 
+    kind: Kind
+    continued: Manifest | None  # The run.json of the run to continue.
     reader: Reader
     bindings: Layer  # In the order given, with the lines of any shipped file that the user has named or included.
     agent_file: Layer  # Those of the bindings that come from AGENT.
-    presets: tuple[str, ...]
+    presets: list[str] | None  # The shipped files that the user has named, if that is known.
     env_function: Callable | None
     run_config: Path | None  # A run's config.gin that is read in place of the user's files.
     dopamine_defaults: Layer | None  # If the agent is Dopamine's, these take the place of a domain.
@@ -82,43 +91,49 @@ class Given:
 
 
 def read_given(
+    kind: Kind,
     agent: str | os.PathLike | None,
     env: str | Callable | None,
     files: Files,
     bindings: Texts,
     *,
-    shipped_agents: Mapping[str, Path],
-    name_binding: str,
+    seed: int | None = None,
+    continued: Manifest | None = None,
     in_sweep: bool = False,
 ) -> Given:
     """Reads the arguments that all commands share.
 
-    An agent's file gives its stem to `name_binding`. `in_sweep` says that the files and bindings are shared with other
-    agents, and may be meant for them.
+    `in_sweep` says that the files and bindings are shared with other agents, and may be meant for them.
     """
     reader = Reader(skip_unknown=in_sweep)
-    agent_file = [] if agent is None else _read_agent(reader, os.fspath(agent), shipped_agents, name_binding)
+    agent_file = [] if agent is None else _read_agent(reader, os.fspath(agent), kind)
     lines = agent_file + [binding for file in files for binding in reader.file(file)]
     for each in bindings:
         lines += reader.text(each) if isinstance(each, str) else reader.values(each)
     if in_sweep:
         lines = [each for each in lines if each.part != "Study"]
     translation = dopamine.translate(lines, bool(reader.agents), reader.binding)
+    run_config = next(((each.directory / CONFIG).resolve() for each in files if isinstance(each, RunConfig)), None)
     given = Given(
+        kind,
+        continued,
         reader,
         translation.bindings,
         agent_file,
-        presets=tuple(reader.presets),
+        presets=continued.presets if continued and run_config else list(reader.presets),
         env_function=env if callable(env) else None,
-        run_config=next(((each.directory / CONFIG).resolve() for each in files if isinstance(each, RunConfig)), None),
+        run_config=run_config,
         dopamine_defaults=translation.defaults,
         notes=translation.without_effect,
         refused=reader.skipped | translation.refused,
     )
+    if seed is not None:
+        given = given.with_argument(runner_setting(kind, "seed"), seed)
     return given.with_argument("Environment.id", env, "ENV names the environment") if isinstance(env, str) else given
 
 
-def _read_agent(reader: Reader, agent: str, shipped: Mapping[str, Path], name_binding: str) -> Layer:
+def _read_agent(reader: Reader, agent: str, kind: Kind) -> Layer:
+    shipped = {name: path for command in _AGENTS_OF[kind] for name, path in catalog.files(command).items()}
     if agent in shipped:
         return reader.file(shipped[agent])
     if not agent.endswith(".gin") and not Path(agent).expanduser().is_file():
@@ -129,7 +144,7 @@ def _read_agent(reader: Reader, agent: str, shipped: Mapping[str, Path], name_bi
     bindings = reader.file(Path(agent))
     if not bindings:
         raise InputError(f"{agent} binds nothing. An agent's file can start with: include 'dqn.gin'")
-    return [reader.binding(name_binding, Path(agent).stem, AGENT_FILE), *bindings]
+    return [reader.binding(NAME_BINDINGS[kind], Path(agent).stem, AGENT_FILE), *bindings]
 
 
 def last_value(layer: Layer, name: str) -> Any:
@@ -183,22 +198,18 @@ def shipped_files(given: Given, *paths: Path) -> Layer:
     return [binding for path in paths if path.exists() for binding in given.reader.file(path)]
 
 
-def stored_layer(given: Given, manifest: Manifest | None) -> Layer:
+def stored_layer(given: Given) -> Layer:
     """What the run that is continued took from its release, so that no later release's defaults change it.
 
     What the user had given is not in it, nor is anything if the user now names another agent or environment. So such
     a change shows when the settings are compared.
     """
+    manifest = given.continued
     if manifest is None:
         return []
     settings = absent_settings(manifest)
     if _is_same_environment(given, manifest) and _is_same_agent(given, manifest):
         settings |= manifest.defaults
-    if manifest.presets is None:
-        # A file of the same name may now include another shipped agent, which shows in the parts that it chooses.
-        for each in given.shipped:
-            if not isinstance(each.value, float) and type(each.value) is not int and not each.is_from(catalog.DOMAINS):
-                settings.pop(each.name, None)
     layer = []
     for name, setting in settings.items():
         value = map_leaves(_from_json, setting)
@@ -216,11 +227,9 @@ def _is_same_environment(given: Given, manifest: Manifest) -> bool:
 
 
 def _is_same_agent(given: Given, manifest: Manifest) -> bool:
-    if given.run_config:
-        return True
     if manifest.presets is not None:
-        return list(given.presets) == manifest.presets
-    name = given.value("OfflineRunner.name") or given.value("Agent.name")
+        return given.presets == manifest.presets
+    name = given.value(NAME_BINDINGS[given.kind]) or given.value("Agent.name")
     return name in (None, manifest.agent)
 
 
@@ -236,18 +245,14 @@ def _as_tuples(value: Any) -> Any:
 
 def _is_harmless(name: str, value: Any) -> bool:
     """Whether a stored setting can be bound as it is. run.json is read without trust, so it must name no code."""
-    if name.rpartition("/")[2].removeprefix("munchausen.") in (
-        "Environment.id",
-        "Environment.kwargs",
-        "Environment.wrappers",
-    ):
+    if name.endswith(_NEVER_RESTORED):
         return False
     code = [name.rpartition(".")[0], *(leaf.name for leaf in leaves(value) if isinstance(leaf, Reference))]
     code = [each.rpartition("/")[2].removeprefix("munchausen.") for each in code]
     # A macro, a secret and a Python object are stored only by name.
     texts = [leaf for leaf in leaves(value) if isinstance(leaf, str)]
     is_whole = not any(text.startswith("%") or text == WITHHELD or " #" in text for text in texts)
-    return is_whole and all(each in trust.HARMLESS_NAMES and not each.startswith("gymnasium.") for each in code)
+    return is_whole and all(each in trust.HARMLESS_PARTS for each in code)
 
 
 def bind_task(given: Given, stored: Layer, user: Layer) -> dict[Key, Binding]:

@@ -31,9 +31,7 @@ from munchausen.runs.offline import needed_kind
 from munchausen.spec import Spec
 from munchausen.storage.directory import CONFIG, Manifest
 
-_NAME = "OfflineRunner.name"
 _NO_ENVIRONMENT = "none"
-_PATHS = ("Dataset.source", "Pretrained.source", "Pretrained.text", "Text.files", "Text.tokenizer")
 _ONLINE_PARTS = ("Experiment", "Runner", "ReplayBuffer")
 _ONLINE_SETTINGS = ("Agent.name", "Agent.random_action_length", *layers.EPSILON_SCHEDULE)
 _ONLINE_IN_ANY_AGENT = ("min_replay_history", "update_period")
@@ -64,14 +62,9 @@ def resolve_offline(
 
     Call it inside `isolated()`. `continued` is the run.json of the run to continue.
     """
+    env_named = None if env == _NO_ENVIRONMENT else env
     given = layers.read_given(
-        agent,
-        None if env == _NO_ENVIRONMENT else env,
-        files,
-        bindings,
-        shipped_agents=catalog.files("train") | catalog.files("offline"),
-        name_binding=_NAME,
-        in_sweep=in_sweep,
+        "offline", agent, env_named, files, bindings, seed=seed, continued=continued, in_sweep=in_sweep
     )
     if not (given.reader.agents or given.sets("OfflineRunner", "agent") or given.sets("Agent")):
         raise InputError(layers.NO_AGENT)
@@ -85,10 +78,8 @@ def resolve_offline(
         arrays = {"source": dataset}
     elif not given.sets("Dataset", "source"):
         raise InputError("No data set is named. Give DATASET, or bind Dataset.source in a gin file.")
-    if seed is not None:
-        given = given.with_argument("OfflineRunner.seed", seed)
 
-    stored = layers.stored_layer(given, continued)
+    stored = layers.stored_layer(given)
     user = _with_absolute_paths(given.user)
     bound = layers.bind_task(given, stored, user)
     is_named = env != _NO_ENVIRONMENT and (given.env_function or given.sets("Environment", "id"))
@@ -125,7 +116,6 @@ def resolve_offline(
     if spec.continuous:
         unread.append("DecisionTransformer.sample_actions")
     return ResolvedConfig(
-        kind="offline",
         name=experiment.runner.name,
         title=f"{experiment.runner.name} on {episodes.origin.name}",
         experiment=experiment,
@@ -134,7 +124,6 @@ def resolve_offline(
         probe=probe.backend if probe else None,
         given=_with_refusals(given, experiment.agent, _ineffective_settings(experiment.agent, spec)),
         bound=bound,
-        continued=continued,
         ignored=_ignored_settings(experiment.agent).union(unread),
     )
 
@@ -149,26 +138,22 @@ def resolve_pretraining(
     continued: Manifest | None = None,
 ) -> ResolvedConfig[OfflineExperiment]:
     """Resolves a language model's run. Call it inside `isolated()`."""
-    recipes = catalog.files("pretrain")
-    given = layers.read_given(recipe, None, files, bindings, shipped_agents=recipes, name_binding=_NAME)
+    given = layers.read_given("pretraining", recipe, None, files, bindings, seed=seed, continued=continued)
     if not given.sets("LanguageModel", "source"):
+        recipes = catalog.files("pretrain")
         raise InputError(f"No recipe is named. Give one of {', '.join(recipes)}, or a file that includes one.")
     if texts:
         given = given.with_argument("Text.files", tuple(map(os.fspath, texts)), "TEXT_FILE names the text")
-    if seed is not None:
-        given = given.with_argument("OfflineRunner.seed", seed)
-    order = layers.default_parts(given) + given.shipped + layers.stored_layer(given, continued) + given.user
+    order = layers.default_parts(given) + given.shipped + layers.stored_layer(given) + given.user
     bound = bind(_with_absolute_paths(order))
     experiment = OfflineExperiment(build("OfflineRunner"))
     return ResolvedConfig(
-        kind="pretraining",
         name=experiment.runner.name,
         title=experiment.runner.name,
         experiment=experiment,
         environment=None,
         given=_with_refusals(given, experiment.agent, {}),
         bound=bound,
-        continued=continued,
         ignored=_ignored_settings(experiment.agent).union(f"OfflineRunner.{name}" for name in _FOR_EPISODES),
     )
 
@@ -177,7 +162,7 @@ def _value_based_by_default(given: Given) -> Layer:
     """Unless a file says otherwise, the agent is the value-based one, under its online name."""
     values: dict[str, Any] = {"OfflineRunner.agent": Reference("Agent")}
     name = layers.last_value(given.shipped, "Agent.name")
-    return layers.layer_of(given, values | {_NAME: name} if name else values, layers.DEFAULT)
+    return layers.layer_of(given, values | {"OfflineRunner.name": name} if name else values, layers.DEFAULT)
 
 
 def _shipped_layers(given: Given, environment: Environment | None, spec: Spec) -> Layer:
@@ -277,7 +262,9 @@ def _with_absolute_paths(layer: Layer) -> Layer:
         is_path = isinstance(value, str) and value and Path(value).expanduser().exists()
         return str(Path(value).expanduser().absolute()) if is_path else value
 
-    return [dataclasses.replace(each, value=absolute(each.value)) if each.name in _PATHS else each for each in layer]
+    return [
+        dataclasses.replace(each, value=absolute(each.value)) if each.name in layers.PATHS else each for each in layer
+    ]
 
 
 def _online_settings(agent: Any) -> set[str]:

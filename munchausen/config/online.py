@@ -16,7 +16,7 @@ from munchausen.errors import InputError
 from munchausen.runs import Experiment
 from munchausen.storage.directory import Manifest
 
-_NAME = "Agent.name"  # It names the run, whatever the class of the agent is.
+_NAME = layers.NAME_BINDINGS["online"]  # It names the run, whatever the class of the agent is.
 _TIME_LIMIT = "Runner.max_steps_per_episode"
 
 
@@ -39,16 +39,14 @@ def resolve_online(
     in_sweep: bool = False,
 ) -> ResolvedConfig[Experiment]:
     """Resolves an online run. Call it inside `isolated()`. `continued` is the run.json of the run to continue."""
-    given = _read(agent, env, files, bindings, in_sweep)
-    if seed is not None:
-        given = given.with_argument("Runner.seed", seed)
+    given = layers.read_given("online", agent, env, files, bindings, seed=seed, continued=continued, in_sweep=in_sweep)
     has_other_agent = given.sets("Experiment", "agent")
     if given.sets("OfflineRunner", "agent") and not has_other_agent:
         raise InputError("That agent learns from a data set, so it is for `munchausen offline`.")
     if not (agent or given.reader.agents or given.dopamine_defaults or given.sets("Agent") or has_other_agent):
         raise InputError(layers.NO_AGENT)
 
-    stored = layers.stored_layer(given, continued)
+    stored = layers.stored_layer(given)
     bound, environment = _bind_environment(given, stored)
     domain = layers.domain_of(environment, lambda: environment.probe().spec)
     implied = _implied(given, in_sweep)
@@ -71,14 +69,12 @@ def resolve_online(
         causes = dict.fromkeys(unused, f"{name} has noisy layers in place of ε")
         given = dataclasses.replace(given, refused=causes | given.refused)
     return ResolvedConfig(
-        kind="online",
         name=name,
         title=f"{name} on {experiment.environment.name}",
         experiment=experiment,
         environment=experiment.environment,
         given=given,
         bound=bound,
-        continued=continued,
         also_read={("", "munchausen.Agent", "name"): name} if has_other_agent else {},
     )
 
@@ -90,7 +86,7 @@ def resolve_environment(
 
     Call it inside `isolated()`. The files may describe a whole run, but a binding that is typed must be for playing.
     """
-    given = _read(None, env, files, bindings, in_sweep=False)
+    given = layers.read_given("online", None, env, files, bindings)
     for_learning = [
         each for each in given.user if each.part not in (None, *ENVIRONMENT_PARTS) and each.name != _TIME_LIMIT
     ]
@@ -105,7 +101,6 @@ def resolve_environment(
     bound = bind(layers.default_parts(given) + _shipped_layers(given, domain, []) + stored + given.user, bound)
     environment = layers.build_environment(given)
     return ResolvedConfig(
-        kind="online",
         name="",
         title=f"playing in {environment.name}",
         experiment=Playing(environment, build("Runner").max_steps_per_episode, _user_parts(given)),
@@ -118,15 +113,10 @@ def resolve_environment(
 
 def resolve_user_parts(files: Files) -> list[Any]:
     """The parts that the files name for an agent. The environment is left out, with its code and its secrets."""
-    given = _read(None, None, files, (), in_sweep=False)
+    given = layers.read_given("online", None, None, files, ())
     lines = layers.default_parts(given) + given.shipped + given.user
     bind(each for each in lines if each.part not in ENVIRONMENT_PARTS)
     return _user_parts(given)
-
-
-def _read(agent: str | os.PathLike | None, env: Any, files: Files, bindings: Texts, in_sweep: bool) -> Given:
-    agents = catalog.files("train")
-    return layers.read_given(agent, env, files, bindings, shipped_agents=agents, name_binding=_NAME, in_sweep=in_sweep)
 
 
 def _bind_environment(given: Given, stored: Layer) -> tuple[dict[Key, Binding], Environment]:

@@ -24,8 +24,7 @@ from munchausen.envs import Environment
 from munchausen.envs.backend import Backend
 from munchausen.errors import InputError
 from munchausen.storage import sources
-from munchausen.storage.configuration import SOURCE_PREFIX, Configuration, Kind, Settings, to_json
-from munchausen.storage.directory import Manifest
+from munchausen.storage.configuration import SOURCE_PREFIX, Configuration, Settings, to_json
 from munchausen.storage.fingerprints import fingerprint, object_fingerprint
 
 ExperimentT = TypeVar("ExperimentT")
@@ -39,7 +38,6 @@ class ResolvedConfig(Generic[ExperimentT]):
     as the run is set up. So call the methods once the loop has been built.
     """
 
-    kind: Kind
     name: str  # The agent's name in reports.
     title: str  # What trains on what.
     experiment: ExperimentT
@@ -49,7 +47,6 @@ class ResolvedConfig(Generic[ExperimentT]):
 
     given: Given
     bound: dict[Key, Binding]  # The binding that has won, for each key.
-    continued: Manifest | None = None
     ignored: frozenset[str] = frozenset()  # The settings that count as unread, although their part has been built.
     also_read: dict[Key, Any] = field(default_factory=dict)  # The values that took effect without gin's reading them.
 
@@ -126,13 +123,13 @@ class ResolvedConfig(Generic[ExperimentT]):
         bindings = {name: self.bound[key] for name, key in keys.items() if key in self.bound}
         configuration = Configuration(
             settings,
-            self.kind,
+            self.given.kind,
             self.name,
             defaults=frozenset(
                 name for name in keys if name not in bindings or bindings[name].place in (DEFAULT, STORED)
             ),
             given=frozenset(name for name, binding in bindings.items() if self._is_given(name, binding)),
-            presets=self._presets(),
+            presets=self.given.presets,
             gin_text="\n\n".join("\n".join(lines) for lines in sections.values() if lines) + "\n",
             sources=code,
             objects=tuple(objects),
@@ -149,12 +146,7 @@ class ResolvedConfig(Generic[ExperimentT]):
         return {key: value for key, value in read.items() if short_name(key) not in self.ignored} | self.also_read
 
     def _is_given(self, name: str, binding: Binding) -> bool:
-        if self.continued and self.given.run_config and binding.file == self.given.run_config:
-            return name in self.continued.given  # config.gin lists the defaults too.
+        if self.given.continued and self.given.run_config and binding.file == self.given.run_config:
+            return name in self.given.continued.given  # config.gin lists the defaults too.
         # Dopamine's defaults follow from the class of agent that the user has chosen.
         return not binding.is_shipped or any(binding is each for each in self.given.dopamine_defaults or ())
-
-    def _presets(self) -> tuple[str, ...] | None:
-        if not (self.continued and self.given.run_config):
-            return self.given.presets
-        return None if self.continued.presets is None else tuple(self.continued.presets)

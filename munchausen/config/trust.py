@@ -31,11 +31,11 @@ DtypeObservation FilterObservation FlattenObservation FrameStackObservation Gray
 RecordEpisodeStatistics RescaleAction RescaleObservation ReshapeObservation ResizeObservation StickyAction
 TimeAwareObservation TimeLimit"""
 _HARMLESS_IMPORTS = ("optax", "gymnasium.wrappers")
-HARMLESS_NAMES = {
+HARMLESS_PARTS = {
     *SHIPPED,
-    *(f"gymnasium.wrappers.{name}" for name in _WRAPPERS.split()),
     *(f"optax.{name}" for name, value in vars(optax).items() if callable(value) and not name.startswith("_")),
 }
+_HARMLESS_NAMES = HARMLESS_PARTS | {f"gymnasium.wrappers.{name}" for name in _WRAPPERS.split()}
 
 
 def check(directory: Path, *, trust: bool) -> None:
@@ -79,13 +79,13 @@ def _causes(statement: Any) -> Iterator[str]:
             yield f"imports {statement.module}"
     elif isinstance(statement, config_parser.BindingStatement):
         _, name, parameter, value, _ = statement
-        if parameter and name not in HARMLESS_NAMES:
+        if parameter and name not in _HARMLESS_NAMES:
             yield f"binds {name}"
         if (name, parameter) == ("Environment", "id") and not (isinstance(value, str) and Environment(value).is_plain):
             yield f"names the environment {value!r}"
         for leaf in leaves(value):
             macro = macro_name(leaf) or ""
-            if isinstance(leaf, Reference) and leaf.name.rpartition("/")[2] not in HARMLESS_NAMES:
+            if isinstance(leaf, Reference) and leaf.name.rpartition("/")[2] not in _HARMLESS_NAMES:
                 yield f"names {leaf.name}"
             elif macro.startswith(ENVIRONMENT_MACRO) and not macro.startswith(ENVIRONMENT_MACRO + redaction.PREFIX):
                 yield f"reads the environment variable {macro.removeprefix(ENVIRONMENT_MACRO)}"

@@ -59,7 +59,7 @@ class Configuration:
     agent: str = ""  # The name that the run has in reports.
     defaults: frozenset[str] = frozenset()  # The settings that a run of an earlier release may lack.
     given: frozenset[str] = frozenset()  # The settings that the user's files, bindings and arguments have set.
-    presets: tuple[str, ...] | None = None  # The shipped gin files that the user has named, if that is known.
+    presets: list[str] | None = None  # The shipped gin files that the user has named, if that is known.
     gin_text: str | None = None
     sources: dict[str, str] = field(default_factory=dict)  # The user's modules, by relative path.
     objects: tuple[Any, ...] = ()  # The parts and functions that may hold code of the user's.

@@ -8,7 +8,7 @@ import platform
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import filelock
 import jax
@@ -17,7 +17,15 @@ from munchausen import __version__
 from munchausen.errors import InputError
 from munchausen.machine import cpu_threads
 from munchausen.storage import sources
-from munchausen.storage.configuration import SOURCE_PREFIX, Configuration, Kind, Settings, runner_setting, task_of
+from munchausen.storage.configuration import (
+    SOURCE_PREFIX,
+    Configuration,
+    Kind,
+    Settings,
+    runner_setting,
+    task_of,
+    to_json,
+)
 from munchausen.storage.files import PARTIAL, check_version, reading, write_bytes
 from munchausen.storage.migrations.runs import comparable_settings, upgraded_manifest
 
@@ -48,12 +56,16 @@ class Manifest:
     seed: int
     cpu_threads: int
     settings: Settings
-    given: list[str] = field(default_factory=list)  # See `Configuration`, as for `presets`.
-    presets: list[str] | None = None
+    given: list[str] = field(default_factory=list)  # The names of the settings that the user has set.
+    presets: list[str] | None = None  # The shipped gin files that the user has named, if that is known.
     versions: list[dict[str, Any]] = field(default_factory=list)  # Each has the step from which it applied.
     # The digest of each variable that the user's code reads, or None if the run itself changes the variable.
     variables: dict[str, str | None] = field(default_factory=dict)
     history: list[dict[str, Any]] = field(default_factory=list)  # Each `Departure`, with its step.
+
+    def __post_init__(self) -> None:
+        if self.kind not in get_args(Kind) or not isinstance(self.settings, dict):
+            raise ValueError("it has no kind of run, or no settings")
 
     @property
     def defaults(self) -> Settings:
@@ -154,13 +166,13 @@ def record(
         format=FORMAT,
         first_format=earlier.first_format if earlier else FORMAT,
         kind=kind,
-        agent=configuration.agent,
+        agent=to_json(configuration.agent),
         task=task_of(kind, settings),
         seed=int(settings[runner_setting(kind, "seed")]),
         cpu_threads=earlier.cpu_threads if earlier else cpu_threads(),
         settings=settings,
         given=sorted(configuration.given),
-        presets=None if configuration.presets is None else list(configuration.presets),
+        presets=configuration.presets,
         versions=_with_current_versions(earlier.versions if earlier else [], step, report),
         variables={**variables, **dict.fromkeys(changing)},
         history=history + [entry for entry in entries if entry not in history],

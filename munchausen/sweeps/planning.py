@@ -62,7 +62,8 @@ def plan(
     read = functools.lru_cache(maxsize=1)(Dataset.open)  # One data set at a time, for all its agents.
 
     def summary_of(agent: str, task: Task, *point: str) -> RunSummary:
-        summaries.append(summarise(agent, task, shared["gin_files"], [*shared["gin_bindings"], *point], read))
+        bindings = [*shared["gin_bindings"], *point]
+        summaries.append(summarise(shared | task.arguments() | {"agent": agent, "gin_bindings": bindings}, read))
         return summaries[-1]
 
     for task, agent in itertools.product(tasks, agents):
@@ -119,11 +120,7 @@ def _as_continued(
         return variant
     key = canonical([name, stored, manifest.presets])
     if key not in known:
-        arguments = variant.arguments
-        task = Task(arguments["env"], arguments.get("dataset"))
-        known[key] = summarise(
-            arguments["agent"], task, arguments["gin_files"], arguments["gin_bindings"], read, manifest
-        )
+        known[key] = summarise(variant.arguments, read, manifest)
     return variant._replace(summary=known[key])
 
 

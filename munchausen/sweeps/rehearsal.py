@@ -21,7 +21,7 @@ from munchausen.runs.memory import tree_bytes
 from munchausen.runs.training import AnyLoop
 from munchausen.storage.weights import Weights
 from munchausen.sweeps.footprint import Footprint, temporary_bytes
-from munchausen.sweeps.summaries import Task, resolve_run
+from munchausen.sweeps.summaries import resolve_run
 
 _ENVS = 2  # Enough to show that the environment can be copied. Each Atari game takes a while to load.
 
@@ -45,9 +45,8 @@ def outcomes(variants: Sequence[dict[str, Any]]) -> Iterator[dict[str, Any]]:
 def _rehearse(
     read: Callable, known: dict[tuple, Footprint], arguments: dict[str, Any], model: str, is_new: bool
 ) -> Footprint:
-    task = Task(arguments["env"], arguments.get("dataset"))
-    resolved = resolve_run(arguments["agent"], task, arguments["gin_files"], arguments["gin_bindings"], read)
-    if task.dataset:
+    resolved = resolve_run(arguments, read)
+    if "dataset" in arguments:
         with contextlib.closing(OfflineLoop(resolved.experiment, resolved.episodes)) as offline:
             # Data sets of one task differ only in their number of rows, which an update's size does not depend on.
             key = model, *(array.shape[1:] for array in jax.tree.leaves(offline.learner.data))

@@ -66,39 +66,27 @@ class RunSummary:
         return bool(causes) and all(causes)
 
 
-def resolve_run(
-    agent: str,
-    task: Task,
-    files: Sequence[str],
-    bindings: Sequence[str],
-    read: Callable,
-    continued: Manifest | None = None,
-) -> ResolvedConfig:
+def resolve_run(arguments: dict[str, Any], read: Callable, continued: Manifest | None = None) -> ResolvedConfig:
     """A run's configuration, as its worker will resolve it. Use it inside `isolated()`. `read` opens a data set."""
-    if task.dataset:
-        return resolve_offline(
-            agent, task.dataset, task.env, files, bindings, continued=continued, in_sweep=True, read=read
-        )
-    return resolve_online(agent, task.env, files, bindings, continued=continued, in_sweep=True)
+    agent, env, files, bindings = (arguments[name] for name in ("agent", "env", "gin_files", "gin_bindings"))
+    if "dataset" in arguments:
+        dataset = arguments["dataset"]
+        return resolve_offline(agent, dataset, env, files, bindings, continued=continued, in_sweep=True, read=read)
+    return resolve_online(agent, env, files, bindings, continued=continued, in_sweep=True)
 
 
-def summarise(
-    agent: str,
-    task: Task,
-    files: Sequence[str],
-    bindings: Sequence[str],
-    read: Callable,
-    continued: Manifest | None = None,
-) -> RunSummary:
-    """Refuses what the run's settings alone show to be wrong."""
+def summarise(arguments: dict[str, Any], read: Callable, continued: Manifest | None = None) -> RunSummary:
+    """Refuses what a run's settings alone show to be wrong."""
+    agent = Path(arguments["agent"]).stem
+    task = Task(arguments["env"], arguments.get("dataset"))
     try:
         with isolated():
-            resolved = resolve_run(agent, task, files, bindings, read, continued)
+            resolved = resolve_run(arguments, read, continued)
             summary = _offline(resolved) if task.dataset else _online(resolved, str(task))
     except MunchausenError as error:
-        raise InputError(f"{Path(agent).stem} on {task}: {error.message}") from None
+        raise InputError(f"{agent} on {task}: {error.message}") from None
     except Exception as error:  # Only these runs fail by it, and it must not stop the others.
-        return RunSummary(str(task), f"{Path(agent).stem} on {task} raises {type(error).__name__}: {error}")
+        return RunSummary(str(task), f"{agent} on {task} raises {type(error).__name__}: {error}")
     for name, place in summary.statements:
         if name in SEEDS and place.startswith("in the binding"):
             raise InputError(f"A sweep sets {name} itself. Use --seeds.")

@@ -159,7 +159,7 @@ def test_either_projects_names_can_be_typed_and_the_later_one_wins(workdir):
 
 def test_rmsprop_takes_dopamines_meaning_of_beta2(workdir):
     settings = layers(PONG + "JaxDQNAgent.optimizer = 'rmsprop'", "create_optimizer.beta2 = 0.8").settings
-    assert [settings[f"create_optimizer.{name}"] for name in ("rmsprop_decay", "centered")] == ["0.8", "False"]
+    assert [settings[f"create_optimizer.{name}"] for name in ("rmsprop_decay", "centered")] == [0.8, False]
 
 
 @pytest.mark.parametrize(

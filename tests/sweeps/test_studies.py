@@ -10,7 +10,7 @@ from munchausen.cli.main import main
 from munchausen.config import catalog
 from munchausen.config.study import read_study
 from munchausen.errors import InputError
-from munchausen.sweeps.summaries import Task, summarise
+from munchausen.sweeps.summaries import summarise
 from tests import helpers
 from tests.offline import tasks
 
@@ -23,7 +23,8 @@ ONLINE = [name for name in catalog.files("sweep") if not name.startswith(("offli
 def test_its_agents_are_all_different(name, tmp_path):
     path, study = read_study(name)
     env = "MinAtar/Breakout-v1" if name.endswith("small") else "ALE/Pong-v5"
-    summaries = [summarise(agent, Task(env), [path], [], None) for agent in study.agents]
+    shared = {"env": env, "gin_files": [path], "gin_bindings": []}
+    summaries = [summarise(shared | {"agent": agent}, None) for agent in study.agents]
     assert len({summary.digest for summary in summaries}) == len(study.agents) > 1
     (steps,) = {summary.runner.num_iterations * summary.runner.training_steps for summary in summaries}
     assert steps <= 100_000 if name.endswith("small") else steps == 50_000_000

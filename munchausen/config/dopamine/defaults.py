@@ -1,10 +1,12 @@
 """Dopamine's agent classes, with their defaults and the constants that its files name."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
-from munchausen.config.dopamine.rules import Settings
 from munchausen.config.statements import Reference
+
+Settings = Mapping[str, Any]  # All of Dopamine's settings, by their names in the table.
 
 DQN, RAINBOW, QUANTILE, IQN = "JaxDQNAgent", "JaxRainbowAgent", "JaxQuantileAgent", "JaxImplicitQuantileAgent"
 FULL_RAINBOW, ATARI_100K = "JaxFullRainbowAgent", "Atari100kRainbowAgent"

@@ -4,12 +4,13 @@
 a binding that takes the same value, a `NoEffect`, or a function of the value and of all of Dopamine's settings.
 """
 
+import dataclasses
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from munchausen.config.dopamine.defaults import ATARI_100K
-from munchausen.config.dopamine.environments import ENVIRONMENT_RULES
-from munchausen.config.dopamine.networks import NETWORK_RULES
-from munchausen.config.dopamine.rules import NoEffect, Rule, Settings, Translated, choice, name_of, one_of, only, unless
+import gymnasium
+
+from munchausen.config.dopamine.defaults import ATARI_100K, Settings
 from munchausen.config.statements import Reference
 from munchausen.errors import InputError
 from munchausen.settings import Positive, PositiveCount, checked
@@ -17,6 +18,148 @@ from munchausen.settings import Positive, PositiveCount, checked
 # Configurables that have a namesake here, whose parameters mean the same unless `RULES` says otherwise.
 SHARED = ("Runner", "ReplayBuffer", "create_optimizer")
 MODULES = ("dopamine", "run_experiment", "dqn_agent", "replay_buffer")
+
+
+@dataclasses.dataclass(frozen=True)
+class NoEffect:
+    reason: str
+    depends_on_settings: bool = False  # With other settings it would have one, so typing it is a mistake.
+
+
+Translated = dict[str, Any] | NoEffect
+Rule = str | NoEffect | Callable[[Any, Settings], Translated]
+
+
+def choice(value: Any, options: Mapping[Any, Any]) -> Any:
+    name = name_of(value) if isinstance(value, Reference) else value
+    if name not in [*options]:
+        raise InputError(f"only {', '.join(map(repr, options))} can be translated, not {name!r}.")
+    return options[name]
+
+
+def name_of(reference: Any) -> str | None:
+    return reference.name.rpartition(".")[2] if isinstance(reference, Reference) else None
+
+
+def one_of(options: Mapping[Any, Translated]) -> Rule:
+    return lambda value, settings: choice(value, options)
+
+
+def only(value: Any, otherwise: str) -> Rule:
+    """For a setting that exists here only at Dopamine's default."""
+
+    def rule(given: Any, settings: Settings) -> Translated:
+        if given != value:
+            raise InputError(f"only {value!r} can be translated. {otherwise}".strip())
+        return NoEffect("that is how it always is")
+
+    return rule
+
+
+def apply(rule: Rule, value: Any, settings: Settings) -> Translated:
+    if isinstance(rule, str):
+        return {rule: value}
+    return rule if isinstance(rule, NoEffect) else rule(value, settings)
+
+
+def unless(condition: Callable[[Settings], Any], reason: str, rule: Rule) -> Rule:
+    return lambda value, settings: NoEffect(reason, True) if condition(settings) else apply(rule, value, settings)
+
+
+def _initializer(name: str) -> dict[str, Any]:
+    return {"Agent.initializer": name, "ConvNet.initializer": name}
+
+
+_MINATAR = {"ConvNet.filters": (16,), "ConvNet.kernel_sizes": (3,), "ConvNet.strides": (1,), "ConvNet.padding": "SAME"}
+_MINATAR_NETWORK = _MINATAR | {"Hidden.sizes": ()}
+_CLASSIC_NETWORK = {"Agent.torso": Reference("Mlp"), "Mlp.layer_norm": False, "Hidden.sizes": ()}
+_CLASSIC_NETWORKS = ("ClassicControlDQNNetwork", "ClassicControlRainbowNetwork")
+_NETWORKS = {
+    **dict.fromkeys(["NatureDQNNetwork", "FullRainbowNetwork"], _initializer("xavier")),
+    **dict.fromkeys(["RainbowNetwork", "QuantileNetwork", "ImplicitQuantileNetwork"], _initializer("fan_in")),
+    **dict.fromkeys(["MinatarDQNNetwork", "MinatarRainbowNetwork"], _MINATAR_NETWORK | _initializer("xavier")),
+    "MinatarQuantileNetwork": _MINATAR_NETWORK | _initializer("fan_in"),
+    **dict.fromkeys(_CLASSIC_NETWORKS, _CLASSIC_NETWORK),
+}
+
+
+def _network(network: Any, settings: Settings) -> Translated:
+    bindings = choice(network, _NETWORKS)
+    name = str(name_of(network))
+    return bindings | _layers(name, settings) | _bounds(name, settings) if name in _CLASSIC_NETWORKS else bindings
+
+
+def _layers(network: str, settings: Settings) -> dict[str, Any]:
+    count = checked("num_layers", settings.get(f"{network}.num_layers", 2), PositiveCount)
+    return {"Mlp.hidden_sizes": (settings.get(f"{network}.hidden_units", 512),) * count}
+
+
+def _bounds(network: str, settings: Settings) -> dict[str, Any]:
+    low, high = settings.get(f"{network}.min_vals"), settings.get(f"{network}.max_vals")
+    return {"Environment.observation_bounds": (-1.0, 1.0) if low is None else (low, high)}  # ±1 leaves them unscaled.
+
+
+def _classic_rules(network: str) -> dict[str, Rule]:
+    def rule(translator: Callable[[str, Settings], Translated]) -> Rule:
+        return unless(
+            lambda settings: name_of(settings.get("agent.network")) not in (None, network),
+            "the agent has another network",
+            lambda _, settings: translator(network, settings),
+        )
+
+    translators = {"num_layers": _layers, "hidden_units": _layers, "min_vals": _bounds, "max_vals": _bounds}
+    return {f"{network}.{parameter}": rule(translator) for parameter, translator in translators.items()}
+
+
+_NETWORK_RULES: dict[str, Rule] = {
+    "agent.network": _network,
+    **{name: rule for network in _CLASSIC_NETWORKS for name, rule in _classic_rules(network).items()},
+}
+
+
+def _gym_id(_: Any, settings: Settings) -> Translated:
+    name = settings.get("create_gym_environment.environment_name")
+    if name is None:
+        raise InputError("it needs create_gym_environment.environment_name.")
+    wanted = f"{name}-{settings.get('create_gym_environment.version', 'v0')}"
+    current = [spec.id for spec in gymnasium.registry.values() if (spec.namespace, spec.name) == (None, name)]
+    return {"Environment.id": current[-1] if current and wanted not in current else wanted}
+
+
+def _minatar_id(game: Any, settings: Settings) -> Translated:
+    return {"Environment.id": f"MinAtar/{str(game).title().replace('_', '')}-v0"}  # v0 has all six actions.
+
+
+_FAMILIES: dict[str, dict[str, Rule]] = {
+    "create_atari_environment": {
+        "game_name": lambda game, _: {"Environment.id": f"ALE/{game}-v5"},
+        "sticky_actions": one_of(
+            {True: {"Atari.sticky_action_probability": 0.25}, False: {"Atari.sticky_action_probability": 0.0}}
+        ),
+        "use_legacy_gym": only(False, ""),
+    },
+    "create_gym_environment": {"environment_name": _gym_id, "version": _gym_id, "use_legacy_gym": only(False, "")},
+    "create_minatar_env": {
+        "game_name": _minatar_id,
+        "sticky_actions": only(False, "MinAtar's own is Environment.kwargs = {'sticky_action_prob': 0.25}."),
+    },
+}
+
+
+def _in_family(family: str, rule: Rule) -> Rule:
+    return unless(
+        lambda settings: name_of(settings.get("Runner.create_environment_fn")) not in (None, family),
+        "create_environment_fn names another kind of environment",
+        rule,
+    )
+
+
+_ENVIRONMENT_RULES: dict[str, Rule] = {
+    "Runner.create_environment_fn": one_of({family: {} for family in _FAMILIES}),
+    **{
+        f"{family}.{name}": _in_family(family, rule) for family in _FAMILIES for name, rule in _FAMILIES[family].items()
+    },
+}
 
 
 def _support(_: Any, settings: Settings) -> Translated:
@@ -136,7 +279,7 @@ RULES: dict[str, Rule] = {
     "agent.summary_writing_frequency": _LOGGING,
     "agent.collector_allowlist": _LOGGING,
     "agent.use_new_replay_buffer": NoEffect("Dopamine has no such setting either"),
-    **NETWORK_RULES,
+    **_NETWORK_RULES,
     "create_optimizer.beta2": _beta2,
     "create_optimizer.centered": _for_rmsprop("create_optimizer.centered"),
     "create_optimizer.anneal_learning_rate": only(False, "See Agent.learning_rate_decay_period."),
@@ -171,5 +314,5 @@ RULES: dict[str, Rule] = {
     **{
         f"AtariPreprocessing.{name}": f"Atari.{name}" for name in ("frame_skip", "terminal_on_life_loss", "screen_size")
     },
-    **ENVIRONMENT_RULES,
+    **_ENVIRONMENT_RULES,
 }

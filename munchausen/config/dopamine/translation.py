@@ -7,8 +7,16 @@ from typing import Any
 import gin
 
 from munchausen.config import catalog
-from munchausen.config.dopamine import rules, table
-from munchausen.config.dopamine.defaults import AGENT_NAMES, CONSTANTS, DEFAULTS, DQN, PREFIXES, fixed_settings
+from munchausen.config.dopamine import table
+from munchausen.config.dopamine.defaults import (
+    AGENT_NAMES,
+    CONSTANTS,
+    DEFAULTS,
+    DQN,
+    PREFIXES,
+    Settings,
+    fixed_settings,
+)
 from munchausen.config.names import parameters_of
 from munchausen.config.statements import MACRO, Binding, Statement
 from munchausen.errors import InputError, unknown
@@ -63,16 +71,16 @@ def translate(given: list[Binding], has_agent: bool, bind: Callable[..., Binding
             result.bindings.append(binding)
             continue
         translated = _translate_one(binding, reaching, settings)
-        if isinstance(translated, rules.NoEffect) and translated.depends_on_settings and binding.file is None:
+        if isinstance(translated, table.NoEffect) and translated.depends_on_settings and binding.file is None:
             result.refused[Statement(binding.key[2], binding.place)] = translated.reason
-        elif isinstance(translated, rules.NoEffect):
+        elif isinstance(translated, table.NoEffect):
             result.without_effect.append(f"{binding.key[2]}: {translated.reason} ({binding.place})")
         else:
             bindings = [bind(name, value, binding.place, binding.file) for name, value in translated.items()]
             result.bindings += [dataclasses.replace(each, dopamine_name=binding.key[2]) for each in bindings]
     if kind:
         translations = [
-            rules.apply(table.RULES[name], settings[name], settings) for name in defaults if name not in reaching
+            table.apply(table.RULES[name], settings[name], settings) for name in defaults if name not in reaching
         ]
         effective = [fixed_settings(settings), *(each for each in translations if isinstance(each, dict))]
         result.defaults = [
@@ -83,7 +91,7 @@ def translate(given: list[Binding], has_agent: bool, bind: Callable[..., Binding
     return result
 
 
-def _translate_one(binding: Binding, reaching: dict[str, Binding], settings: rules.Settings) -> rules.Translated:
+def _translate_one(binding: Binding, reaching: dict[str, Binding], settings: Settings) -> table.Translated:
     written = binding.key[2]
     name = _setting(binding)
     owner = written.partition(".")[0]
@@ -91,11 +99,11 @@ def _translate_one(binding: Binding, reaching: dict[str, Binding], settings: rul
         known = [each.replace("agent.", f"{owner}.", 1) if each.startswith("agent.") else each for each in _NAMES]
         raise InputError(f"{unknown('binding', written, known, 'It has no counterpart here.')} ({binding.place})")
     if not _reaches(binding, settings["class"]):
-        return rules.NoEffect(f"the agent reads only {' and '.join(PREFIXES[settings['class']])}", True)
+        return table.NoEffect(f"the agent reads only {' and '.join(PREFIXES[settings['class']])}", True)
     if binding is not reaching[name]:
         return {}  # A later one replaces it.
     try:
-        return rules.apply(table.RULES.get(name, name), settings[name], settings)
+        return table.apply(table.RULES.get(name, name), settings[name], settings)
     except InputError as error:
         raise InputError(f"{written}: {error.message} ({binding.place})") from None
 

@@ -49,10 +49,6 @@ def upgraded_manifest(content: dict[str, Any]) -> dict[str, Any]:
     kind: Kind = "online"
     if "OfflineRunner.seed" in settings:
         kind = "offline" if DATA in settings else "pretraining"
-    # Those formats do not say what the user set. No shipped file sets these, or a resume is free to change them.
-    given = [
-        name for name in settings if name in FREE_SETTINGS | SEEDS or name.startswith(("Environment.", "Dataset."))
-    ]
     return content | {
         "first_format": content["munchausen_run_format"],
         "kind": kind,
@@ -60,8 +56,18 @@ def upgraded_manifest(content: dict[str, Any]) -> dict[str, Any]:
         "task": task_of(kind, settings),
         "seed": int(settings[runner_setting(kind, "seed")]),
         "settings": settings,
-        "given": [name for name in given if name != "Environment.action_mask"],
+        "given": [name for name, value in settings.items() if _counts_as_given(name, value)],
     }
+
+
+def _counts_as_given(name: str, value: Any) -> bool:
+    """Formats 1 and 2 do not say which settings were the user's. These must come from the command again.
+
+    They are the task, the parts and switches that make one agent another, and what a resume is free to change.
+    """
+    is_task = name.startswith(("Environment.", "Dataset.")) and name != "Environment.action_mask"
+    is_agent = name == "OfflineRunner.agent" or (name.startswith("Agent.") and isinstance(value, bool | str | list))
+    return is_task or is_agent or name in FREE_SETTINGS | SEEDS
 
 
 def setting_from_text(name: str, text: str) -> Any:
