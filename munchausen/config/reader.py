@@ -130,13 +130,11 @@ class Reader:
         if self._needs_translation(statement, in_dopamine_file):
             return [Binding((scope, dopamine.KEY, f"{name.rpartition('.')[2]}.{parameter}"), value, place, file)]
         selector = self._shipped_selector if is_shipped(file) else self.names.selector
-        if not parameter:
-            key = (scoped(scope, name), MACRO, "value")
-        elif self._skip_unknown and (error := self.names.error_in(name)):
+        error = self.names.error_in(name) if parameter and self._skip_unknown else None
+        if error:
             self.skipped[Statement(f"{name.rpartition('.')[2]}.{parameter}", place)] = error.message.rstrip(".")
             return []
-        else:
-            key = _key(scope, selector(name), parameter)
+        key = _key(scope, selector(name), parameter) if parameter else (scoped(scope, name), MACRO, "value")
         return [Binding(key, _with_references(value, selector), place, file)]
 
     def _needs_translation(self, statement: Any, in_dopamine_file: bool) -> bool:
