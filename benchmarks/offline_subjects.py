@@ -28,14 +28,14 @@ def arrays(observations: int, actions: int, steps: int = _STEPS) -> dict[str, np
 
 def munchausen(agent: str, data: dict, batch_size: int) -> Subject:
     from munchausen.config.isolation import isolated
-    from munchausen.config.offline import OfflineLayers
+    from munchausen.config.offline import resolve_offline
     from munchausen.offline import OfflineLoop
 
     bindings = [f"OfflineRunner.batch_size = {batch_size}"]
     if agent == "dt_gpt2":
         bindings.append("Pretrained.similarity_weight = 0")
     with isolated():
-        layers = OfflineLayers(agent, data, None, bindings=bindings)
+        layers = resolve_offline(agent, data, None, bindings=bindings)
         loop = OfflineLoop(layers.experiment, layers.episodes)
     return training(loop)
 

@@ -48,7 +48,3 @@ class Experiment(Checked):
     environment: Environment
     runner: Runner = field(default_factory=Runner)
     replay: ReplayBuffer = field(default_factory=ReplayBuffer)
-
-    @property
-    def name(self) -> str:
-        return getattr(self.agent, "name", type(self.agent).__name__)

@@ -16,6 +16,7 @@ from munchausen.datasets.fitting import fit, infer_spec, standardised
 from munchausen.datasets.masks import logged_masks
 from munchausen.datasets.prepared import HELD_OUT_SHARE, PreparedDataset
 from munchausen.envs import Environment
+from munchausen.envs.backend import Backend
 from munchausen.errors import InputError, listed
 from munchausen.runs.assumptions import data_lines, spaces_line
 from munchausen.runs.evaluation import PATIENCE_STEPS, Evaluator, References, normalised
@@ -68,7 +69,7 @@ class OfflineExperiment(Checked):
     def agent(self) -> AnyAgent | LanguageModel:
         return self.runner.agent
 
-    def split(self, episodes: Episodes, spec: Spec | None) -> PreparedDataset:
+    def prepare(self, episodes: Episodes, spec: Spec | None) -> PreparedDataset:
         """Fits the episodes to their spaces and holds some out. `spec` is the environment's, if there is one."""
         assert self.dataset
         if spec is None:
@@ -102,29 +103,29 @@ class OfflineExperiment(Checked):
             return "the data set", stated
         return reference_scores(self.environment.name) if self.environment else None
 
-    def facts(self, episodes: Episodes) -> dict[str, str]:
+    def digests(self, episodes: Episodes) -> dict[str, Any]:
         """What defines the run besides its settings."""
-        data = {DATA: episodes.digest(), DATA_NAME: repr(episodes.origin.name)}
-        data[REFERENCE_SCORES] = repr(self.references(episodes))
-        return data | self._facts_of_actions(episodes) | self.agent.digests()
+        data: dict[str, Any] = {DATA: episodes.digest(), DATA_NAME: episodes.origin.name}
+        data[REFERENCE_SCORES] = self.references(episodes)
+        return data | self._digests_of_actions(episodes) | self.agent.digests()
 
-    def _facts_of_actions(self, episodes: Episodes) -> dict[str, str]:
+    def _digests_of_actions(self, episodes: Episodes) -> dict[str, str]:
         """What shapes the policy's outputs and is in neither the digest nor a setting, where there is any such."""
         assert self.dataset
-        facts = {}
+        digests = {}
         if self.environment:
             uses_masks = self.environment.action_mask
         else:
             spec = infer_spec(episodes, self.dataset.actions, needed_kind(type(self.agent)))[0]
             uses_masks = spec.masked
             if spec.action_codes:
-                facts["the policy's actions"] = f"only {listed(spec.action_codes)}"
+                digests["the policy's actions"] = f"only {listed(spec.action_codes)}"
         logged = logged_masks(episodes)
         observations = episodes.columns[OBSERVATIONS]
         is_as_collected = isinstance(observations, dict) and observations.keys() == {SEEN, MASK}
         if uses_masks and logged.masks is not None and not is_as_collected:
-            facts["the action masks"] = f"{logged.key} #{zlib.crc32(logged.masks.data):08x}"
-        return facts
+            digests["the action masks"] = f"{logged.key} #{zlib.crc32(logged.masks.data):08x}"
+        return digests
 
     def _held_out(self, count: int) -> np.ndarray:
         """The same episodes for every seed and agent, so that their losses compare."""
@@ -142,11 +143,19 @@ def needed_kind(agent_class: Any) -> Kind | None:
 
 
 class OfflineLoop(CompiledLoop):
-    """Trains on a data set or a text. Building one opens the data, unless `episodes` are given, and checks it all."""
+    """Trains on a data set or a text. Building one checks every part.
+
+    Args:
+        experiment: What to train.
+        episodes: The data set's, if they have been read already.
+        probe: What `experiment.environment.probe()` gives, if that has been called already.
+    """
 
     runner: OfflineRunner
 
-    def __init__(self, experiment: OfflineExperiment, episodes: Episodes | None = None) -> None:
+    def __init__(
+        self, experiment: OfflineExperiment, episodes: Episodes | None = None, probe: Backend | None = None
+    ) -> None:
         self.experiment = experiment
         self.agent = agent = experiment.agent
         self.runner = runner = experiment.runner
@@ -158,7 +167,7 @@ class OfflineLoop(CompiledLoop):
             self._digests = agent.digests()
             self.replay = agent.replay(HELD_OUT_SHARE if runner.held_out_share is None else runner.held_out_share)
         else:
-            self.data = self._prepare(episodes)
+            self.data = self._prepare(episodes, probe)
             self.spec = self.data.spec
             self.episode_limit = int(self.data.episodes.lengths.max())
         self._build()
@@ -187,8 +196,8 @@ class OfflineLoop(CompiledLoop):
         row |= self._scores("eval_best_return", "eval_best_normalised_score", best)
         return state._replace(best_return=best), row | self.evaluator.coverage(first)
 
-    def weights(self, snapshot: Tree) -> Weights:
-        return self._export(snapshot, self.runner.name, self.experiment.environment, references=self._references)
+    def weights(self, snapshot: Tree, name: str) -> Weights:
+        return self._export(snapshot, name, self.experiment.environment, references=self._references)
 
     def assumptions(self, state: RunState) -> list[str]:
         lines: list[str] = []
@@ -199,19 +208,21 @@ class OfflineLoop(CompiledLoop):
 
     def configuration(self, given: Configuration | None) -> Configuration:
         configuration = (given or Configuration.of(self.experiment)).with_code(self._classes)
-        return configuration.with_facts(self._digests)
+        return configuration.with_settings(self._digests)
 
-    def _prepare(self, episodes: Episodes | None) -> PreparedDataset:
+    def _prepare(self, episodes: Episodes | None, probe: Backend | None) -> PreparedDataset:
         experiment = self.experiment
         assert experiment.dataset, "An agent needs a data set."
         spec = time_limit = None
         if experiment.environment:
-            probe = experiment.environment.probe()
-            spec, time_limit, self._classes = probe.spec, probe.time_limit, probe.classes
+            probe = probe or experiment.environment.probe()
+            spec = probe.spec
+            time_limit = probe.time_limit
+            self._classes = probe.classes
         episodes = episodes or experiment.dataset.open(self.runner.max_steps_per_episode or time_limit)
-        data = experiment.split(episodes, spec)
+        data = experiment.prepare(episodes, spec)
         self._references = experiment.references(episodes)
-        self._digests = experiment.facts(episodes)
+        self._digests = experiment.digests(episodes)
         return data
 
     def _build(self) -> None:

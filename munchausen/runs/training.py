@@ -65,7 +65,7 @@ def train(
         stack.callback(loop.close)
         writer = stack.enter_context(contextlib.closing(BackgroundWriter()))
         checkpoints = Checkpoints(directory / FOLDER, loop.saved_replay, writer)
-        trainer = _Trainer(loop, directory, writer, checkpoints, stack)
+        trainer = _Trainer(loop, configuration.agent, directory, writer, checkpoints, stack)
         if not checkpoints.exist():
             run_directory.read_manifest(directory)  # Every refusal comes before the first write.
             trainer.start()
@@ -102,12 +102,14 @@ class _Trainer:
     def __init__(
         self,
         loop: AnyLoop,
+        agent_name: str,
         directory: Path,
         writer: BackgroundWriter,
         checkpoints: Checkpoints,
         stack: contextlib.ExitStack,
     ) -> None:
         self._loop = loop
+        self._agent_name = agent_name
         self._runner = loop.runner
         self._directory = directory
         self._writer = writer
@@ -239,7 +241,7 @@ class _Trainer:
         self._saved_at = time.monotonic()
 
     def _write_weights(self, snapshot: Tree) -> None:
-        latest = self._loop.weights(snapshot)
+        latest = self._loop.weights(snapshot, self._agent_name)
         self._writer.submit(functools.partial(latest.write, self._directory / weights.FILE_NAME))
         for name, content in self._loop.attachments(self.state).items():
             self._writer.submit(functools.partial(write_archive, self._directory / name, content))

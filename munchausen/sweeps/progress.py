@@ -25,7 +25,7 @@ class SweepProgress:
     """Holds and shows each run's state, and the cause of each failure. Leaving its `with` block prints a summary."""
 
     def __init__(self, plan: Plan) -> None:
-        self._runs = {run.name: run for run in plan.cells}
+        self._runs = {run.name: run for run in plan.runs}
         self.states: dict[str, State] = {
             name: "finished" if name in plan.finished else "waiting" for name in self._runs
         }

@@ -14,9 +14,9 @@ _FIXED_BYTES = 50_000  # The small files that every run has.
 
 
 def describe_plan(plan: Plan) -> str:
-    lines = [f"{_state(plan, run):<10}{run.directory}" for run in plan.cells]
+    lines = [f"{_state(plan, run):<10}{run.directory}" for run in plan.runs]
     pending = plan.pending
-    lines.append(f"{len(plan.cells):,} run(s), {len(pending):,} to run: {sum(run.steps for run in pending):,} steps.")
+    lines.append(f"{len(plan.runs):,} run(s), {len(pending):,} to run: {sum(run.steps for run in pending):,} steps.")
     if pending:
         lines += [*_describe_disk(pending), *_describe_memory(pending)]
     return "\n".join(lines)
@@ -86,17 +86,17 @@ def check_memory(plan: Plan, machine: Machine) -> None:
     room = on_device if machine.is_accelerated else machine.memory
     place = "the accelerator's memory" if machine.is_accelerated else "memory"
     for name, footprint in {run.variant: run.footprint for run in plan.pending}.items():
-        trial = plan.variants[name].trial
-        if trial.replay:
+        summary = plan.variants[name].summary
+        if summary.replay:
             try:
-                trial.replay.fits_on_device(trial.row_bytes, on_device, machine.memory)
+                summary.replay.fits_on_device(summary.row_bytes, on_device, machine.memory)
             except InputError as error:
                 raise InputError(f"{name}: {error.message}") from None
         if not machine.is_accelerated:
             needed = footprint.on_device
         else:
             # The temporaries were measured for a CPU, so they do not count here. Replay can stay on the host.
-            needed = footprint.state if trial.replay else footprint.state + footprint.data
+            needed = footprint.state if summary.replay else footprint.state + footprint.data
         if room and needed > room:
             raise InputError(
                 f"{name} needs {_size(needed)} of {place}, and there are {_size(room)}: its replay or data takes "

@@ -7,10 +7,11 @@ import gymnasium
 import pytest
 
 import munchausen
+from munchausen.api import training
 from munchausen.errors import InputError
 from munchausen.suites import ATARI_SCORES, SUITES
 from munchausen.sweeps import plan, slots, variants
-from munchausen.sweeps.trials import Task
+from munchausen.sweeps.summaries import Task
 
 pytestmark = pytest.mark.usefixtures("no_rehearsal")
 
@@ -61,17 +62,17 @@ def test_dopamines_files_and_epsilon_go_to_the_agents_that_use_them(workdir):
 def test_a_run_whose_files_were_edited_after_planning_is_refused(workdir):
     Path("idea.gin").write_text("include 'dqn.gin'\nRunner.keep_replay = True")
     shared = {"gin_files": [], "gin_bindings": [], "force": False}
-    (cell,) = plan(Path("sweep"), ["idea.gin"], [Task("CartPole-v1")], [0], {}, shared).cells
+    (cell,) = plan(Path("sweep"), ["idea.gin"], [Task("CartPole-v1")], [0], {}, shared).runs
     assert cell.runner.keep_replay
     Path("idea.gin").write_text("include 'double_dqn.gin'")
     with pytest.raises(InputError, match="edited since the sweep began"):
-        munchausen.train(**cell.arguments)
+        training.run(training.Request(**cell.arguments))
 
 
 def test_replay_is_kept_where_it_is_small_unless_the_user_says(workdir, capsys):
     def kept(*bindings):
         shared = {"gin_files": [], "gin_bindings": [*bindings], "force": False}
-        cells = plan(Path("sweep"), ["dqn"], [Task("CartPole-v1"), Task("ALE/Pong-v5")], [0], {}, shared).cells
+        cells = plan(Path("sweep"), ["dqn"], [Task("CartPole-v1"), Task("ALE/Pong-v5")], [0], {}, shared).runs
         return [cell.keeps_replay for cell in cells]
 
     assert kept() == [True, False]

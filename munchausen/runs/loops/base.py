@@ -85,8 +85,8 @@ class AnyLoop(abc.ABC):
         return to_snapshot(state)
 
     @abc.abstractmethod
-    def weights(self, snapshot: Tree) -> Weights:
-        """What the run's weights file holds."""
+    def weights(self, snapshot: Tree, name: str) -> Weights:
+        """What the weights file holds, for an agent of this name."""
 
     def attachments(self, state: RunState) -> dict[str, Tree]:
         """Archives to write beside the weights, by name."""

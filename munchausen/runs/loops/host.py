@@ -8,7 +8,6 @@ learns. The lag is exactly one round, and so is reproducible.
 import collections
 import dataclasses
 from collections.abc import Callable, Iterator
-from fractions import Fraction
 from typing import Any
 
 import jax
@@ -33,7 +32,7 @@ from munchausen.schedules import Clock, steps_per_update
 from munchausen.spec import Spec, Tree
 from munchausen.storage.configuration import Configuration
 from munchausen.storage.directory import Departure
-from munchausen.storage.fingerprints import is_own
+from munchausen.storage.fingerprints import is_user_defined
 from munchausen.storage.metrics import Row
 from munchausen.storage.segments import SavedReplay
 from munchausen.storage.trees import from_named
@@ -108,11 +107,8 @@ class Loop(AnyLoop):
         envs = {"batch": self.envs.state(), "attributes": self.envs.backend.attributes()}
         return super().snapshot(state._replace(envs=envs))
 
-    def weights(self, snapshot: Tree) -> Weights:
-        experiment = self.experiment
-        return self._export(
-            snapshot, experiment.name, experiment.environment, longest_episode=snapshot["longest_episode"]
-        )
+    def weights(self, snapshot: Tree, name: str) -> Weights:
+        return self._export(snapshot, name, self.experiment.environment, longest_episode=snapshot["longest_episode"])
 
     def assumptions(self, state: RunState) -> list[str]:
         return [
@@ -125,7 +121,7 @@ class Loop(AnyLoop):
     def configuration(self, given: Configuration | None) -> Configuration:
         classes, environment = self.envs.backend.classes, self.experiment.environment
         configuration = (given or Configuration.of(self.experiment)).with_code(classes)
-        if callable(environment.id) or not is_own(classes[-1]):
+        if callable(environment.id) or not is_user_defined(classes[-1]):
             return configuration
         registered = environment.registration()  # A notebook may register the same id again, with other arguments.
         values = {"the registration": registered.kwargs | {"max_episode_steps": registered.max_episode_steps}}
@@ -248,9 +244,14 @@ class Loop(AnyLoop):
     def _learn(self, state: RunState) -> RunState:
         """Starts the updates that this round has made due, and returns without waiting for them."""
         since_warm_up = state.steps - state.warm_up_start - self.agent.min_replay_history
-        waiting = Fraction(*state.steps_without_update) + min(max(since_warm_up, 0), self.envs.count)
-        updates_due, left = divmod(waiting, self._steps_per_update) if len(self.ring) else (0, waiting)
-        state = state._replace(steps_without_update=left.as_integer_ratio())
+        # Counting in parts of a step keeps a fractional `update_period` exact.
+        parts_per_update, parts_per_step = self._steps_per_update.as_integer_ratio()
+        numerator, denominator = state.steps_without_update
+        waiting = (
+            (numerator + min(max(since_warm_up, 0), self.envs.count) * denominator) * parts_per_step // denominator
+        )
+        updates_due, left = divmod(waiting, parts_per_update) if len(self.ring) else (0, waiting)
+        state = state._replace(steps_without_update=(left, parts_per_step))
         if not updates_due:
             return state
         if not self._has_fitted:
