@@ -48,7 +48,7 @@ def training(loop: Any) -> Subject:
     """Either kind of loop, from its first update on."""
     import jax
 
-    state = loop.init(seed=0)
+    state = loop.init(loop.runner.seed)
 
     def advance() -> int:
         nonlocal state

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from munchausen.agents.acting import push_frames
-from munchausen.agents.protocols import AnyActor, TimeStep, key_source
+from munchausen.agents.protocols import AnyActor, TimeStep, key_data
 from munchausen.envs.masks import mask_key, read_mask, split_mask
 from munchausen.errors import InputError
 from munchausen.schedules import Clock
@@ -27,8 +27,8 @@ class BatchPolicy:
         self.memory = actor.initial_memory(count)
 
     def act(self, timestep: TimeStep) -> np.ndarray:
-        source = key_source(self._seed, self._calls)
-        actions, self.memory = self._actor.compiled_act(self._params, self.memory, timestep, _NO_CLOCK, source, False)
+        key = key_data(self._seed, self._calls)
+        actions, self.memory = self._actor.compiled_act(self._params, self.memory, timestep, _NO_CLOCK, key, False)
         self._calls += 1
         return np.asarray(actions)
 

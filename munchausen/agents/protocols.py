@@ -78,21 +78,17 @@ class AnyActor(Protocol):
 
     @functools.cached_property
     def compiled_act(self) -> jax.stages.Wrapped:
-        """`act` for calls from the host. In place of a key it takes a `key_source`, which costs nothing to make."""
+        """`act` for calls from the host. In place of a key it takes `key_data`, which NumPy can make."""
 
-        def act(params: Tree, memory: Tree, timestep: TimeStep, clock: Clock, source: Array, training: bool) -> Tree:
-            return self.act(params, memory, timestep, clock, random_key(source[0], source[1]), training=training)
+        def act(params: Tree, memory: Tree, timestep: TimeStep, clock: Clock, data: Array, training: bool) -> Tree:
+            key = jax.random.wrap_key_data(data, impl="threefry2x32")
+            return self.act(params, memory, timestep, clock, key, training=training)
 
         return jax.jit(act, static_argnums=5)
 
 
-def random_key(seed: Any, count: Any) -> Array:
-    """Every key of a run is made so, from the seed of a stream and a count of its clock. None has to be saved."""
-    return jax.random.fold_in(jax.random.key(seed), count)
-
-
-def key_source(seed: int, count: int) -> np.ndarray:
-    """The arguments of `random_key`, as one array."""
+def key_data(seed: int, count: int) -> np.ndarray:
+    """The key of one step of acting. Any two words make a key, and that spares each step the cost of `fold_in`."""
     return np.array([seed, count % 2**32], np.uint32)
 
 

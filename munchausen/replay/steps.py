@@ -54,9 +54,8 @@ class Steps(NamedTuple):
     def n_step_return(self, gamma: Any) -> Batch:
         """Each sequence as one transition, from its first state to its `next_state`. `gamma` may be traced."""
         xp = self.reward.__array_namespace__()
-        powers = xp.asarray(gamma ** np.arange(self.reward.shape[-1] + 1))
-        reward = (self.reward * powers[:-1]).sum(-1)
-        discount = powers[self.valid.sum(-1)] * ~self.terminated.any(-1)
+        reward = (self.reward * gamma ** np.arange(self.reward.shape[-1])).sum(-1)
+        discount = xp.where(self.valid, gamma, 1).prod(-1) * ~self.terminated.any(-1)
         action = xp.take(self.action, 0, axis=self.weight.ndim)
         return Batch(
             self.state, action, reward.astype("float32"), discount.astype("float32"), self.next_state, self.weight

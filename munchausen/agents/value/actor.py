@@ -47,8 +47,8 @@ class Actor(AnyActor):
         self, params: Tree, memory: Memory, timestep: TimeStep, clock: Clock, key: Array, *, training: bool
     ) -> tuple[Array, Memory]:
         stacks = push_frames(memory.stacks, timestep.observation, timestep.first)
-        choice_key, epsilon_key = jax.random.split(key)
-        choose = functools.partial(self.choose, params, stacks, choice_key, training=training)
+        # Most rules need no key, and then this one is never computed. A `split` would always be.
+        choose = functools.partial(self.choose, params, stacks, jax.random.fold_in(key, 2**31), training=training)
         if training:
             epsilon = value_at(self.epsilon_train, clock.steps)
             holding = {"hold_length": value_at(self.hold_length, clock.steps), "held": memory.held_action}
@@ -61,7 +61,7 @@ class Actor(AnyActor):
         else:
             epsilon, holding, chosen = self.epsilon_eval, {}, choose()
         legal = self.spec.legal_actions(stacks)
-        actions, held = epsilon_greedy(chosen, epsilon, epsilon_key, self.spec.num_actions, legal, **holding)
+        actions, held = epsilon_greedy(chosen, epsilon, key, self.spec.num_actions, legal, **holding)
         return actions, Memory(stacks, held)
 
     def choose(self, params: Tree, stacks: Tree, key: Array, *, training: bool) -> Array:

@@ -10,12 +10,12 @@ import numpy as np
 from jax import Array
 
 from munchausen.agents import AnyLearner, LearnerState, Report
-from munchausen.agents.protocols import Metrics, Phase, random_key
+from munchausen.agents.protocols import Metrics, Phase
 from munchausen.errors import InputError
 from munchausen.replay import Steps
 from munchausen.replay.dataset import DeviceReplay
 from munchausen.runs.loops.base import AnyLoop, is_slow_in_a_loop, update_once
-from munchausen.runs.loops.state import PendingUpdate, RunState, seeds_of
+from munchausen.runs.loops.state import PendingUpdate, RunState, seeds_of, update_key
 from munchausen.runs.memory import check_memory
 from munchausen.runs.xla import learner_compiler_options
 from munchausen.schedules import Clock
@@ -141,7 +141,7 @@ def _updates(
         state, sampler_state = carry
         current = replay.replace(sampler_state=sampler_state)
         clock = Clock(state.updates, state.updates)
-        keys = jax.random.split(random_key(seed, state.updates), 3)
+        keys = jax.random.split(update_key(seed, state.updates), 3)
         steps, rows = _sample(learner, current, batch_size, clock, keys[:2])
         state, report = update_once(phase, state, steps, clock, keys[2])
         if report.priorities is not None:

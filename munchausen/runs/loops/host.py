@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from munchausen.agents import LearnerState, Report, TimeStep
-from munchausen.agents.protocols import Phase, key_source, random_key
+from munchausen.agents.protocols import Phase, key_data
 from munchausen.envs import EnvBatch, Step
 from munchausen.envs.batch import AnyEnvs, check_finite
 from munchausen.errors import InputError
@@ -25,7 +25,7 @@ from munchausen.runs.assumptions import episodes_line, spaces_line
 from munchausen.runs.evaluation import Evaluator, patience
 from munchausen.runs.experiment import Experiment, Runner
 from munchausen.runs.loops.base import AnyLoop, is_slow_in_a_loop, update_once
-from munchausen.runs.loops.state import ENVIRONMENTS, SAMPLING, PendingUpdate, RunState, seeds_of
+from munchausen.runs.loops.state import ENVIRONMENTS, PendingUpdate, RunState, SamplingStream, seeds_of, update_key
 from munchausen.runs.progress import say
 from munchausen.runs.xla import learner_compiler_options
 from munchausen.schedules import Clock, steps_per_update
@@ -54,7 +54,7 @@ class Loop(AnyLoop):
         self.runner = runner = experiment.runner
         self.recent_returns = collections.deque(maxlen=100)
         self._steps_per_update = steps_per_update(agent.update_period)
-        self._has_fitted = False
+        self._sampling: Any = None
         self.envs: AnyEnvs = EnvBatch(experiment.environment, runner.num_envs, runner.max_steps_per_episode)
         self.evaluator = Evaluator(experiment.environment, runner, runner.evaluation_steps, runner.num_envs)
         try:
@@ -154,7 +154,7 @@ class Loop(AnyLoop):
                 ]
                 steps = steps._replace(state=states[0], next_state=states[1])
                 return update_once(
-                    phase, state, steps, Clock(agent_steps, state.updates), random_key(seed, state.updates)
+                    phase, state, steps, Clock(agent_steps, state.updates), update_key(seed, state.updates)
                 )
 
             return jax.lax.scan(update, state, batches, unroll=len(batches.weight) == 1)
@@ -168,7 +168,7 @@ class Loop(AnyLoop):
         self.metric_names = self._metric_names()
         count = self.envs.count
         timestep = TimeStep(self.spec.zeros(count), np.zeros(count), np.ones(count, bool))
-        arguments = learner.actor.initial_memory(count), timestep, Clock().as_argument(), key_source(0, 0), True
+        arguments = learner.actor.initial_memory(count), timestep, Clock().as_argument(), key_data(0, 0), True
         learner.actor.compiled_act.trace(learner.acting_params(self.state_shapes), *arguments)
 
     @property
@@ -180,6 +180,7 @@ class Loop(AnyLoop):
 
     def _begin(self, state: RunState) -> RunState:
         """Starts new episodes."""
+        self._sampling = None
         observation = self.envs.reset(np.random.default_rng([state.seed, ENVIRONMENTS, state.steps]))
         check_finite(f"step {state.steps:,}", observation=observation)
         self.ring.begin(observation)
@@ -189,7 +190,9 @@ class Loop(AnyLoop):
         return state._replace(actions=np.asarray(actions), memory=actor_memory)
 
     def _resume(self, state: RunState) -> tuple[RunState, list[Departure]]:
-        saved, backend = state.envs, self.envs.backend
+        self._sampling = None
+        saved = state.envs
+        backend = self.envs.backend
         departures = []
         if saved["batch"]["progress"]["rewards"] is None and backend.looks_inside_wrappers:
             change = (
@@ -238,8 +241,8 @@ class Loop(AnyLoop):
     def _act(self, state: RunState, timestep: TimeStep) -> tuple[Any, Tree]:
         """Starts the choice of the next actions, and returns without waiting for it."""
         params = self.learner.acting_params(state.learner)
-        source = key_source(seeds_of(state.seed).acting, state.steps)
-        return self.learner.actor.compiled_act(params, state.memory, timestep, state.clock.as_argument(), source, True)
+        key = key_data(seeds_of(state.seed).acting, state.steps)
+        return self.learner.actor.compiled_act(params, state.memory, timestep, state.clock.as_argument(), key, True)
 
     def _learn(self, state: RunState) -> RunState:
         """Starts the updates that this round has made due, and returns without waiting for them."""
@@ -247,15 +250,14 @@ class Loop(AnyLoop):
         # Counting in parts of a step keeps a fractional `update_period` exact.
         parts_per_update, parts_per_step = self._steps_per_update.as_integer_ratio()
         numerator, denominator = state.steps_without_update
-        waiting = (
-            (numerator + min(max(since_warm_up, 0), self.envs.count) * denominator) * parts_per_step // denominator
-        )
+        new_steps = min(max(since_warm_up, 0), self.envs.count)
+        waiting = numerator * parts_per_step // denominator + new_steps * parts_per_step
         updates_due, left = divmod(waiting, parts_per_update) if len(self.ring) else (0, waiting)
         state = state._replace(steps_without_update=(left, parts_per_step))
         if not updates_due:
             return state
-        if not self._has_fitted:
-            state = self._fit(state)
+        if not self._sampling:
+            state = self._prepare_to_learn(state)
         for rows, weights in self._draw(updates_due, state):
             inputs = self._inputs(rows, weights, state.clock, state.seed)
             learner, report = self.compiled(self.learner.phase(state.updates), state.learner, *inputs)
@@ -268,8 +270,9 @@ class Loop(AnyLoop):
             state = self._call_hooks(state)
         return state
 
-    def _fit(self, state: RunState) -> RunState:
-        self._has_fitted = True
+    def _prepare_to_learn(self, state: RunState) -> RunState:
+        """Comes before the first update of a new or a resumed run, when the ring is sure to hold some steps."""
+        self._sampling = SamplingStream(state.seed)
         before = self.learner.describe(state.learner)
         episode_limit = self.envs.time_limit or patience(state.longest_episode, 1_000)
         learner = self.learner.fit(state.learner, self.ring, episode_limit)
@@ -280,7 +283,7 @@ class Loop(AnyLoop):
 
     def _draw(self, count: int, state: RunState) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The rows and the weights [updates, batch size] of each compiled call, for `count` updates in all."""
-        rng = np.random.default_rng([state.seed, SAMPLING, state.steps])
+        rng = self._sampling.at(state.steps)
         done = state.updates
         for size in [self.per_call] * (count // self.per_call) + [1] * (count % self.per_call):
             rows, weights = self.ring.draw((size, self.experiment.replay.batch_size), state.steps, rng)

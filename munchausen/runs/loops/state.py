@@ -7,7 +7,9 @@ import math
 from dataclasses import field
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+from jax import Array
 
 from munchausen.agents import LearnerState
 from munchausen.envs import Step
@@ -34,6 +36,24 @@ class Seeds(NamedTuple):
 def seeds_of(seed: int) -> Seeds:
     training, acting = (int(np.random.default_rng([seed, stream]).integers(2**32)) for stream in (TRAINING, ACTING))
     return Seeds(init=training, updates=2**32 - 1 - training, acting=acting)
+
+
+def update_key(seed: Any, updates: Any) -> Array:
+    """Like all of a run's random numbers, it follows from a seed and the clock, so no generator has to be saved."""
+    return jax.random.fold_in(jax.random.key(seed), updates)
+
+
+class SamplingStream:
+    """NumPy's random numbers for each round's batches. Seeding a new generator for each would slow a small run."""
+
+    def __init__(self, seed: int) -> None:
+        self._rng = np.random.Generator(np.random.Philox([seed, SAMPLING]))
+        self._start: Any = self._rng.bit_generator.state
+
+    def at(self, step: int) -> np.random.Generator:
+        self._start["state"]["counter"][-1] = step  # Drawing counts up from the other end of the counter.
+        self._rng.bit_generator.state = self._start
+        return self._rng
 
 
 @dataclasses.dataclass
