@@ -37,7 +37,8 @@ def extremes(setting: Any) -> tuple[float, float]:
     if not callable(setting):
         return setting, setting
     steps = np.geomspace(1, LAST_STEP, 2_000).astype(np.int32) - 1
-    values = np.asarray(jax.jit(jax.vmap(setting))(steps))
+    with jax.ensure_compile_time_eval():
+        values = np.asarray(jax.jit(jax.vmap(setting))(steps))
     return values.min().item(), values.max().item()
 
 

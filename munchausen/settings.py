@@ -49,7 +49,7 @@ _NOUNS = {
     dict: "a dict",
     type(None): "None",
     collections.abc.Callable: "a function or class, written @name",
-    Schedule: "a schedule, such as @optax.linear_schedule()",
+    Schedule: "a schedule that JAX can trace, such as @optax.linear_schedule()",
 }
 
 
@@ -78,8 +78,8 @@ def check_schedules(part: Any) -> None:
 
 
 def check_schedule(binding: str, schedule: Schedule, number_hint: Any) -> None:
-    """Refuses a schedule that reaches a value which the setting could not be bound to."""
-    allowed = typing.get_args(number_hint)[1]
+    """Refuses a schedule that leaves the setting's range. It may reach an end that a number may not: a rate of 0."""
+    allowed = dataclasses.replace(typing.get_args(number_hint)[1], strict=False)
     for value in extremes(schedule):
         if value not in allowed:
             raise InputError(f"{binding} must be {allowed}, and its schedule reaches {value:g}.")

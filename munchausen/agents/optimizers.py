@@ -12,7 +12,17 @@ from jax import Array
 
 from munchausen.errors import InputError
 from munchausen.schedules import Clock, Schedule
-from munchausen.settings import Checked, Count, NonNegative, Positive, PositiveCount, Range, Share, checked
+from munchausen.settings import (
+    Checked,
+    Count,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    Range,
+    Share,
+    check_schedule,
+    checked,
+)
 from munchausen.spec import Tree
 
 _ONLY_FOR = {"beta1": "adam", "beta2": "adam", "rmsprop_decay": "rmsprop", "centered": "rmsprop"}
@@ -63,10 +73,14 @@ def with_rate(rate: Any, make: Callable, *arguments: Any, **keywords: Any) -> op
     if not callable(rate):
         return make(rate, *arguments, **keywords)
 
+    def init(params: Tree) -> tuple:
+        check_schedule("A learning_rate", rate, Positive)
+        return ()
+
     def scale(updates: Tree, state: Tree, params: Tree = None, *, agent_steps: Array, **_: Any) -> tuple[Tree, Tree]:
         return optax.tree.scale(rate(agent_steps), updates), state
 
-    return optax.chain(make(1.0, *arguments, **keywords), optax.GradientTransformationExtraArgs(lambda _: (), scale))
+    return optax.chain(make(1.0, *arguments, **keywords), optax.GradientTransformationExtraArgs(init, scale))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -113,11 +113,11 @@ def _attention_sections(c: Comparison) -> Iterator[Section]:
 
 def _played_sections(c: Comparison) -> Iterator[Section]:
     text = "The best Q-value minus the second best, along 1,000 steps of each value-based agent's own play."
-    figure = playing.plot_action_gaps(c)
+    figure = playing.draw_action_gaps(c, c.note)
     if any(panel.lines for panel in figure.axes):
         yield Section("action_gaps", "Action gaps", text, figure)
     runs = playing.categorical_runs(c)[:_MOST_FIGURES]
-    drawn = playing.attempts(c, lambda run: (run, playing.plot_distributions(run)), runs)
+    drawn = playing.attempts(lambda run: (run, playing.plot_distributions(run)), runs, c.note)
     for number, (run, figure) in enumerate(drawn, 1):
         text = f"What {run} expects of each action, along an episode."
         yield Section(f"distributions_{number}", f"Return distributions {number}".removesuffix(" 1"), text, figure)

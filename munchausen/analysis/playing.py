@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -45,15 +46,18 @@ class Trajectory(NamedTuple):
 def trajectory(run: str | Path, *, pictures: bool = False) -> Trajectory:
     """1,000 steps of a value-based agent's evaluation, over as many episodes as that takes."""
     weights = Weights.read(Path(run))
-    actor, environment = weights.actor(), rebuild(weights.description["environment"])
+    actor = weights.actor()
+    environment = rebuild(weights.description["environment"])
     if not (isinstance(actor, Actor) and environment and environment.is_plain):
         raise InputError("It is not a value-based agent in an environment that opens without code of your own.")
-    params, rng, head = jax.device_put(weights.params(actor)), np.random.default_rng(0), actor.head
+    params = jax.device_put(weights.params(actor))
+    head = actor.head
     values, masks, moments = [], [], []
     with contextlib.closing(
         EnvBatch(environment, 1, weights.description["max_steps_per_episode"], render=pictures)
     ) as envs:
-        player, is_drawn = Player.of(actor, params, envs, rng), pictures
+        player = Player.of(actor, params, envs, np.random.default_rng(0))
+        is_drawn = pictures
         logits = jax.jit(functools.partial(actor.network.run, params))
         for time in range(_STEPS):
             picture = envs.backend.render() if is_drawn and isinstance(head, Categorical) else None
@@ -73,12 +77,20 @@ def trajectory(run: str | Path, *, pictures: bool = False) -> Trajectory:
     return Trajectory(np.asarray(gaps), [moments[index] for index in chosen])
 
 
-@drawing.styled
 def plot_action_gaps(comparison: Comparison) -> Figure:
-    """The action gap along each agent's own play: the mean over its runs, and over the last 25 steps."""
+    """The action gap along each agent's own play: the mean over its runs, and over the last 25 steps.
+
+    A run that cannot be played is left out, with a warning.
+    """
+    return draw_action_gaps(comparison, warnings.warn)
+
+
+@drawing.styled
+def draw_action_gaps(comparison: Comparison, note: Callable[[str], None]) -> Figure:
     figure, panels = drawing.panels(comparison, comparison.envs, "Steps played", "Action gap")
     for (env, agent), runs in comparison.frame.groupby(["env", "agent"])["run"]:
-        if gaps := [played.gaps for played in attempts(comparison, trajectory, runs.unique())]:
+        gaps = [played.gaps for played in attempts(trajectory, runs.unique(), note)]
+        if gaps:
             smooth = pd.Series(np.mean(gaps, axis=0)).rolling(_SMOOTHING, min_periods=1).mean()
             drawing.lines(
                 comparison, panels[env], pd.DataFrame({"agent": agent, "x": smooth.index, "value": smooth}), "x"
@@ -86,15 +98,15 @@ def plot_action_gaps(comparison: Comparison) -> Figure:
     return figure
 
 
-def attempts(comparison: Comparison, use: Callable[[str], _Result], runs: Iterable[str]) -> Iterator[_Result]:
-    """`use` of each of our own runs. One that cannot be used is named in the notes."""
+def attempts(use: Callable[[str], _Result], runs: Iterable[str], note: Callable[[str], None]) -> Iterator[_Result]:
+    """`use` of each of our own runs. `note` is told of one that cannot be used."""
     for run in runs:
         if not (Path(run) / MANIFEST).is_file():
             continue
         try:
             result = use(run)
         except (Exception, SystemExit) as error:  # Whatever an environment or an old file does, the report goes on.
-            comparison.note(f"{run} is not played. {cause_of(error)}")
+            note(f"{run} is not played. {cause_of(error)}")
         else:
             yield result
 
@@ -107,14 +119,15 @@ def categorical_runs(comparison: Comparison) -> list[str]:
         return head["fields"]["num_atoms"] if head.get("part") == "Categorical" else 0, run
 
     firsts = comparison.frame.sort_values("seed").drop_duplicates(["agent", "env"]).groupby("env")["run"]
-    finest = (max(attempts(comparison, atoms, runs), default=(0, "")) for _, runs in firsts)
+    finest = (max(attempts(atoms, runs, comparison.note), default=(0, "")) for _, runs in firsts)
     return [run for count, run in finest if count]
 
 
 @drawing.styled
 def plot_distributions(run: str | Path) -> Figure:
     """Frames of an episode, above the return distribution that a categorical agent gives each action there."""
-    if not (played := trajectory(run, pictures=True)).moments:
+    played = trajectory(run, pictures=True)
+    if not played.moments:
         raise InputError(f"{run} is not a categorical agent.")
     figure = drawing.ShownFigure((3 * len(played.moments), 5.2), layout="constrained")
     above, below = figure.subplots(2, len(played.moments), squeeze=False, sharey="row", height_ratios=[5, 4])

@@ -7,7 +7,8 @@ runs, and each game counts equally. Leading axes hold bootstrap replicates.
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import scipy.special
+
+from munchausen.runs.evaluation import student_factor
 
 Scores = Sequence[np.ndarray]
 Sample = tuple[Scores, Scores | None]  # Scores and their bootstrap replicates, if there are enough runs for those.
@@ -74,7 +75,7 @@ def estimate(statistic: Callable[..., np.ndarray], *samples: Sample) -> tuple[np
 def student_radius(deviation: np.ndarray, count: np.ndarray) -> np.ndarray:
     """Half the width of Student's 95% interval for a mean, or NaN where the runs are too few."""
     counts, index = np.unique(count, return_inverse=True)  # The quantile is slow, and few counts are distinct.
-    factors = np.where(counts >= LEAST_RUNS, scipy.special.stdtrit(counts - 1, 0.975) / np.sqrt(counts), np.nan)
+    factors = np.where(counts >= LEAST_RUNS, student_factor(counts), np.nan)
     return deviation * factors[index]
 
 

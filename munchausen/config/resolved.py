@@ -10,6 +10,7 @@ from munchausen.config.binding import spelling_out_secrets
 from munchausen.config.layers import DEFAULT, STORED, Given
 from munchausen.config.statements import (
     FOLDER_NOTE,
+    MACRO,
     OBJECT_NOTE,
     Binding,
     Key,
@@ -53,7 +54,8 @@ class ResolvedConfig(Generic[ExperimentT]):
     def statements(self) -> dict[Statement, str | None]:
         """Each of the user's statements, and why it has no effect, or None if it has one."""
         read = self._read()
-        effective = {binding.statement for binding in self.given.user if binding.key in read}
+        read_keys = {*read, *map(self._bound_key, read)}
+        effective = {binding.statement for binding in self.given.user if binding.key in read_keys}
         causes: dict[Statement, str | None] = {}
         for binding in self.given.user:
             part = binding.statement.name.rpartition(".")[0]
@@ -120,7 +122,8 @@ class ResolvedConfig(Generic[ExperimentT]):
                 sections["Environment"].append(f"# Environment.id{OBJECT_NOTE}{self.environment.name}.")
         settings |= {SOURCE_PREFIX + path: sources.digest(source) for path, source in code.items()}
 
-        bindings = {name: self.bound[key] for name, key in keys.items() if key in self.bound}
+        bound_keys = {name: self._bound_key(key) for name, key in keys.items()}
+        bindings = {name: self.bound[key] for name, key in bound_keys.items() if key}
         configuration = Configuration(
             settings,
             self.given.kind,
@@ -144,6 +147,15 @@ class ResolvedConfig(Generic[ExperimentT]):
             for parameter, value in parameters.items()
         }
         return {key: value for key, value in read.items() if short_name(key) not in self.ignored} | self.also_read
+
+    def _bound_key(self, key: Key) -> Key | None:
+        """The key of the binding that gives this parameter its value. A scope inherits from the scopes around it."""
+        scope, selector, parameter = key
+        while (scope, selector, parameter) not in self.bound:
+            if not scope or selector == MACRO:
+                return None
+            scope = scope.rpartition("/")[0]
+        return scope, selector, parameter
 
     def _is_given(self, name: str, binding: Binding) -> bool:
         if self.given.continued and self.given.run_config and binding.file == self.given.run_config:

@@ -8,10 +8,10 @@ import numpy as np
 from munchausen.datasets.episodes import ACTIONS, OBSERVATIONS, REWARDS, Episodes, Origin, spread
 from munchausen.datasets.recorded_env import known_environment, own_environment
 from munchausen.errors import InputError
+from munchausen.replay.ring import blank_columns
 from munchausen.replay.steps import NO_ACTION, TERMINATED
 from munchausen.storage import checkpoints
 from munchausen.storage.archive import read_archive
-from munchausen.storage.descriptions import rebuild
 from munchausen.storage.directory import read_manifest
 from munchausen.storage.weights import Weights
 
@@ -20,38 +20,47 @@ def read_own_replay(run: Path, share: float) -> Episodes:
     """Episodes whose start has been overwritten are left out, and those under way count as timed out."""
     folder = run / checkpoints.FOLDER
     newest = checkpoints.state_files(folder)[:1]
-    if not (listing := newest and read_archive(newest[0], without=["state"])["replay"]):
+    listing = read_archive(newest[0], without=["state"])["replay"] if newest else None
+    if not listing:
         raise InputError(
             "That run has kept no replay. A sweep's runs do with --keep_replay, and offline runs have none."
         )
-    (streams, length), written = listing["layout"][:2], listing["index"]["written"]
-    columns = {name: np.zeros(streams * length) for name in ("action", "reward", "outcome", "age")}
+    origin = _origin(run)
+    spec = origin.spec
+    assert spec
+    streams, length = listing["layout"][:2]
+    written = listing["index"]["written"]
+    # The frames are read later, straight into the episodes: loading a whole ring would double the memory.
+    columns = blank_columns(spec, streams * length)
     for name in listing["segments"]:
         segment = read_archive(folder / name, without=["frames"])
-        for key, column in columns.items():
+        for key, column in columns._asdict().items():
             column[segment["rows"]] = segment[key]
 
     # Each stream's rows in the order of time, and which episode each belongs to.
     times = [np.arange(max(count - length, 0), count) for count in written]
     rows = np.concatenate([time % length * streams + stream for stream, time in enumerate(times)])
-    ages = columns["age"][rows].astype(np.int64)
+    ages = columns.age[rows].astype(np.int64)
     has_start = ages <= np.concatenate([np.arange(len(time)) for time in times])
     rows, ages = rows[has_start], ages[has_start]
-    owners, outcomes = np.cumsum(ages == 0) - 1, columns["outcome"][rows]
+    owners = np.cumsum(ages == 0) - 1
+    outcomes = columns.outcome[rows]
     lengths = np.bincount(owners, outcomes != NO_ACTION)
     chosen = lengths > 0
     chosen[chosen] = spread(chosen.sum(), share)
 
-    episodes = Episodes(lengths[chosen], origin := _origin(run))
+    episodes = Episodes(lengths[chosen], origin)
     episodes.notes.append("Episodes end where the run's did, and those that were under way count as time-outs.")
-    episodes.terminated[:], episodes.has_final[:] = np.bincount(owners, outcomes == TERMINATED)[chosen], True
+    episodes.terminated[:] = np.bincount(owners, outcomes == TERMINATED)[chosen]
+    episodes.has_final[:] = True
     places = np.full(streams * length, -1)
     rows, ages = rows[chosen[owners]], ages[chosen[owners]]
     places[rows] = episodes.starts[np.cumsum(ages == 0) - 1] + ages
-    steps = (places >= 0) & (columns["outcome"] != NO_ACTION)
-    first_action = origin.spec.first_action if origin.spec else 0
-    episodes.write(ACTIONS, places[steps], columns["action"][steps].astype(np.int32) + first_action)
-    episodes.write(REWARDS, places[steps], columns["reward"][steps])
+    steps = (places >= 0) & (columns.outcome != NO_ACTION)
+    actions = columns.action[steps]
+    actions = spec.clip_actions(spec.from_unit(actions)) if spec.continuous else actions + spec.first_action
+    episodes.write(ACTIONS, places[steps], actions)
+    episodes.write(REWARDS, places[steps], columns.reward[steps])
     for name in listing["segments"]:  # In order, so that a row ends with what was written to it last.
         segment = read_archive(folder / name)
         kept = places[segment["rows"]] >= 0
@@ -61,11 +70,12 @@ def read_own_replay(run: Path, share: float) -> Episodes:
 
 
 def _origin(run: Path) -> Origin:
-    description = Weights.read(run).description
+    weights = Weights.read(run)
+    description = weights.description
     manifest = read_manifest(run)
     return Origin(
         run.resolve().name,
-        rebuild(description["actor"]["fields"]["network"]["fields"]["spec"]),
+        weights.spec,
         known_environment(description["environment"]),
         own_environment(description["environment"]),
         description["max_steps_per_episode"],

@@ -53,7 +53,7 @@ class Ring:
         self.sampler = sampler
         self.sampler_state = sampler.init(self.size)
         self.frames = storage(spec, self.size + 1)  # The extra row stays blank, and pads stacks.
-        self.columns = _blank_columns(spec, self.size)
+        self.columns = blank_columns(spec, self.size)
         self._action, self._reward, self._outcome, self._age = self.columns
         self._valid = np.zeros(self.size, bool)
         self._num_valid = 0
@@ -203,10 +203,10 @@ class Ring:
 
 def row_bytes(spec: Spec) -> int:
     """The memory that one step takes."""
-    columns = sum(column.nbytes for column in _blank_columns(spec, 1))
+    columns = sum(column.nbytes for column in blank_columns(spec, 1))
     return sum(field.nbytes for field in spec.fields) + columns + 1
 
 
-def _blank_columns(spec: Spec, size: int) -> Columns:
+def blank_columns(spec: Spec, size: int) -> Columns:
     action = np.zeros((size, spec.num_actions), np.float32) if spec.continuous else np.zeros(size, np.int32)
     return Columns(action, np.zeros(size, np.float32), np.zeros(size, np.int8), np.zeros(size, np.int32))

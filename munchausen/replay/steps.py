@@ -53,7 +53,7 @@ class Steps(NamedTuple):
 
     def n_step_return(self, gamma: Any) -> Batch:
         """Each sequence as one transition, from its first state to its `next_state`. `gamma` may be traced."""
-        xp = self.reward.__array_namespace__()
+        xp = (gamma if isinstance(gamma, jax.Array) else self.reward).__array_namespace__()
         reward = (self.reward * gamma ** np.arange(self.reward.shape[-1])).sum(-1)
         discount = xp.where(self.valid, gamma, 1).prod(-1) * ~self.terminated.any(-1)
         action = xp.take(self.action, 0, axis=self.weight.ndim)

@@ -36,6 +36,11 @@ def normalised(value: float, references: References) -> float:
     return 100 * (value - low) / (high - low)
 
 
+def student_factor(count: Any) -> Any:
+    """Half the width of Student's 95% interval for the mean of `count` values, in units of their deviation."""
+    return scipy.special.stdtrit(count - 1, 0.975) / np.sqrt(count)
+
+
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
     """The raw return and the length of each episode."""
@@ -60,7 +65,7 @@ class Evaluation:
         count = len(self.returns)
         if count < 2:
             return None
-        radius = float(scipy.special.stdtrit(count - 1, 0.975) * np.std(self.returns, ddof=1) / math.sqrt(count))
+        radius = float(student_factor(count) * np.std(self.returns, ddof=1))
         return self.mean_return - radius, self.mean_return + radius
 
 

@@ -248,3 +248,12 @@ def test_a_schedule_is_stored_by_reference_with_its_settings(workdir):
     assert changes(run, "dqn", "CartPole-v1", *bindings(SHORT, schedule)) == []
     changed = bindings(SHORT, schedule, {"rate/optax.linear_schedule.end_value": 0})
     assert changes(run, "dqn", "CartPole-v1", *changed) == ["rate/optax.linear_schedule.end_value: 1 -> 0"]
+
+
+def test_a_binding_that_only_a_scope_inherits_takes_effect_and_counts_as_given(tmp_path):
+    def scoped(size):
+        return train("dqn", "CartPole-v1", tmp_path, {"Agent.torso": "@own/Mlp()", "Mlp.hidden_sizes": (size,)})
+
+    assert munchausen.load(scoped(3)).params["torso"]["Dense_0"]["bias"].shape == (3,)
+    with pytest.raises(InputError, match=r"own/Mlp.hidden_sizes: \(3,\) -> \(4,\)"):
+        scoped(4)

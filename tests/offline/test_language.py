@@ -19,7 +19,7 @@ from munchausen.errors import InputError
 from munchausen.networks.transformer import Dropout
 from munchausen.offline import AdamW, MarkovChain, Text
 from munchausen.transformers.language.hub import fetch
-from munchausen.transformers.language.sources import Source
+from munchausen.transformers.language.sources import PretrainedModel
 from tests.helpers import result
 from tests.offline import tasks
 
@@ -126,10 +126,8 @@ def test_a_gpt2_folder_computes_as_float64_loops_do(tmp_path):
     wide = dense("mlp.c_fc", norm("h.0.ln_2", x))
     x = x + dense("mlp.c_proj", wide / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (wide + 0.044715 * wide**3))))
 
-    source = Source(str(tmp_path))
-    found = jax.jit(lambda params: source.model.network.apply({"params": params}, tokens[None], Dropout()))(
-        source.params
-    )
+    source = PretrainedModel(str(tmp_path))
+    found = jax.jit(lambda params: source.network.apply({"params": params}, tokens[None], Dropout()))(source.params)
     np.testing.assert_allclose(found[0], norm("ln_f", x), atol=1e-5)
 
 

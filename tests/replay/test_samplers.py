@@ -1,6 +1,7 @@
+import jax
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from munchausen.replay import Prioritized, sum_tree
@@ -61,3 +62,44 @@ def test_rows_that_are_overwritten_or_incomplete_take_no_priority():
     ring = filled(Prioritized(), steps=30, length=12, horizon=10).ring
     ring.set_priorities(np.arange(12), np.where(np.isin(np.arange(12), ring.valid_rows()), 0, 1e12))
     assert set(frequencies(ring)[1]) == set(ring.valid_rows())
+
+
+_assign = jax.jit(sum_tree.traced_assign)
+_draw = jax.jit(sum_tree.traced_draw, static_argnums=1)
+
+
+@given(st.sampled_from([1, 17, 5_000]), st.integers(0, 100))
+@settings(max_examples=20)
+def test_the_traced_tree_agrees_with_numpys_never_drifts_and_never_draws_an_empty_leaf(size, seed):
+    rng, tree, traced = np.random.default_rng(seed), sum_tree.create(size), sum_tree.from_leaves(np.zeros(size))
+    for _ in range(30):
+        leaves = rng.integers(min(size, 70), size=50) * (size // 70 or 1)  # Many are repeated.
+        masses = np.float32(10.0 ** rng.uniform(-9, 9, 50) * (rng.random(50) < 0.5))
+        masses[-1] = 1
+        sum_tree.assign(tree, leaves, masses)
+        traced = _assign(traced, leaves, masses)
+    np.testing.assert_array_equal(traced[0], tree[0])
+    for level, expected in zip(traced, tree, strict=True):
+        np.testing.assert_allclose(level, expected, rtol=1e-6)
+    assert (tree[0][np.asarray(_draw(traced, 2_000, jax.random.key(seed)))] > 0).all()
+
+
+@pytest.mark.parametrize("share", [0.0, 1 - 2**-24])
+def test_the_extreme_random_numbers_draw_no_empty_leaf(share, monkeypatch):
+    monkeypatch.setattr(jax.random, "uniform", lambda key, shape: np.full(shape, share, np.float32))
+    masses = np.zeros(300)
+    masses[[37, 40, 260]] = 1e-30, 1e9, 1e-3
+    assert masses[sum_tree.traced_draw(sum_tree.from_leaves(masses), 1, None).item()] > 0
+
+
+def test_traced_draws_and_weights_are_those_of_numpy():
+    sampler, priorities = Prioritized(beta=0.4, beta_steps=100), np.float32([1, 4, 9, 16])
+    ring, traced = filled(sampler).ring, sampler.traced()
+    ring.set_priorities(np.arange(4), priorities)
+    places = np.array([3, 500, 501, 99_999])  # In different branches of a deep tree.
+    state = jax.jit(traced.update)(traced.init(100_000, places), places, priorities)
+    rows, weights = jax.jit(traced.draw, static_argnums=2)(state, places, (40_000,), 50, jax.random.key(0))
+    shares, expected_weights = frequencies(ring, step=50)
+    np.testing.assert_allclose(np.bincount(rows)[places] / 40_000, shares, atol=0.012)
+    found = dict(zip(places.searchsorted(rows).tolist(), weights.tolist(), strict=True))
+    assert found == pytest.approx(expected_weights, rel=1e-5)

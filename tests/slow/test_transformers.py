@@ -6,7 +6,7 @@ import pytest
 
 from munchausen.networks.transformer import Dropout
 from munchausen.offline import Text
-from munchausen.transformers.language.sources import Source
+from munchausen.transformers.language.sources import PretrainedModel
 from tests.offline import tasks
 
 pytestmark = pytest.mark.slow
@@ -15,8 +15,8 @@ SENTENCE = "The baron pulled himself and his horse out of the swamp by his own h
 
 
 def ours(name, tokens):
-    source = Source(str(name))
-    return jax.jit(lambda params: source.model.network.apply({"params": params}, tokens, Dropout()))(source.params)
+    source = PretrainedModel(str(name))
+    return jax.jit(lambda params: source.network.apply({"params": params}, tokens, Dropout()))(source.params)
 
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "distilbert/distilgpt2"])
@@ -27,13 +27,13 @@ def test_real_weights(name, tmp_path):
     (tmp_path / "text").write_text(SENTENCE, "utf-8")
     tokens = Text((str(tmp_path / "text"),), name).corpus.tokens[None].astype(np.int64)
     assert tokens[0].tolist() == transformers.AutoTokenizer.from_pretrained(name).encode(SENTENCE)
-    model, source = transformers.GPT2LMHeadModel.from_pretrained(name).double().eval(), Source(name)
+    model, source = transformers.GPT2LMHeadModel.from_pretrained(name).double().eval(), PretrainedModel(name)
     with torch.no_grad():
         theirs = model(torch.tensor(tokens), labels=torch.tensor(tokens), output_hidden_states=True)
     expected, found = theirs.hidden_states[-1].numpy(), ours(name, tokens)
     print(f"{name}: the largest error is {abs(found - expected).max():.1e}, in values up to {abs(expected).max():.0f}")
     np.testing.assert_allclose(found, expected, 1e-4, 1e-4)
-    assert source.model.network.loss(source.params, tokens, Dropout()) == pytest.approx(theirs.loss.item(), abs=1e-4)
+    assert source.network.loss(source.params, tokens, Dropout()) == pytest.approx(theirs.loss.item(), abs=1e-4)
 
 
 @pytest.mark.parametrize("file", ["safetensors", "bin", "bfloat16"])

@@ -34,6 +34,7 @@ from munchausen.spec import Spec, Tree
 
 CRITICS, LOG_TEMPERATURE = "critics", "log_temperature"
 _LOG_STD_RANGE = (-5.0, 2.0)
+_INSIDE = 1 - 1e-3  # An action on its bound has no finite density.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,6 +74,10 @@ class Gaussian(NamedTuple):
         """Actions [*leading, batch, numbers], through which gradients flow, and their log densities."""
         x = self.mean + jnp.exp(self.log_std) * jax.random.normal(key, (*leading, *self.mean.shape))
         return jnp.tanh(x), squashed_log_density(x, *self)
+
+    def log_density(self, actions: Array) -> Array:
+        """The log density [batch] of given actions [batch, numbers] in [−1, 1], such as a batch's."""
+        return squashed_log_density(jnp.arctanh(actions.clip(-_INSIDE, _INSIDE)), *self)
 
 
 class ActorCriticLearner(DirectLearner):

@@ -14,14 +14,13 @@ from munchausen.agents.optimizers import LearningRate, with_rate
 from munchausen.agents.protocols import LearnerState, Phase, Report
 from munchausen.datasets.prepared import PreparedDataset
 from munchausen.losses import ItemLoss, regularised_actor_loss, twin_critic_loss
-from munchausen.losses.offline import gaussian_divergence, squashed_log_density
+from munchausen.losses.offline import gaussian_divergence
 from munchausen.replay import Steps
 from munchausen.schedules import Clock
 from munchausen.settings import Count, NonNegative, PositiveCount
 from munchausen.spec import Spec, Tree
 
 _BEHAVIOUR = "behaviour"
-_INSIDE = 1 - 1e-3  # An action on its bound has no finite density.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -99,12 +98,11 @@ class BracLearner(ActorCriticLearner):
         Without the floor, a behaviour that has no noise would put every other policy infinitely far from it.
         """
         network = self.actor.network
-        logged = jnp.arctanh(steps.action[:, 0].clip(-_INSIDE, _INSIDE))
         temperature = jnp.exp(state.params[LOG_TEMPERATURE])
 
         def loss(params: Tree) -> tuple[Array, tuple[Array, Array]]:
             behaviour = Gaussian.of(network.run(params, steps.state, training_key=key))
-            misfit = -squashed_log_density(logged, *behaviour).mean()
+            misfit = -behaviour.log_density(steps.action[:, 0]).mean()
             log_density = behaviour.sample(key)[1]
             return misfit + temperature * log_density.mean(), (misfit, log_density)
 

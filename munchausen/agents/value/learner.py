@@ -62,7 +62,7 @@ class Learner(AnyLearner):
             params,
             target_params=jax.tree.map(jnp.copy, params),
             optimizer_state=self._agent.optimizer.init(without(VARIABLES, params)),
-            target_age=self._agent.min_replay_history * self._step_units % self._target_units,
+            target_age=jnp.int32(self._agent.min_replay_history * self._step_units % self._target_units),
             variables=variables,
         )
 

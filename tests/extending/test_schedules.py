@@ -1,0 +1,125 @@
+"""The rate, ε, β, n, γ and a term's weight follow schedules of the agent's steps."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+import munchausen
+from munchausen import runs
+from munchausen.agents import Agent, Clock, Learner, create_optimizer
+from munchausen.envs import Environment
+from munchausen.errors import InputError
+from munchausen.networks import Mlp
+from munchausen.replay import Prioritized, Window
+from tests.agents.test_learner import KEY, SMALL, SPEC, STEPS
+from tests.helpers import bindings, result
+from tests.replay.test_ring import Script
+from tests.replay.test_samplers import filled, frequencies
+
+
+@dataclasses.dataclass(frozen=True)
+class MeanQ:
+    weight: object
+
+    def __call__(self, passes, batch, key):
+        return passes.online.q_values.mean(), {}
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        lambda value: {"gamma": value},
+        lambda value: {"optimizer": create_optimizer("sgd", value)},
+        lambda value: {"extra_losses": [MeanQ(value)]},
+    ],
+    ids=["gamma", "rate", "weight"],
+)
+def test_an_update_takes_the_value_that_the_schedule_has_at_its_step(setting):
+    def updated(value):
+        learner = Learner(dataclasses.replace(SMALL, **setting(value)), SPEC)
+        return jax.jit(lambda clock: learner.update(learner.init(KEY), STEPS, clock, KEY)[0].params)(Clock(250, 3))
+
+    scheduled = updated(optax.linear_schedule(0.1, 0.9, 1_000))
+    jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, atol=1e-6), scheduled, updated(0.3))
+
+
+@pytest.mark.parametrize(("step", "n"), [(0, 4), (40, 3), (10**9, 1)])
+def test_n_cuts_each_sequence_and_chooses_its_next_state(step, n):
+    window = Agent(update_horizon=optax.linear_schedule(4, 1, 100), stack_size=1).window()
+    assert window.length == 4
+    script = Script(1, 20, horizon=4)
+    for _ in range(6):
+        script.step([""])
+    batch = script.ring.steps(np.array([0]), np.ones(1), window, Clock(step)).n_step_return(0.5)
+    assert batch.reward.item() == sum(8 * (1 + k) * 0.5**k for k in range(n))
+    assert (batch.discount.item(), batch.next_state.item()) == (0.5**n, 1 + n)
+
+
+def test_a_window_can_hold_every_state_and_never_shows_another_episode():
+    script = Script(1, 20, stack=2, horizon=3)
+    for ending in ["", "T", "", "", ""]:
+        script.step([ending])
+    steps = script.ring.steps(np.array([0]), np.ones(1), Window(3, 2, states="all"), Clock())
+    assert steps.state.tolist() == [[[0, 1], [1, 2], [1, 2]]]
+    assert (steps.valid.tolist(), steps.terminated.tolist()) == ([[1, 1, 0]], [[0, 1, 0]])
+    assert steps.reward.tolist() == [[8, 16, 0]]
+
+
+def test_beta_and_epsilon():
+    ring = filled(Prioritized(beta=optax.linear_schedule(0, 1, 100))).ring
+    ring.set_priorities(np.arange(4), np.float32([1, 4, 9, 16]))
+    assert frequencies(ring, step=30)[1] == pytest.approx({row: (row + 1) ** -0.3 for row in range(4)})
+    agent = Agent(min_replay_history=10, epsilon_train=optax.linear_schedule(0.5, 0, 100))
+    assert [agent.epsilon(step) for step in (9, 10, 50)] == pytest.approx([1, 0.45, 0.25])
+
+
+def test_a_run_with_every_schedule_from_gin_resumes_exactly(tmp_path):
+    ends = {
+        "Agent.gamma": (0.9, 0.99),
+        "Agent.update_horizon": (5, 1),
+        "Agent.epsilon_train": (0.9, 0.1),
+        "create_optimizer.learning_rate": (0.01, 0.001),
+        "Prioritized.beta": (0.4, 1),
+    }
+    lines = ["Agent.sampler = @Prioritized()"]
+    for index, (name, (first, last)) in enumerate(ends.items()):
+        schedule = f"s{index}/optax.linear_schedule"
+        lines += [f"{name} = @{schedule}()", f"{schedule}.init_value = {first}", f"{schedule}.end_value = {last}"]
+    lines.append("optax.linear_schedule.transition_steps = 400")
+    whole = munchausen.train("dqn", "CartPole-v1", base_dir=tmp_path / "whole", gin_bindings=bindings() + lines)
+    assert [row["epsilon"] for row in whole.metrics] == pytest.approx([0.5, 0.1])
+    short = bindings({"Runner.num_iterations": 1})
+    munchausen.train("dqn", "CartPole-v1", base_dir=tmp_path / "parts", gin_bindings=short + lines)
+    munchausen.train(base_dir=tmp_path / "parts", gin_bindings="Runner.num_iterations = 2")
+    assert result(tmp_path / "parts") == result(whole)
+
+
+@pytest.mark.parametrize(
+    ("binding", "cause"),
+    [
+        ({"Agent.gamma": optax.linear_schedule(0.9, 1.5, 10)}, r"Agent.gamma must be .* at most 1.*reaches 1.5"),
+        ({"Agent.update_horizon": optax.linear_schedule(3, 0, 10)}, r"update_horizon must be at least 1.*reaches 0"),
+        ({"create_optimizer.learning_rate": lambda step: -1.0}, r"learning_rate must be .*reaches -1"),
+        ("Agent.gamma = @optax.linear_schedule", r"Agent.gamma must be a number .* or a schedule"),
+        ({"Agent.gamma": lambda step: 0.9 if step < 5 else 0.99}, r"Agent.gamma must be .* a schedule that JAX can"),
+    ],
+)
+def test_a_bad_schedule_is_refused_by_name_before_anything_is_written(binding, cause, workdir):
+    with pytest.raises(InputError, match=cause):
+        munchausen.train("dqn", "CartPole-v1", gin_bindings=[*bindings(), binding])
+    assert not [*workdir.iterdir()]
+
+
+def test_without_gin_another_schedule_is_a_change(tmp_path):
+    def train(last):
+        agent = Agent(torso=Mlp(()), stack_size=1, gamma=optax.linear_schedule(0.9, last, 10))
+        runner = runs.Runner(num_envs=1, num_iterations=1, training_steps=2)
+        runs.train(runs.Loop(runs.Experiment(agent, Environment("CartPole-v1"), runner)), tmp_path)
+
+    train(0.99)
+    train(0.99)
+    with pytest.raises(InputError, match=r"Agent\.gamma"):
+        train(0.95)
