@@ -69,7 +69,7 @@ class OfflineExperiment(Checked):
     def agent(self) -> AnyAgent | LanguageModel:
         return self.runner.agent
 
-    def prepare(self, episodes: Episodes, spec: Spec | None) -> PreparedDataset:
+    def split(self, episodes: Episodes, spec: Spec | None) -> PreparedDataset:
         """Fits the episodes to their spaces and holds some out. `spec` is the environment's, if there is one."""
         assert self.dataset
         if spec is None:
@@ -103,7 +103,7 @@ class OfflineExperiment(Checked):
             return "the data set", stated
         return reference_scores(self.environment.name) if self.environment else None
 
-    def digests(self, episodes: Episodes) -> dict[str, Any]:
+    def facts(self, episodes: Episodes) -> dict[str, Any]:
         """What defines the run besides its settings."""
         data: dict[str, Any] = {DATA: episodes.digest(), DATA_NAME: episodes.origin.name}
         data[REFERENCE_SCORES] = self.references(episodes)
@@ -220,9 +220,9 @@ class OfflineLoop(CompiledLoop):
             time_limit = probe.time_limit
             self._classes = probe.classes
         episodes = episodes or experiment.dataset.open(self.runner.max_steps_per_episode or time_limit)
-        data = experiment.prepare(episodes, spec)
+        data = experiment.split(episodes, spec)
         self._references = experiment.references(episodes)
-        self._digests = experiment.digests(episodes)
+        self._digests = experiment.facts(episodes)
         return data
 
     def _build(self) -> None:

@@ -118,9 +118,9 @@ def _online(resolved: ResolvedConfig, task_name: str) -> RunSummary:
 def _offline(resolved: ResolvedConfig) -> RunSummary:
     experiment, episodes, probe = resolved.experiment, resolved.episodes, resolved.probe
     assert episodes is not None
-    experiment.prepare(episodes, probe.spec if probe else None)  # This refuses data that does not fit.
+    experiment.split(episodes, probe.spec if probe else None)  # This refuses data that does not fit.
     size = sum(array.nbytes for array in jax.tree.leaves(episodes.columns))
-    return _summary(resolved, episodes.origin.name, probe, experiment.digests(episodes), data_bytes=size)
+    return _summary(resolved, episodes.origin.name, probe, experiment.facts(episodes), data_bytes=size)
 
 
 def _summary(

@@ -259,7 +259,7 @@ def test_modules_that_cannot_be_a_torso_are_refused_with_advice_that_works(workd
 
     with pytest.raises(InputError, match=r"to_linen\(Modern"):
         with_torso(Modern(4, rngs=nnx.Rngs(0)))
-    with pytest.raises(InputError, match=r"Dropping draws random numbers.*deterministic=True"):
+    with pytest.raises(InputError, match=r"Dropping draws random numbers.*`not train` to Dropout"):
         with_torso(Dropping(False))
     assert not Path("runs").exists()
     for torso in (nnx.bridge.to_linen(Modern, 4), Dropping(True)):

@@ -224,7 +224,7 @@ def module(call):
 
 WRONG = {
     "torso": (module(lambda self, x: x.T), r"Faulty must return \[batch, features\].*\[1, any\], not \[4, 1\]"),
-    "torso ": (module(lambda self, x: nn.BatchNorm(False)(x)), "Faulty or Hidden has variables in"),
+    "torso ": (module(lambda self, x: nn.BatchNorm(False)(x)), "Faulty .* changes its variables outside training"),
     "hidden": (module(lambda self, x, dense: x[None]), r"Faulty must return \[batch, units\]"),
     "head": (faulty(losses.Scalar, q_values=lambda self, outputs: outputs), "Faulty must return Q-values"),
     "head ": (

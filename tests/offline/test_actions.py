@@ -21,7 +21,7 @@ def log(actions, **more):
 
 def split(source, **settings):
     dataset = Dataset(source, **settings)
-    return OfflineExperiment(OfflineRunner(agent=Bc()), dataset).prepare(dataset.open(), None)
+    return OfflineExperiment(OfflineRunner(agent=Bc()), dataset).split(dataset.open(), None)
 
 
 @given(st.lists(st.integers(-3, 3) | st.integers(-(10**9), 10**9), min_size=1, max_size=12))

@@ -29,7 +29,7 @@ MADE = episodes([4, 1, 7, 3, 5], terminated={1, 2})
 
 def split(source, bounds=None, **settings):
     dataset, runner = Dataset(source, **settings), OfflineRunner(agent=Bc(), held_out_share=0)
-    return OfflineExperiment(runner, dataset, action_bounds=bounds).prepare(dataset.open(), None)
+    return OfflineExperiment(runner, dataset, action_bounds=bounds).split(dataset.open(), None)
 
 
 def batch(source, horizon=1, stack_size=1, **settings):
@@ -189,7 +189,7 @@ def test_frames_are_shared_with_the_cpu_and_not_copied():
 
 def test_statistics_come_from_the_training_episodes_alone():
     dataset = Dataset(MADE)
-    fitted = OfflineExperiment(OfflineRunner(agent=Bc(), held_out_share=0.3), dataset).prepare(dataset.open(), None)
+    fitted = OfflineExperiment(OfflineRunner(agent=Bc(), held_out_share=0.3), dataset).split(dataset.open(), None)
     seen = np.concatenate(
         [each["observations"][:-1] for each, used in zip(MADE, fitted.is_training, strict=True) if used]
     )

@@ -15,6 +15,7 @@ from PIL import Image
 
 import munchausen
 from munchausen.agents import Actor, Agent, AnyActor
+from munchausen.agents.acting import push_frames
 from munchausen.cli.main import main
 from munchausen.envs import EnvBatch, Environment
 from munchausen.envs.atari import as_frame
@@ -143,16 +144,11 @@ def test_long_episodes_go_on_alone_and_end_as_they_would_have(env, monkeypatch):
     class Scripted(AnyActor):
         """Acts on what it sees, whichever row that is in."""
 
-        respond = Actor.respond
-
-        def act(self, params, stacks, rng):
+        def compiled_act(self, params, memory, timestep, *_):
+            stacks = np.asarray(push_frames(memory, timestep.observation, timestep.first))
             sizes.append(len(stacks))
-            return np.int32(
-                [
-                    zlib.crc32(stack[..., -1:].tobytes() if env is probes.Numbered else stack.tobytes()) % 2
-                    for stack in stacks
-                ]
-            )
+            seen = stacks[..., -1:] if env is probes.Numbered else stacks
+            return np.int32([zlib.crc32(stack.tobytes()) % 2 for stack in seen]), stacks
 
     results = []
     for cost in (10**9, -300 if env == "ALE/Breakout-v5" else 0):
