@@ -54,7 +54,7 @@ def test_arguments(arguments, expected, workdir, capsys):
         ("Agent.batch_size = 8", "Did you mean 'ReplayBuffer.batch_size'?"),
         ("Agent.head = @Categorial()", "Did you mean 'Categorical'?"),
         ("Agent.head = @Categorical", "Agent.head must be an instance of Head, written @Name()"),
-        ("Agent.gamma = 'high'", "Agent.gamma must be a number (at least 0 and at most 1), not 'high'"),
+        ("Agent.gamma = 'high'", "Agent.gamma must be a number (at least 0 and at most 1) or a schedule"),
         ("Agent.gamma = 1.5", "Agent.gamma must be"),
         ("Agent.gamma = 0,9", "Cannot parse"),
         ("Agent.gamma = %GAMMA", "Unknown macro"),

@@ -184,7 +184,8 @@ def test_a_share_is_spread_over_the_episodes_in_each_layout(tmp_path):
 
 def test_frames_are_shared_with_the_cpu_and_not_copied():
     fitted = split(episodes([5], actions=2, shape=(84, 84)))
-    assert np.shares_memory(np.asarray(fitted.table(4).frames), fitted.episodes.columns["observations"])
+    replay = fitted.replay(Window(stack_size=4), Uniform())
+    assert np.shares_memory(np.asarray(replay.frames), fitted.episodes.columns["observations"])
 
 
 def test_statistics_come_from_the_training_episodes_alone():

@@ -149,7 +149,8 @@ def test_marks_are_read_from_files_and_no_time_limit_cuts_what_they_mark(tmp_pat
 
 def test_the_first_lines_say_how_the_data_was_read():
     arrays, episode, *_ = log([(4, False), (3, True)])
-    said = "\n".join(tasks.loop("bc", arrays | {"episode_id": episode, "weather": np.zeros(7)}).assumptions())
+    loop = tasks.loop("bc", arrays | {"episode_id": episode, "weather": np.zeros(7)})
+    said = "\n".join(loop.assumptions(loop.init(seed=0)))
     assert "7 steps in 2 episode(s), of which 1 terminate" in said
     assert "Episodes end at 'terminals', where 'episode_id' changes." in said
     assert "Actions are discrete, as they are integers: 0, 1." in said

@@ -164,7 +164,6 @@ def test_atari_takes_its_own_recipe(tmp_path):
         ("td3_bc", None, "Td3Bc needs continuous actions"),
         ("dqn", "ReplayBuffer.batch_size = 8", "offline, that is OfflineRunner.batch_size"),
         ("dqn", "Agent.epsilon_train = 0.5", "runs that play while they learn"),
-        ("dqn", "Agent.sampler = @Prioritized()", "drawn uniformly"),
         ("bc", "Td3Bc.alpha = 1", "bc on cartpole.* does not use Td3Bc"),
         ("dt", "Pretrained.frozen = True", "does not use Pretrained"),
         ("dt", "AdamW.decay_updates = 9", "AdamW.decay_updates has no effect"),
@@ -197,7 +196,7 @@ def test_a_sweep_over_data_sets_is_planned_run_and_reported(cartpole, tmp_path, 
     assert len(planned.states) == 8
     assert "dt/own/seed_1" in planned.states
     with pytest.raises(InputError, match=r"awr on .*needs continuous"):
-        munchausen.sweep("bc,awr", datasets=cartpole, **shared)
+        munchausen.sweep("bc,dt,awr", datasets=cartpole, **shared)
 
     assert not munchausen.sweep("bc,dt", datasets=cartpole, **shared).failures
     assert {*munchausen.sweep("bc,dt", datasets=cartpole, dry_run=True, **shared).states.values()} == {"finished"}

@@ -14,7 +14,7 @@ import scipy.stats
 from PIL import Image
 
 import munchausen
-from munchausen.agents import Actor, Agent, AnyActor
+from munchausen.agents import Agent, AnyActor
 from munchausen.agents.acting import push_frames
 from munchausen.cli.main import main
 from munchausen.envs import EnvBatch, Environment
