@@ -56,7 +56,7 @@ def test_the_command_that_started_a_run_continues_it_under_the_defaults_of_its_t
             == 0
         )
     assert "Agent.random_action_length = 1.0\n" in (run / "config.gin").read_text()
-    assert len(munchausen.analysis.load_runs(ROOT / "tests/formats")) == 8
+    assert len(munchausen.analysis.load_runs(ROOT / "tests/formats")) == 18
 
 
 def test_offline_runs_exports_language_models_and_data_sets_keep_opening(tmp_path, monkeypatch):
@@ -66,6 +66,14 @@ def test_offline_runs_exports_language_models_and_data_sets_keep_opening(tmp_pat
     before = [json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines()]
     rows = munchausen.train_offline(base_dir="run", gin_bindings="OfflineRunner.num_iterations = 3").metrics
     assert (rows[:2], rows[2]["updates"]) == (before, 6)
+
+
+@pytest.mark.parametrize("agent", ["bc", "td3_bc", "cql", "brac", "awr"])
+def test_a_baseline_continues_with_the_losses_that_its_own_release_went_on_to(agent, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/formats/2/offline", tmp_path / "offline"))
+    expected = json.loads(Path("baselines/next_losses.json").read_text())[agent]
+    run = munchausen.train_offline(base_dir=f"baselines/{agent}", gin_bindings="OfflineRunner.num_iterations = 3")
+    assert {name: run.metrics[2][name] for name in expected} == pytest.approx(expected, rel=1e-5)
 
 
 def test_a_data_set_of_version_2_keeps_opening():
