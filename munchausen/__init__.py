@@ -20,6 +20,7 @@ _PACKAGES = (
     "offline",
     "replay",
     "runs",
+    "schedules",
     "suites",
     "transformers",
 )

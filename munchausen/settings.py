@@ -73,15 +73,19 @@ def check_schedules(part: Any) -> None:
     """
     for name, hint in _hints(part.__class__).items() if dataclasses.is_dataclass(part) else ():
         schedule = getattr(part, name)
-        if callable(schedule) and Schedule in typing.get_args(hint):
-            check_schedule(f"{type(part).__name__}.{name}", schedule, typing.get_args(hint)[0])
+        options = typing.get_args(hint)
+        if callable(schedule) and Schedule in options:
+            for number_hint in (option for option in options if typing.get_origin(option) is Annotated):
+                check_schedule(f"{type(part).__name__}.{name}", schedule, number_hint)
 
 
 def check_schedule(binding: str, schedule: Schedule, number_hint: Any) -> None:
     """Refuses a schedule that leaves the setting's range. It may reach an end that a number may not: a rate of 0."""
     allowed = dataclasses.replace(typing.get_args(number_hint)[1], strict=False)
-    for value in extremes(schedule):
-        if value not in allowed:
+    values = extremes(schedule)
+    rounding = 1e-6 * max(map(abs, values))  # In float32, a schedule can overshoot its last value by this much.
+    for value in values:
+        if value not in Range(allowed.low - rounding, allowed.high + rounding):
             raise InputError(f"{binding} must be {allowed}, and its schedule reaches {value:g}.")
 
 

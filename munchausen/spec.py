@@ -21,7 +21,8 @@ _MOST_LISTED = 6
 _UNBOUNDED = 1e6
 
 # The two entries of an observation that carries its action mask.
-SEEN, MASK = "observation", "action_mask"
+SEEN = "observation"
+MASK = "action_mask"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -45,7 +46,8 @@ class Field:
     @property
     def image_axes(self) -> tuple[int, int]:
         """The axes of height and width: an equal pair, or else those beside the shorter end."""
-        rank, (first, middle, last) = len(self.shape), (0, *self.shape)[-3:]
+        rank = len(self.shape)
+        first, middle, last = (0, *self.shape)[-3:]
         channels_last = first == middle or (middle != last and first >= last)
         return (rank - 3, rank - 2) if channels_last else (rank - 2, rank - 1)
 
@@ -205,7 +207,8 @@ def check_precision(values: np.ndarray, owner: str) -> None:
         return
     columns = values.reshape(len(values), -1).astype(np.float64)
     with np.errstate(all="ignore"):  # What is not finite is refused elsewhere.
-        error, change = np.abs(columns.astype(np.float32) - columns).max(0), np.ptp(columns, axis=0)
+        error = np.abs(columns.astype(np.float32) - columns).max(0)
+        change = np.ptp(columns, axis=0)
     lost = np.flatnonzero((change > 0) & (error >= 0.5) & (error >= change / 4) & np.isfinite(error))
     if len(lost):
         raise InputError(
@@ -240,8 +243,10 @@ def _pack(spec: Tree, observations: Sequence[Any]) -> Tree:
         raise InputError(f"An observation is not an array of shape {spec.shape}: {observations[0]!r:.200}") from None
     if batch.shape[1:] != spec.shape:
         raise InputError(f"An observation has shape {batch.shape[1:]}, but its space says {spec.shape}.")
-    if spec.categorical and (outside := (batch < spec.low) | (batch > spec.high)).any():
-        raise InputError(f"An observation is {batch[outside][0]}, but its space says {spec.low} to {spec.high}.")
+    if spec.categorical:
+        outside = batch[(batch < spec.low) | (batch > spec.high)]
+        if outside.size:
+            raise InputError(f"An observation is {outside[0]}, but its space says {spec.low} to {spec.high}.")
     return batch
 
 
@@ -253,7 +258,8 @@ def _cast(given: np.ndarray, dtype: str) -> np.ndarray:
         raise TypeError
     with np.errstate(invalid="ignore"):
         cast = given.astype(dtype)
-    if cast.dtype.kind != "f" and (changed := cast != given).any():
+    if cast.dtype.kind != "f" and (cast != given).any():
+        changed = cast != given
         raise InputError(
             f"An observation holds {given[changed][0]:g}, which would become {cast[changed][0]} in the {dtype} that "
             "its space declares. Give values of that type, or train with a Box of float32 as the observation space."

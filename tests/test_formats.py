@@ -59,6 +59,13 @@ def test_the_command_that_started_a_run_continues_it_under_the_defaults_of_its_t
     assert len(munchausen.analysis.load_runs(ROOT / "tests/formats")) == 18
 
 
+def test_a_shipped_file_that_is_added_to_an_earlier_runs_command_is_a_change(tmp_path):
+    run = shutil.copytree(ROOT / "tests/formats/1/run", tmp_path / "run")
+    small = {"Mlp.hidden_sizes": (4,), "Hidden.sizes": (4,), "Categorical.num_atoms": 5, "Runner.num_iterations": 3}
+    with pytest.raises(InputError, match=r"Agent\.target_update_period"):
+        train("rainbow", "CartPole-v1", run, small, gin_files=[ROOT / "gin_configs/domains/grids.gin"])
+
+
 def test_offline_runs_exports_language_models_and_data_sets_keep_opening(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(ROOT / "tests/formats/2/offline", tmp_path / "offline"))
     for name, action in json.loads(Path("actions.json").read_text()).items():

@@ -8,9 +8,9 @@ import numpy as np
 import optax
 from jax import Array
 
-from munchausen.agents.direct import POLICY, DirectActor, DirectAgent, DirectLearner, PolicyPasses
+from munchausen.agents.direct import DirectActor, DirectAgent, DirectLearner, PolicyPasses
 from munchausen.agents.optimizers import LearningRate, Optimizer, with_rate
-from munchausen.agents.protocols import LearnerState, Report, require_data
+from munchausen.agents.protocols import POLICY, LearnerState, Report, require_data
 from munchausen.datasets.prepared import PreparedDataset
 from munchausen.losses import ItemLoss, bc_loss
 from munchausen.replay import Batch, Sampler, Steps, Uniform, Window
@@ -47,7 +47,8 @@ class BcLearner(DirectLearner):
     def __init__(self, agent: Bc, spec: Spec) -> None:
         optimizer = agent.optimizer or with_rate(agent.learning_rate, optax.adam)
         super().__init__(agent, DirectActor(agent.network(spec, spec.num_actions)), {POLICY: optimizer})
-        self.window = Window(stack_size=agent.stack_size, states="first")
+        # Only an extra loss can have a use for the next state.
+        self.window = Window(stack_size=agent.stack_size, states="ends" if agent.extra_losses else "first")
 
     def init(self, key: Array, params: Tree = None) -> LearnerState:
         return self.new_state({POLICY: params or self.actor.network.init_params(key)})

@@ -16,7 +16,7 @@ from munchausen.agents.acting import mask_logits, push_frames, to_actions
 from munchausen.agents.extra_losses import ExtraLoss, add_terms
 from munchausen.agents.hooks import Hook
 from munchausen.agents.optimizers import optimizer_step
-from munchausen.agents.protocols import AnyActor, AnyAgent, AnyLearner, LearnerState, Metrics, Report, TimeStep
+from munchausen.agents.protocols import POLICY, AnyActor, AnyAgent, AnyLearner, LearnerState, Metrics, Report, TimeStep
 from munchausen.errors import InputError
 from munchausen.losses import ItemLoss
 from munchausen.networks import ConvNet, Mlp, Network
@@ -26,8 +26,6 @@ from munchausen.schedules import Clock
 from munchausen.settings import Checked, PositiveCount
 from munchausen.spec import Spec, Tree, expect_shape
 from munchausen.storage.descriptions import NOT_STORED
-
-POLICY = "policy"  # Its name among a learner's networks.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -109,6 +107,8 @@ class DirectLearner(AnyLearner):
 
     def new_state(self, params: dict[str, Tree], targets: tuple[str, ...] = ()) -> LearnerState:
         """A state with these networks, each of which needs an entry in `optimizers`. Those in `targets` get one."""
+        for name in params.keys() - self.optimizers.keys():
+            raise InputError(f"{type(self).__name__} has the parameters {name!r}, but no self.optimizers[{name!r}].")
         optimizer_state = {name: self.optimizers[name].init(without(VARIABLES, params[name])) for name in params}
         return LearnerState(params, {name: params[name] for name in targets}, optimizer_state)
 
@@ -169,9 +169,9 @@ class DirectLearner(AnyLearner):
         def total_loss(params: Tree) -> tuple[Array, Report]:
             passes = self.passes(with_params(state, name, params), {name: jax.random.fold_in(key, 99)})
             items = loss(passes)
-            expect_shape(
-                self, "an ItemLoss with one loss for each item", getattr(items, "loss", None), batch.weight.shape
-            )
+            if not isinstance(items, ItemLoss):
+                raise InputError(f"A loss of {type(self).__name__} must return ItemLoss(loss), from munchausen.losses.")
+            expect_shape(self, "an ItemLoss with one loss for each item", items.loss, batch.weight.shape)
             value = (batch.weight * items.loss).mean()
             metrics: Metrics = {metric: value} | {name: jnp.mean(each) for name, each in items.metrics.items()}
             value, metrics = add_terms(value, metrics, terms, None, passes, batch, clock, key)

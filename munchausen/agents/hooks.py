@@ -7,7 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 import flax.linen as nn
 from jax import Array
 
-from munchausen.agents.protocols import LearnerState
+from munchausen.agents.protocols import POLICY, LearnerState
 from munchausen.spec import Tree
 
 
@@ -21,7 +21,12 @@ class HookTools:
     network: Any  # The Flax module that acts.
 
     def activations(self, params: Tree, states: Tree) -> dict[str, Array]:
-        """Each layer's output before any activation function, by its path in `params`, in the order of the layers."""
+        """Each layer's output before any activation function, by its path in `params`, in the order of the layers.
+
+        If `params` holds several networks, the layers are the policy's.
+        """
+        if POLICY in params:
+            return {f"{POLICY}/{path}": output for path, output in self.activations(params[POLICY], states).items()}
         outputs = {}
 
         def record(call: Callable, arguments: tuple, keywords: dict, context: Any) -> Any:

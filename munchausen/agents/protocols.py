@@ -92,6 +92,9 @@ def key_data(seed: int, count: int) -> np.ndarray:
     return np.array([seed, count % 2**32], np.uint32)
 
 
+POLICY = "policy"  # Where a learner has several networks, this is the name of the one that acts.
+
+
 class LearnerState(NamedTuple):
     """All that a learner carries from one update to the next. One with several networks keeps dicts of them by name."""
 

@@ -35,7 +35,8 @@ def published(source: Path, envs: Iterable[str]) -> Iterator[History]:
         with reading(path):
             for record in json.loads(path.read_bytes()):
                 # A record has no run id, but each iteration's records come in the order of the runs.
-                agent, iteration = str(record["Agent"]), int(record["Iteration"])
+                agent = str(record["Agent"])
+                iteration = int(record["Iteration"])
                 row = {"iteration": iteration, "steps": (iteration + 1) * _PUBLISHED_ITERATION}
                 runs[agent, seen[agent, iteration]].append(row | {"train_average_return": record["Value"]})
                 seen[agent, iteration] += 1

@@ -26,7 +26,9 @@ from munchausen.storage.descriptions import rebuild
 from munchausen.storage.directory import MANIFEST
 from munchausen.storage.weights import Weights
 
-_STEPS, _SMOOTHING, _MOMENTS = 1_000, 25, 4
+_STEPS = 1_000
+_SMOOTHING = 25
+_MOMENTS = 4
 _MOST_ACTIONS = 8
 _Result = TypeVar("_Result")
 
@@ -52,7 +54,9 @@ def trajectory(run: str | Path, *, pictures: bool = False) -> Trajectory:
         raise InputError("It is not a value-based agent in an environment that opens without code of your own.")
     params = jax.device_put(weights.params(actor))
     head = actor.head
-    values, masks, moments = [], [], []
+    values = []
+    masks = []
+    moments = []
     with contextlib.closing(
         EnvBatch(environment, 1, weights.description["max_steps_per_episode"], render=pictures)
     ) as envs:

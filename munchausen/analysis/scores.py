@@ -37,7 +37,8 @@ class Curves:
         # Offline agents see the same data whatever their number of updates, so one that has finished keeps its score.
         self._finished = set(frame.loc[frame["offline"] & frame["finished"], "run"])
         frame = frame.loc[frame[column].notna(), ["agent", "env", "run", "steps", column]]
-        steps, returns = frame["steps"].to_numpy(float), frame[column].to_numpy(float)
+        steps = frame["steps"].to_numpy(float)
+        returns = frame[column].to_numpy(float)
         self.runs: dict[tuple[str, str, str], tuple[np.ndarray, np.ndarray]] = {
             key: (steps[rows], returns[rows])
             for key, rows in sorted(frame.groupby(["agent", "env", "run"]).indices.items())

@@ -82,11 +82,13 @@ def evaluate(
     Parts that were passed as objects are passed again, as `network`.
     A Decision Transformer aims at `target_return`, or else at its run's first.
     """
-    episodes, seed = checked("episodes", episodes, PositiveCount), checked("The seed", seed, Count)
+    episodes = checked("episodes", episodes, PositiveCount)
+    seed = checked("The seed", seed, Count)
     epsilon = checked("epsilon", epsilon, Share | None)
     if video is not None:
         check_video_path(Path(video))
-    weights, rng = read_agent(source), np.random.default_rng(seed)
+    weights = read_agent(source)
+    rng = np.random.default_rng(seed)
     with isolated(), xla.cached_compilation():
         setup = set_up(source, weights, env, gin_files, network, gin_bindings, trust=trust)
         actor = _with_epsilon(with_target_return(setup.actor, target_return), epsilon)
@@ -96,7 +98,8 @@ def evaluate(
         if video is not None:
             with setup.open(1, render=True) as envs:
                 film(actor, setup.params, envs, rng, Path(video))
-    references, target = _references(weights, setup.environment), getattr(actor, "target_return", None)
+    references = _references(weights, setup.environment)
+    target = getattr(actor, "target_return", None)
     return dataclasses.replace(result, references=references, target_return=target)
 
 
@@ -110,7 +113,8 @@ def _with_epsilon(actor: Any, epsilon: float | None) -> Any:
 
 def _references(weights: Weights, environment: Environment) -> evaluation.References | None:
     """An offline run's own, unless it is now playing somewhere else."""
-    if "references" not in (description := weights.description):
+    description = weights.description
+    if "references" not in description:
         return None
     is_same = not description["environment"] or description["environment"]["fields"]["id"] == environment.id
     return (is_same and description["references"]) or reference_scores(environment.name)

@@ -156,7 +156,8 @@ class Request:
     def __post_init__(self) -> None:
         if not isinstance(self.agent, str | os.PathLike | None):
             raise InputError(
-                "The agent must be a name or a gin file. Its parts can be objects: gin_bindings={name: part}."
+                "The agent must be a name or a gin file. Its parts can be objects: gin_bindings={name: part}. So can "
+                "a whole agent, under the name 'Experiment.agent', or offline 'OfflineRunner.agent'."
             )
         if not (self.env is None or isinstance(self.env, str) or callable(self.env)):
             raise InputError(
@@ -208,7 +209,8 @@ def _gin_files(request: Request, directory: Path | None, manifest: Manifest | No
 def _build(
     request: Request, files: Sequence[Path | RunConfig], directory: Path | None, manifest: Manifest | None
 ) -> tuple[ResolvedConfig, AnyLoop]:
-    agent, env = request.agent, request.env
+    agent = request.agent
+    env = request.env
     bindings = as_list(request.gin_bindings)
     seed = None if request.seed is None else checked("The seed", request.seed, Count)
     in_sweep = request.planned_digest is not None

@@ -32,7 +32,9 @@ Texts = Sequence[str | Mapping[str, Any]]
 Layer = list[Binding]
 
 # The places of the bindings that come from no line of gin.
-DEFAULT, STORED, ARGUMENT = "a default", "the run's stored settings", "an argument of the command"
+DEFAULT = "a default"
+STORED = "the run's stored settings"
+ARGUMENT = "an argument of the command"
 AGENT_FILE = "the name of the agent's file"
 NO_AGENT = "No agent is named. Give AGENT, or a gin file that includes one. See `munchausen list`."
 ENVIRONMENT_PARTS = ("Environment", "Atari")
@@ -201,15 +203,18 @@ def shipped_files(given: Given, *paths: Path) -> Layer:
 def stored_layer(given: Given) -> Layer:
     """What the run that is continued took from its release, so that no later release's defaults change it.
 
-    What the user had given is not in it, nor is anything if the user now names another agent or environment. So such
-    a change shows when the settings are compared.
+    It leaves out the settings that the user had given. If the user now names another agent or environment, it leaves
+    out the run's defaults too. Either kind of change then shows when the settings are compared.
     """
     manifest = given.continued
     if manifest is None:
         return []
     settings = absent_settings(manifest)
     if _is_same_environment(given, manifest) and _is_same_agent(given, manifest):
-        settings |= manifest.defaults
+        # If the run did not record the shipped files that it named, one that is named now may be a change.
+        named = {each.name for each in given.shipped if each.file and each.file.stem not in given.reader.agents}
+        may_have_changed = named if manifest.presets is None else set()
+        settings |= {name: value for name, value in manifest.defaults.items() if name not in may_have_changed}
     layer = []
     for name, setting in settings.items():
         value = map_leaves(_from_json, setting)

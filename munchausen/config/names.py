@@ -110,6 +110,8 @@ def unknown_binding(selector: str, parameter: str) -> InputError:
     if elsewhere:
         return unknown("binding", f"{name}.{parameter}", [], f"Did you mean '{elsewhere[0]}.{parameter}'?")
     takes = f"{name} takes: {', '.join(parameters) or 'nothing'}."
+    if parameter in inspect.get_annotations(gin.config._REGISTRY[selector].wrapped):
+        takes += f" For {parameter} to be a field, {name} needs a @dataclasses.dataclass of its own."
     return unknown("binding", f"{name}.{parameter}", [f"{name}.{each}" for each in parameters], takes)
 
 

@@ -116,8 +116,8 @@ def resolve_offline(
     if spec.continuous:
         unread.append("DecisionTransformer.sample_actions")
     return ResolvedConfig(
-        name=experiment.runner.name,
-        title=f"{experiment.runner.name} on {episodes.origin.name}",
+        name=experiment.name,
+        title=f"{experiment.name} on {episodes.origin.name}",
         experiment=experiment,
         environment=environment,
         episodes=episodes,
@@ -148,8 +148,8 @@ def resolve_pretraining(
     bound = bind(_with_absolute_paths(order))
     experiment = OfflineExperiment(build("OfflineRunner"))
     return ResolvedConfig(
-        name=experiment.runner.name,
-        title=experiment.runner.name,
+        name=experiment.name,
+        title=experiment.name,
         experiment=experiment,
         environment=None,
         given=_with_refusals(given, experiment.agent, {}),

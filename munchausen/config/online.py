@@ -50,7 +50,7 @@ def resolve_online(
     bound, environment = _bind_environment(given, stored)
     domain = layers.domain_of(environment, lambda: environment.probe().spec)
     implied = _implied(given, in_sweep)
-    # Where the user's line is as it was, the stored setting stands, as an earlier release may not have implied it.
+    # On a resume, only a line that has changed implies anything. For the others, the run's stored settings hold.
     changed = [each for each, line in implied if not continued or continued.settings.get(line.name) != line.value]
     order = [
         layers.default_parts(given),

@@ -140,7 +140,8 @@ class Reader:
     def _needs_translation(self, statement: Any, in_dopamine_file: bool) -> bool:
         if not isinstance(statement, config_parser.BindingStatement) or statement.scope or not statement.arg_name:
             return False
-        name, parameter = statement.selector, statement.arg_name
+        name = statement.selector
+        parameter = statement.arg_name
         is_users = self.names.name_clash(name.rpartition(".")[2])
         # Typed beside Dopamine's file, the optimiser's settings mean what they do there.
         in_dopamine_file |= self._has_read_dopamine_file and name == "create_optimizer" and not self.agents

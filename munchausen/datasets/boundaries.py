@@ -133,7 +133,8 @@ def describe_dones(key: str, terminated_lengths: np.ndarray, longest: int, time_
 
 
 def _flagged_ends(named: NamedArrays, count: int) -> tuple[np.ndarray, np.ndarray]:
-    timeouts, dones = _flags(named, TIMEOUTS, count), _flags(named, DONES, count)
+    timeouts = _flags(named, TIMEOUTS, count)
+    dones = _flags(named, DONES, count)
     terminals = _flags(named, TERMINALS, count) if TERMINALS in named.arrays else dones & ~timeouts
     return terminals | timeouts | dones | _flags(named, LASTS, count), terminals
 

@@ -22,7 +22,8 @@ from munchausen.errors import InputError, brief, require_extra
 from munchausen.storage.files import check_version
 
 FORMAT = 2  # Of the entry that `collect` adds to the metadata.
-METADATA, MAIN_FILE = "metadata.json", "main_data.hdf5"
+METADATA = "metadata.json"
+MAIN_FILE = "main_data.hdf5"
 ID = re.compile(r"(?:[-\w]+/)*[-\w]+-v[0-9]+")
 
 

@@ -45,7 +45,8 @@ class PreparedDataset:
         if not len(rows):
             raise InputError("No step in the data is followed by an observation or a termination.")
         frames = jax.tree.map(lambda array: array.reshape(len(array), -1), self.observations)
-        needed, room = sum(array.nbytes for array in jax.tree.leaves(frames)), device_memory()
+        needed = sum(array.nbytes for array in jax.tree.leaves(frames))
+        room = device_memory()
         if room and needed > room:
             raise InputError(
                 f"The data needs {needed / 1e9:,.1f} GB on the accelerator, which has {room / 1e9:,.1f} GB free. "

@@ -77,7 +77,8 @@ def _space(fields: Tree) -> spaces.Space:
         return spaces.Tuple(map(_space, fields))
     low, high = (np.broadcast_to(bound, fields.shape) for bound in fields.bounds)
     if fields.categorical:
-        size, start = (high - low + 1).astype(int), low.astype(int)
+        size = (high - low + 1).astype(int)
+        start = low.astype(int)
         return spaces.MultiDiscrete(size, start=start) if fields.shape else spaces.Discrete(int(size), start=int(start))
     with np.errstate(over="ignore"):  # The largest float64 becomes infinity again.
         return spaces.Box(low.astype(fields.dtype), high.astype(fields.dtype), fields.shape, fields.dtype)

@@ -62,10 +62,6 @@ class Categorical(Checked):
         return self.num_atoms
 
     @property
-    def has_support(self) -> bool:
-        return self.vmin is not None and self.vmax is not None
-
-    @property
     def atoms(self) -> Array:
         """The grid of returns. Until it is fitted, a unit grid ranks actions just as any other would."""
         if self.vmin is None or self.vmax is None:

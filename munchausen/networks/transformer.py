@@ -93,7 +93,10 @@ class Transformer(CheckedModule):
 
         normed = self._norm(f"{prefix}attention_norm")(x)
         times = jnp.arange(x.shape[1])
-        x, query, key, value = x[:, read], heads("query", normed[:, read]), heads("key", normed), heads("value", normed)
+        x = x[:, read]
+        query = heads("query", normed[:, read])
+        key = heads("key", normed)
+        value = heads("value", normed)
         scores = jnp.einsum("bqhd,bkhd->bhqk", query, key) * key.shape[-1] ** -0.5
         weights = nn.softmax(jnp.where(times[read, None] >= times, scores, -jnp.inf))
         self.sow("attention", "weights", weights)

@@ -18,12 +18,18 @@ from munchausen.spec import Tree, expect_shape
 # A dict of NumPy arrays, or of lists of them. It is changed in place and saved with the run.
 SamplerState = dict[str, Any]
 
+# The traced sum tree is float32. With masses like these, no row is lost to rounding and no sum overflows.
+_LEAST_MASS = 1e-30
+_MOST_MASS = 1e15
+_UNSEEN_MASS = 1e25
+
 
 @runtime_checkable
 class Sampler(Protocol):
     """Draws row numbers. The ring tells it whenever a row becomes valid or stops being so.
 
-    To work offline too, it needs a method `traced()` that returns a `TracedSampler`.
+    To work offline too, it needs a method `traced()` that returns a `TracedSampler`. If it has `needs_priorities =
+    True`, a learner that reports no priorities is refused.
     """
 
     def init(self, num_rows: int) -> SamplerState: ...
@@ -76,7 +82,8 @@ def traced_form(sampler: Any) -> TracedSampler:
 
 def check_sampler(sampler: Sampler) -> None:
     """Refuses a sampler that does not draw as the protocol says, on a trial state."""
-    size, shape = 64, (2, 3)
+    size = 64
+    shape = (2, 3)
     state = sampler.init(size)
     rows = np.arange(size // 2)
     sampler.admit(state, rows)
@@ -136,6 +143,8 @@ class Prioritized(Checked):
     beta: Share | Schedule = 0.5
     beta_steps: Count = 0
 
+    needs_priorities = True
+
     def init(self, num_rows: int) -> SamplerState:
         return {"tree": sum_tree.create(num_rows), "largest": np.ones(())}
 
@@ -191,16 +200,19 @@ class _TracedUniform:
 
 @dataclasses.dataclass(frozen=True)
 class _TracedPrioritized:
-    """Its state is the sum tree. Every valid row starts with a mass of 1, as the ring's first rows do."""
+    """Its state is the sum tree.
+
+    A data set's rows are all new at once, and no priority is known yet. So a row that has never been drawn outweighs
+    all that have: the first pass through the data is uniform, whatever the scale of the loss.
+    """
 
     settings: Prioritized
 
     def init(self, num_rows: int, valid_rows: np.ndarray) -> Tree:
-        return sum_tree.from_leaves(np.bincount(valid_rows, minlength=num_rows))
+        return sum_tree.from_leaves(_UNSEEN_MASS * np.bincount(valid_rows, minlength=num_rows))
 
     def update(self, state: Tree, rows: Array, priorities: Array) -> Tree:
-        # float32 would round the smallest masses to 0, and those rows would never be drawn again.
-        masses = jnp.maximum((priorities + 1e-10) ** self.settings.exponent, 1e-30)
+        masses = ((priorities + 1e-10) ** self.settings.exponent).clip(_LEAST_MASS, _MOST_MASS)
         return sum_tree.traced_assign(state, rows, masses)
 
     def draw(

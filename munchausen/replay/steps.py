@@ -104,7 +104,9 @@ def read_steps(
     stride: int = 1,
 ) -> Steps:
     """The sequences that start at `rows`. A step's successor is `stride` rows on, modulo the number of rows."""
-    xp, size, times = rows.__array_namespace__(), len(columns.age), np.arange(window.length, dtype=np.int32)
+    xp = rows.__array_namespace__()
+    size = len(columns.age)
+    times = np.arange(window.length, dtype=np.int32)
     step_rows = (rows[..., None] + times * stride) % size
     outcome = columns.outcome[step_rows]
     valid = outcome != NO_ACTION

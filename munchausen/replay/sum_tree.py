@@ -37,7 +37,8 @@ def assign(levels: Levels, leaves: np.ndarray, masses: np.ndarray | float) -> No
 def find(levels: Levels, shares: np.ndarray) -> np.ndarray:
     """The leaves at the given `shares` [n] of the total mass; never one without mass."""
     remaining = shares * levels[-1].sum()
-    nodes, items = np.zeros(len(shares), np.int64), np.arange(len(shares))
+    nodes = np.zeros(len(shares), np.int64)
+    items = np.arange(len(shares))
     for level in reversed(levels):
         masses = level.reshape(-1, _FAN_OUT).take(nodes, axis=0)
         ends = masses.cumsum(1)
@@ -64,7 +65,8 @@ def traced_assign(levels: list[Array], leaves: Array, masses: Array) -> list[Arr
     # A GPU writes repeated indices in any order, so each repeat is given the last one's value.
     order = jnp.argsort(leaves, stable=True)
     last = order[jnp.searchsorted(leaves[order], leaves, side="right") - 1]
-    assigned, nodes = [levels[0].at[leaves].set(masses[last])], leaves
+    assigned = [levels[0].at[leaves].set(masses[last])]
+    nodes = leaves
     for parents in levels[1:]:
         nodes = nodes // _FAN_OUT
         assigned.append(parents.at[nodes].set(assigned[-1].reshape(-1, _FAN_OUT)[nodes].sum(1)))

@@ -16,7 +16,8 @@ from munchausen.runs.evaluation import Player
 from munchausen.spec import MASK, Spec, Tree
 
 # Each environment cuts its last episode short, so there is only one for so many steps.
-_STEPS_PER_ENV, _MOST_ENVS = 25_000, 16
+_STEPS_PER_ENV = 25_000
+_MOST_ENVS = 16
 
 
 def parallel_envs(steps: int) -> int:
@@ -67,7 +68,9 @@ class _NoisyPolicy:
         self._policy = actor if isinstance(actor, Function) else BatchPolicy(actor, params, count, rng)
 
     def act(self, timestep: TimeStep) -> np.ndarray:
-        spec, policy, rng = self._spec, self._policy, self._rng
+        spec = self._spec
+        policy = self._policy
+        rng = self._rng
         actions = policy.act(timestep, rng) if isinstance(policy, Function) else policy.act(timestep)
         if spec.continuous:
             if self._noise:

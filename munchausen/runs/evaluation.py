@@ -24,7 +24,8 @@ MOST_ENVS = 32
 _COPYING_STEPS = 5_000
 # Without a time limit an episode may never end. One that was asked for whole is given at least this many steps,
 # and any is given this many times the longest that is known to have ended.
-PATIENCE_STEPS, _PATIENCE_FACTOR = 100_000, 4
+PATIENCE_STEPS = 100_000
+_PATIENCE_FACTOR = 4
 
 
 # Whose table it is, and the returns that count as 0 and as 100.
@@ -47,9 +48,9 @@ class Evaluation:
 
     returns: list[float]
     lengths: list[int]
-    cut: int = 0  # How many of them had no time limit, and were stopped before their end.
     references: References | None = None  # An offline agent's.
     target_return: float | None = None  # A Decision Transformer's.
+    cut: int = 0  # How many episodes had no time limit, and were stopped before their end.
 
     @property
     def mean_return(self) -> float:
@@ -139,7 +140,8 @@ def evaluate(
             # cost as much as copying the unfinished rows would, they go on alone.
             rows = np.flatnonzero(counted)
             if 0 < len(rows) < len(counted) and wasted > _COPYING_STEPS + len(rows) * player.envs.logged_steps:
-                if fewer := player.envs.copy_of(rows):
+                fewer = player.envs.copy_of(rows)
+                if fewer:
                     player.move_to(copies.enter_context(contextlib.closing(fewer)), rows)
                     counted = counted[rows]
                 wasted = 0 if fewer else -math.inf  # An environment that cannot be copied is not tried again.

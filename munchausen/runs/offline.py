@@ -39,12 +39,12 @@ class OfflineRunner(BaseRunner):
     """The agent, and the length of its run. `training_steps` counts updates."""
 
     agent: AnyAgent | LanguageModel
-    name: str = "offline"
+    name: str | None = None  # None takes the agent's own name, or that of its class.
     batch_size: PositiveCount = 256
     num_iterations: PositiveCount = 200
     training_steps: PositiveCount = 5_000
     evaluation_episodes: Count = 10
-    # Of the episodes. None holds out 5% if there is no environment, and otherwise none.
+    # The share of the episodes that is not trained on. None means 5% if there is no environment, and otherwise 0.
     held_out_share: Annotated[float, Range(0, 0.9)] | None = None
 
 
@@ -68,6 +68,10 @@ class OfflineExperiment(Checked):
     @property
     def agent(self) -> AnyAgent | LanguageModel:
         return self.runner.agent
+
+    @property
+    def name(self) -> str:
+        return self.runner.name or getattr(self.agent, "name", type(self.agent).__name__)
 
     def split(self, episodes: Episodes, spec: Spec | None) -> PreparedDataset:
         """Fits the episodes to their spaces and holds some out. `spec` is the environment's, if there is one."""

@@ -9,7 +9,8 @@ from typing import Any
 from tqdm import tqdm
 
 _BAR = "{percentage:3.0f}%|{bar}| {desc}"
-_BAR_SECONDS, _LINE_SECONDS = 0.25, 30.0
+_BAR_SECONDS = 0.25
+_LINE_SECONDS = 30.0
 _SHOWN = {
     "train_average_return": "return {:,.2f}",
     "eval_average_return": "evaluation {:,.2f}",

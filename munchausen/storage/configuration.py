@@ -24,7 +24,9 @@ Kind = Literal["online", "offline", "pretraining"]
 # its name and a digest. What no binding sets, such as the digest of the data, has a name that starts with "the ".
 Settings = dict[str, Any]
 
-DATA, DATA_NAME, REFERENCE_SCORES = "the data", "the name of the data", "the reference scores"
+DATA = "the data"
+DATA_NAME = "the name of the data"
+REFERENCE_SCORES = "the reference scores"
 SOURCE_PREFIX = "the code in "  # The path of one of the user's modules follows it.
 
 _FREE_IN_BOTH = (

@@ -30,7 +30,9 @@ from munchausen.storage.files import PARTIAL, check_version, reading, write_byte
 from munchausen.storage.migrations.runs import comparable_settings, upgraded_manifest
 
 FORMAT = 3
-MANIFEST, CONFIG, _LOCK = "run.json", "config.gin", ".lock"
+MANIFEST = "run.json"
+CONFIG = "config.gin"
+_LOCK = ".lock"
 ATTENTION = "attention.npz"  # A Decision Transformer's maps.
 
 _FORMAT_KEY = "munchausen_run_format"
@@ -161,7 +163,8 @@ def record(
     history = earlier.history if earlier else []
     entries = [{"step": step, **departure._asdict()} for departure in departures]
     changing = [label for label, digest in earlier.variables.items() if digest is None] if earlier else []
-    kind, settings = configuration.kind, configuration.settings
+    kind = configuration.kind
+    settings = configuration.settings
     Manifest(
         format=FORMAT,
         first_format=earlier.first_format if earlier else FORMAT,

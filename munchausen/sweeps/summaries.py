@@ -95,7 +95,10 @@ def summarise(arguments: dict[str, Any], read: Callable, continued: Manifest | N
 
 def _online(resolved: ResolvedConfig, task_name: str) -> RunSummary:
     experiment = resolved.experiment
-    agent, environment, runner, replay = experiment.agent, experiment.environment, experiment.runner, experiment.replay
+    agent = experiment.agent
+    environment = experiment.environment
+    runner = experiment.runner
+    replay = experiment.replay
     if environment.is_atari:  # Loading each game would take longer than all the rest.
         probe = None
         spec = Spec(Field((environment.atari.screen_size,) * 2, "uint8", 0, 255), 18)
@@ -116,7 +119,9 @@ def _online(resolved: ResolvedConfig, task_name: str) -> RunSummary:
 
 
 def _offline(resolved: ResolvedConfig) -> RunSummary:
-    experiment, episodes, probe = resolved.experiment, resolved.episodes, resolved.probe
+    experiment = resolved.experiment
+    episodes = resolved.episodes
+    probe = resolved.probe
     assert episodes is not None
     experiment.split(episodes, probe.spec if probe else None)  # This refuses data that does not fit.
     size = sum(array.nbytes for array in jax.tree.leaves(episodes.columns))

@@ -10,10 +10,12 @@ import optax
 import pytest
 
 import munchausen
-from munchausen.agents import Clock, Learner
+from munchausen.agents import ActorCritic, ActorCriticLearner, Bc, Clock, Learner, Report
 from munchausen.errors import InputError
+from munchausen.networks import Mlp
 from munchausen.offline import Dataset
 from munchausen.replay import Prioritized, Uniform
+from munchausen.storage.directory import read_manifest
 from tests.agents.test_learner import BATCH, KEY, SMALL, SPEC, STEPS
 from tests.helpers import ROOT, Started, result
 from tests.offline import tasks
@@ -99,6 +101,39 @@ def test_offline_priorities_follow_the_loss():
     masses = np.asarray(run.state.sampler[0])
     assert masses[2] == pytest.approx(1_000, rel=0.01)
     assert np.flatnonzero(masses).tolist() == run.loop.replay.rows.tolist()
+
+
+@pytest.mark.parametrize("is_online", [True, False])
+def test_prioritized_replay_refuses_a_learner_that_reports_no_priorities(is_online, workdir):
+    class Forgetful(ActorCriticLearner):
+        def update(self, state, steps, clock, key):
+            return state, Report({"loss": steps.reward.mean()})
+
+    class Own(ActorCritic):
+        def learner(self, spec, data=None):
+            return Forgetful(self, spec)
+
+    agent = Own(sampler=Prioritized())
+    with pytest.raises(InputError, match="The sampler needs priorities"):
+        if is_online:
+            munchausen.train(env=tasks.REACH, gin_bindings={"Experiment.agent": agent})
+        else:
+            munchausen.train_offline(dataset=CONTINUOUS, gin_bindings={"OfflineRunner.agent": agent})
+    assert not [*workdir.iterdir()]
+
+
+def test_clonings_terms_see_next_states_its_hooks_see_activations_and_its_class_names_the_run(tmp_path):
+    class Look(Halve):
+        def __call__(self, state, calls, tools):
+            outputs = tools.activations(state.params, tools.sample(5).state)
+            return state, calls, {"width": outputs["policy/torso/Dense_0"].shape[1]}
+
+    term = Pull(lambda passes, batch: passes.action(batch.next_state).mean(), "next_action")
+    agent = Bc(torso=Mlp((8,)), extra_losses=[term], hooks=[Look()])
+    run = tasks.train(None, CONTINUOUS, tmp_path, {"OfflineRunner.agent": agent})
+    assert run.metrics[-1]["width"] == 8
+    assert run.metrics[-1]["next_action"] > run.metrics[0]["next_action"]
+    assert read_manifest(tmp_path).agent == "Bc"
 
 
 def test_a_numpy_sampler_is_refused_offline_by_name():

@@ -14,7 +14,10 @@ from munchausen.envs import Environment
 from munchausen.errors import InputError
 from munchausen.networks import Mlp
 from munchausen.replay import Prioritized, Window
+from munchausen.schedules import Schedule
+from munchausen.settings import Checked, Share, check_schedules
 from tests.agents.test_learner import KEY, SMALL, SPEC, STEPS
+from tests.extending.test_any_agent import Halve
 from tests.helpers import bindings, result
 from tests.replay.test_ring import Script
 from tests.replay.test_samplers import filled, frequencies
@@ -104,6 +107,7 @@ def test_a_run_with_every_schedule_from_gin_resumes_exactly(tmp_path):
         ({"Agent.update_horizon": optax.linear_schedule(3, 0, 10)}, r"update_horizon must be at least 1.*reaches 0"),
         ({"create_optimizer.learning_rate": lambda step: -1.0}, r"learning_rate must be .*reaches -1"),
         ("Agent.gamma = @optax.linear_schedule", r"Agent.gamma must be a number .* or a schedule"),
+        ({"Agent.extra_losses": [MeanQ(optax.linear_schedule)]}, r"MeanQ.weight must be a number or a schedule"),
         ({"Agent.gamma": lambda step: 0.9 if step < 5 else 0.99}, r"Agent.gamma must be .* a schedule that JAX can"),
     ],
 )
@@ -111,6 +115,33 @@ def test_a_bad_schedule_is_refused_by_name_before_anything_is_written(binding, c
     with pytest.raises(InputError, match=cause):
         munchausen.train("dqn", "CartPole-v1", gin_bindings=[*bindings(), binding])
     assert not [*workdir.iterdir()]
+
+
+@pytest.mark.parametrize("steps", [7, 1_000, 30_000, 999_999])
+def test_a_schedule_may_end_on_its_settings_limit_however_float32_rounds(steps):
+    def to(last, first):
+        return optax.linear_schedule(first, last, steps)
+
+    check_schedules(Agent(update_horizon=to(1, 5), epsilon_train=to(0.0, 1.0), gamma=to(1.0, 0.9)))
+    create_optimizer(learning_rate=to(0.0, 1e-3)).init(np.zeros(1))
+
+
+def test_a_setting_of_ones_own_may_take_any_schedule():
+    @dataclasses.dataclass(frozen=True)
+    class Own(Checked):
+        plain: float | Schedule
+        share: Schedule | Share
+
+    falling = optax.linear_schedule(1.0, -1.0, 10)
+    check_schedules(Own(falling, 0.5))
+    with pytest.raises(InputError, match=r"Own\.share must be at least 0"):
+        check_schedules(Own(0.5, falling))
+
+
+def test_a_hook_samples_under_a_schedule_for_n(tmp_path):
+    parts = {"Agent.update_horizon": optax.linear_schedule(4, 1, 300), "Agent.hooks": [Halve(period=20)]}
+    run = munchausen.train("dqn", "CartPole-v1", base_dir=tmp_path, gin_bindings=[*bindings(), parts])
+    assert run.metrics[-1]["sampled"] == 5
 
 
 def test_without_gin_another_schedule_is_a_change(tmp_path):

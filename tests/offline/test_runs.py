@@ -195,7 +195,7 @@ def test_a_sweep_over_data_sets_is_planned_run_and_reported(cartpole, tmp_path, 
     planned = munchausen.sweep("bc,dt", "CartPole-v1", datasets=[cartpole, own], seeds=2, dry_run=True, **shared)
     assert len(planned.states) == 8
     assert "dt/own/seed_1" in planned.states
-    with pytest.raises(InputError, match=r"awr on .*needs continuous"):
+    with pytest.raises(InputError, match=r"awr/cartpole.*needs continuous"):
         munchausen.sweep("bc,dt,awr", datasets=cartpole, **shared)
 
     assert not munchausen.sweep("bc,dt", datasets=cartpole, **shared).failures

@@ -103,3 +103,17 @@ def test_traced_draws_and_weights_are_those_of_numpy():
     np.testing.assert_allclose(np.bincount(rows)[places] / 40_000, shares, atol=0.012)
     found = dict(zip(places.searchsorted(rows).tolist(), weights.tolist(), strict=True))
     assert found == pytest.approx(expected_weights, rel=1e-5)
+
+
+@pytest.mark.parametrize("loss", [1e-8, 1.0, 1e8])
+def test_the_first_pass_through_a_data_set_draws_every_row_whatever_the_scale_of_the_loss(loss):
+    sampler, rows = Prioritized().traced(), np.arange(2_000)
+
+    def update(state, key):
+        drawn, weights = sampler.draw(state, rows, (50,), 0, key)
+        return sampler.update(state, drawn, jax.numpy.full(50, loss)), (drawn, weights)
+
+    # A batch may repeat a row, so a pass takes a little more than 40 of them.
+    drawn, weights = jax.lax.scan(update, sampler.init(len(rows), rows), jax.random.split(jax.random.key(0), 48))[1]
+    assert len(np.unique(drawn)) == len(rows)
+    np.testing.assert_allclose(weights, 1)

@@ -10,7 +10,6 @@ import optax
 from jax import Array
 
 from munchausen.agents.direct import (
-    POLICY,
     DirectActor,
     DirectAgent,
     DirectLearner,
@@ -19,7 +18,7 @@ from munchausen.agents.direct import (
     with_params,
 )
 from munchausen.agents.optimizers import LearningRate, Optimizer, with_rate
-from munchausen.agents.protocols import LearnerState, Metrics, Phase, Report, require_data
+from munchausen.agents.protocols import POLICY, LearnerState, Metrics, Phase, Report, require_data
 from munchausen.datasets.prepared import PreparedDataset
 from munchausen.losses import ItemLoss, awr_actor_loss
 from munchausen.losses.offline import gaussian_log_density, lambda_returns

@@ -12,7 +12,6 @@ import optax
 from jax import Array
 
 from munchausen.agents.direct import (
-    POLICY,
     DirectActor,
     DirectAgent,
     DirectLearner,
@@ -24,7 +23,7 @@ from munchausen.agents.direct import (
 )
 from munchausen.agents.extra_losses import ExtraLoss
 from munchausen.agents.optimizers import LearningRate, Optimizer, with_rate
-from munchausen.agents.protocols import LearnerState, Report
+from munchausen.agents.protocols import POLICY, LearnerState, Report
 from munchausen.losses.offline import squashed_log_density
 from munchausen.networks.variables import VARIABLES, put_back, without
 from munchausen.replay import Batch, Sampler, Steps, Uniform, Window
@@ -32,7 +31,8 @@ from munchausen.schedules import LAST_STEP, Clock, Schedule, value_at
 from munchausen.settings import Count, Range, Share
 from munchausen.spec import Spec, Tree
 
-CRITICS, LOG_TEMPERATURE = "critics", "log_temperature"
+CRITICS = "critics"
+LOG_TEMPERATURE = "log_temperature"
 _LOG_STD_RANGE = (-5.0, 2.0)
 _INSIDE = 1 - 1e-3  # An action on its bound has no finite density.
 

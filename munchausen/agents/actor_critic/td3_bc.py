@@ -8,8 +8,8 @@ import optax
 from jax import Array
 
 from munchausen.agents.actor_critic.base import CRITICS, ActorCritic, ActorCriticLearner
-from munchausen.agents.direct import POLICY, PolicyPasses
-from munchausen.agents.protocols import LearnerState, Metrics, Phase, Report
+from munchausen.agents.direct import PolicyPasses
+from munchausen.agents.protocols import POLICY, LearnerState, Metrics, Phase, Report
 from munchausen.datasets.prepared import PreparedDataset
 from munchausen.losses import ItemLoss, td3_bc_actor_loss, twin_critic_loss
 from munchausen.replay import Batch, Steps

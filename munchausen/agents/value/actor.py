@@ -59,7 +59,9 @@ class Actor(AnyActor):
             # A CPU warms up much sooner without the network. On a GPU a branch would make the host wait.
             chosen = jax.lax.platform_dependent(cpu=choose_unless_all_random, default=choose)
         else:
-            epsilon, holding, chosen = self.epsilon_eval, {}, choose()
+            epsilon = self.epsilon_eval
+            holding = {}
+            chosen = choose()
         legal = self.spec.legal_actions(stacks)
         actions, held = epsilon_greedy(chosen, epsilon, key, self.spec.num_actions, legal, **holding)
         return actions, Memory(stacks, held)

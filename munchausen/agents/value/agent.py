@@ -97,7 +97,8 @@ class Agent(EpsilonSettings, AnyAgent):
         if spec.continuous:
             raise InputError(
                 "Value-based agents need Discrete actions, and these are continuous actions. A wrapper in "
-                "Environment.wrappers can make them discrete, and `munchausen offline` has agents for them."
+                "Environment.wrappers can make them discrete. An actor-critic takes them as they are: online as "
+                "Experiment.agent, or under `munchausen offline`."
             )
         head = self.head
         exploration = self.exploration

@@ -116,7 +116,8 @@ class Learner(AnyLearner):
         """The weights' parameters, and their support if they have one. Their outputs must mean what this head's do."""
         if weights is None:
             return None
-        learnt, head = weights.actor_field("head"), describe(self._agent.head)
+        learnt = weights.actor_field("head")
+        head = describe(self._agent.head)
         if learnt and learnt.get("part") != head.get("part"):
             names = [each.get("part") or each.get("own_part") or each.get("code") for each in (learnt, head)]
             raise InputError("The initial weights were learnt under the head {}, and this run has {}.".format(*names))
@@ -153,7 +154,8 @@ class Learner(AnyLearner):
         return dataclasses.replace(self.actor, head=self._fitted_head(state)), params
 
     def describe(self, state: LearnerState) -> list[str]:
-        bound, head = self._agent.head, self._fitted_head(state)
+        bound = self._agent.head
+        head = self._fitted_head(state)
         if not isinstance(bound, support.SupportHead):
             return []
         if not state.variables[IS_FITTED]:

@@ -9,10 +9,14 @@ from munchausen.errors import RunError
 from munchausen.replay.steps import AnyReplay, read_rewards
 
 # Among a learner's variables: the returns that the first and the last atom stand for, and whether those are final.
-SUPPORT, IS_FITTED = "support", "is_fitted"
+SUPPORT = "support"
+IS_FITTED = "is_fitted"
 
-_MOST_ROWS, _LONGEST_HORIZON = 2_000, 1_000
-_WINDOW_UPDATES, _TOLERATED_SHARE, _STRIKES = 500, 0.005, 4
+_MOST_ROWS = 2_000
+_LONGEST_HORIZON = 1_000
+_WINDOW_UPDATES = 500
+_TOLERATED_SHARE = 0.005
+_STRIKES = 4
 
 
 @runtime_checkable
@@ -54,7 +58,8 @@ def fit_support(head: SupportHead, replay: AnyReplay, gamma: float, episode_limi
     """
     rows = np.asarray(replay.valid_rows())
     single_steps = read_rewards(replay, rows, 1)
-    rewards, terminal = single_steps.reward[:, 0], single_steps.terminated[:, 0]
+    rewards = single_steps.reward[:, 0]
+    terminal = single_steps.terminated[:, 0]
     # Values bootstrap through a time limit, so the limit bounds them only when nothing else does.
     horizon = 1 / (1 - gamma) if gamma < 1 else episode_limit
     some_rows = rows[:: -(-len(rows) // _MOST_ROWS)]
@@ -83,7 +88,8 @@ def count_clipping(counts: dict[str, Any], shares: np.ndarray, head: SupportHead
     share = outside / updates
     strikes = strikes + 1 if share > _TOLERATED_SHARE else 0
     if strikes >= _STRIKES:
-        fitted, name = with_support(head, support.tolist()), type(head).__name__
+        fitted = with_support(head, support.tolist())
+        name = type(head).__name__
         raise RunError(
             f"{share:.1%} of the targets keep falling outside the support [{fitted.vmin:g}, {fitted.vmax:g}]. "
             f"Bind {name}.vmin and {name}.vmax to cover the discounted returns, or {name}.allow_clipping = True."

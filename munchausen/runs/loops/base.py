@@ -18,8 +18,8 @@ from munchausen.runs.evaluation import Evaluator
 from munchausen.runs.experiment import BaseRunner
 from munchausen.runs.loops.hooks import CompiledHook, strongly_typed
 from munchausen.runs.loops.state import HOOKS, MetricSums, PendingUpdate, RunState, from_snapshot, seeds_of, to_snapshot
-from munchausen.schedules import Clock
-from munchausen.settings import check_schedules
+from munchausen.schedules import Clock, Schedule
+from munchausen.settings import check_schedules, checked
 from munchausen.spec import Spec, Tree
 from munchausen.storage.configuration import Configuration
 from munchausen.storage.descriptions import describe, rebuild
@@ -130,8 +130,14 @@ class AnyLoop(abc.ABC):
     def _use(self, learner: AnyLearner) -> None:
         agent = self.agent
         terms = [term for name in ("extra_losses", "critic_losses") for term in getattr(agent, name, ())]
-        for part in (agent, getattr(agent, "sampler", None), *terms):
+        sampler = getattr(agent, "sampler", None)
+        for part in (agent, sampler, *terms):
             check_schedules(part)
+        for term in terms:
+            if callable(term.weight):
+                checked(f"{type(term).__name__}.weight", term.weight, float | Schedule)
+        # A learner with several phases may have priorities in only some of them.
+        self._needs_priorities = getattr(sampler, "needs_priorities", False) and not learner.phase_period
 
         def init(seed: Array, params: Tree) -> LearnerState:
             state = learner.init(jax.random.key(seed), params)
@@ -146,14 +152,14 @@ class AnyLoop(abc.ABC):
         self._periods = [period for period in (learner.phase_period, *(hook.period for hook in self._hooks)) if period]
 
     def _metric_names(self) -> list[str]:
-        """Those of the first updates and of the hooks, which are checked on the way."""
+        """The names of the metrics that the first updates and the hooks report. Finding them checks each hook."""
         names = list(self.trace().out_info[1].metrics)
         for hook in self._hooks:
             names += hook.check(self.state_shapes, lambda size: self._sample(size, None, None), taken={*names})
         return names
 
     def _call_hooks(self, state: RunState) -> RunState:
-        """Starts those that are due after the latest update."""
+        """Starts the hooks that are due after the latest update."""
         for index, hook in enumerate(self._hooks):
             if state.updates % hook.period == 0:
                 # With random numbers of its own, a hook that only measures leaves the run as it was.
@@ -195,13 +201,18 @@ class AnyLoop(abc.ABC):
 
 
 def update_once(
-    phase: Phase, state: LearnerState, steps: Steps, clock: Clock, key: Array
+    phase: Phase, state: LearnerState, steps: Steps, clock: Clock, key: Array, *, needs_priorities: bool
 ) -> tuple[LearnerState, Report]:
     """One update, checked and counted."""
     result = phase.update(state, steps, clock, key)
     if not (isinstance(result, tuple) and [*map(type, result)] == [LearnerState, Report]):
         raise InputError("A learner's update must return a pair: the new LearnerState, and a Report.")
     state, report = result
+    if needs_priorities and report.priorities is None:
+        raise InputError(
+            "The sampler needs priorities, and the Report of the learner's update has none. Give the ItemLoss a "
+            "`priority`, such as the critics' error, and return the Report that it leads to."
+        )
     return state._replace(updates=clock.updates + 1), report
 
 

@@ -24,7 +24,9 @@ from munchausen.storage.directory import Departure
 from munchausen.storage.trees import from_named
 
 # A call does about this much arithmetic, so that a stop never waits long for it.
-_CPU_FLOPS, _ACCELERATOR_FLOPS, _MOST_PER_CALL = 1.7e11, 3e12, 250
+_CPU_FLOPS = 1.7e11
+_ACCELERATOR_FLOPS = 3e12
+_MOST_PER_CALL = 250
 _HELD_OUT_BATCHES = 16
 _PERIODS_SEARCHED = 10_000  # For a run's phases. Those that take turns have all come up by then.
 
@@ -76,7 +78,7 @@ class CompiledLoop(AnyLoop):
     def _compile(self, learner: AnyLearner) -> None:
         self._use(learner)
         options = learner_compiler_options(fuse_reductions=True)
-        updates = functools.partial(_updates, learner, self.batch_size)
+        updates = functools.partial(_updates, learner, self.batch_size, self._needs_priorities)
         self.compiled = jax.jit(updates, static_argnums=(0, 1), donate_argnums=2, compiler_options=options)
         self._held_out = jax.jit(functools.partial(_held_out, learner), static_argnums=0, compiler_options=options)
         self._begin_phase = jax.jit(lambda begin, *arguments: begin(*arguments), static_argnums=0, donate_argnums=1)
@@ -102,7 +104,8 @@ class CompiledLoop(AnyLoop):
         period = self.learner.phase_period
         tried = [*updates[::period][:_PERIODS_SEARCHED], *updates[-1:]] if period else updates[:1]
         for done in {self.learner.phase(done): done for done in tried}.values():
-            if plan := self.trace(done).lower().compile().memory_analysis():  # Not every backend gives one.
+            plan = self.trace(done).lower().compile().memory_analysis()
+            if plan:  # Not every backend gives one.
                 self._check_size(plan.temp_size_in_bytes)
 
     def _check_size(self, temporary_bytes: int) -> None:
@@ -133,7 +136,14 @@ def _sample(learner: AnyLearner, replay: DeviceReplay, size: int, clock: Clock, 
 
 
 def _updates(
-    learner: AnyLearner, batch_size: int, phase: Phase, count: int, carry: Tree, replay: DeviceReplay, seed: Array
+    learner: AnyLearner,
+    batch_size: int,
+    needs_priorities: bool,
+    phase: Phase,
+    count: int,
+    carry: Tree,
+    replay: DeviceReplay,
+    seed: Array,
 ) -> tuple[Tree, Report]:
     """`count` updates of the `carry`, which is the learner's state and the sampler's."""
 
@@ -143,7 +153,7 @@ def _updates(
         clock = Clock(state.updates, state.updates)
         keys = jax.random.split(update_key(seed, state.updates), 3)
         steps, rows = _sample(learner, current, batch_size, clock, keys[:2])
-        state, report = update_once(phase, state, steps, clock, keys[2])
+        state, report = update_once(phase, state, steps, clock, keys[2], needs_priorities=needs_priorities)
         if report.priorities is not None:
             current = current.set_priorities(rows, report.priorities)
         return (state, current.sampler_state), Report(report.metrics)

@@ -98,7 +98,8 @@ class Loop(AnyLoop):
         actor = self.learner.actor
         row = state.sums.averages(self.metric_names) | actor.metrics(state.clock)
         params = self.learner.acting_params(state.learner)
-        if result := self.evaluator.play(actor, params, state, iteration, safe_point):
+        result = self.evaluator.play(actor, params, state, iteration, safe_point)
+        if result:
             row |= {"eval_average_return": result.mean_return, "eval_episodes": len(result.returns)}
             row |= self.evaluator.coverage(result)
         return state, row
@@ -119,7 +120,8 @@ class Loop(AnyLoop):
         ]
 
     def configuration(self, given: Configuration | None) -> Configuration:
-        classes, environment = self.envs.backend.classes, self.experiment.environment
+        classes = self.envs.backend.classes
+        environment = self.experiment.environment
         configuration = (given or Configuration.of(self.experiment)).with_code(classes)
         if callable(environment.id) or not is_user_defined(classes[-1]):
             return configuration
@@ -143,7 +145,8 @@ class Loop(AnyLoop):
             1 if is_slow_in_a_loop(self.learner.actor) else max(int(self.envs.count / self._steps_per_update), 1)
         )
         self.per_call = max(count for count in range(1, _MOST_PER_CALL + 1) if per_round % count == 0)
-        learner, frames = self.learner, self.ring.frames
+        learner = self.learner
+        frames = self.ring.frames
 
         def updates(
             phase: Phase, state: LearnerState, resident: Tree, batches: Steps, agent_steps: Array, seed: Array
@@ -153,9 +156,9 @@ class Loop(AnyLoop):
                     each if each is None else frames.resolve(resident, each) for each in (steps.state, steps.next_state)
                 ]
                 steps = steps._replace(state=states[0], next_state=states[1])
-                return update_once(
-                    phase, state, steps, Clock(agent_steps, state.updates), update_key(seed, state.updates)
-                )
+                clock = Clock(agent_steps, state.updates)
+                key = update_key(seed, state.updates)
+                return update_once(phase, state, steps, clock, key, needs_priorities=self._needs_priorities)
 
             return jax.lax.scan(update, state, batches, unroll=len(batches.weight) == 1)
 
@@ -208,7 +211,8 @@ class Loop(AnyLoop):
             return self._begin(state), [*departures, Departure("episodes", change)]
 
         attributes = backend.attributes()
-        if changed := [name for name, checksum in saved["attributes"].items() if attributes.get(name) != checksum]:
+        changed = [name for name, checksum in saved["attributes"].items() if attributes.get(name) != checksum]
+        if changed:
             change = (
                 f"{', '.join(changed[:5])} could not be restored by replaying the last episodes. If rewards or "
                 "observations depend on that, this run now differs from an unbroken one."
@@ -219,7 +223,8 @@ class Loop(AnyLoop):
 
     def _sample(self, size: int, state: RunState | None, rng: np.random.Generator | None) -> Steps:
         if state is None or rng is None:
-            return self.ring.steps(np.zeros(size, np.int64), np.ones(size, np.float32), self.learner.window, Clock())
+            window = self.learner.window._replace(horizon=None)  # A hook is being traced, and a schedule would be too.
+            return self.ring.steps(np.zeros(size, np.int64), np.ones(size, np.float32), window, Clock())
         rows, weights = self.ring.draw((1, size), state.steps, rng)
         return self.ring.steps(rows[0], weights[0], self.learner.window, state.clock)
 

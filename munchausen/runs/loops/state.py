@@ -51,11 +51,13 @@ class SamplingStream:
         self._start: Any = self._rng.bit_generator.state
 
     def at(self, step: int) -> np.random.Generator:
-        self._start["state"]["counter"][-1] = step  # Drawing counts up from the other end of the counter.
+        # Drawing advances the counter's lowest word, so with the step in its highest no two rounds overlap.
+        self._start["state"]["counter"][-1] = step
         self._rng.bit_generator.state = self._start
         return self._rng
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass
 class MetricSums:
     """What has happened since the iteration began."""
@@ -103,7 +105,7 @@ class PendingUpdate(NamedTuple):
 
     step: int
     metrics: dict[str, Any]
-    rows: np.ndarray | None = None  # Those of the ring that are to get these priorities.
+    rows: np.ndarray | None = None  # The rows of the ring that are to get these priorities.
     priorities: Any = None
 
     def wait_for_metrics(self) -> dict[str, np.ndarray]:
@@ -130,16 +132,16 @@ class RunState(NamedTuple):
     pending: tuple[PendingUpdate, ...] = ()
     watched: Any = None  # What the learner's `watch` has counted.
     scaling: Any = None  # A description of the spaces, if they are scaled as the initial weights' were.
-    longest_episode: int = 0  # Of those that are known to have ended.
+    longest_episode: int = 0  # The length of the longest episode that is known to have ended.
 
-    # The compiled loop's.
+    # Only the compiled loop uses these.
     sampler: Tree = ()
     best_return: float | None = None
 
-    # The host loop's.
+    # Only the host loop uses these.
     envs: Tree = None  # An emulator holds its own state, so this is filled in only for a checkpoint.
-    memory: Tree = ()  # The actor's.
-    actions: Any = None  # Those that the next step takes.
+    memory: Tree = ()  # What the actor carries from step to step.
+    actions: Any = None  # The actions that the next step takes.
     warm_up_start: int = 0
     steps_without_update: tuple[int, int] = (0, 1)  # Since the warm-up, as a numerator and a denominator.
 

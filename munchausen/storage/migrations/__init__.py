@@ -1,1 +1,1 @@
-"""Brings what earlier releases stored to the current formats. No other code knows of those."""
+"""Brings what earlier releases stored to the current formats."""

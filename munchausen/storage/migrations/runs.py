@@ -3,6 +3,8 @@
 import ast
 import collections
 import dataclasses
+import itertools
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from munchausen.errors import MunchausenError
 from munchausen.redaction import WITHHELD, is_secret, marked
+from munchausen.schedules import steps_per_update
 from munchausen.spec import Field, Spec
 from munchausen.storage.configuration import (
     DATA,
@@ -25,6 +28,7 @@ from munchausen.storage.configuration import (
     task_of,
     to_json,
 )
+from munchausen.storage.metrics import Row
 from munchausen.storage.weights import Weights
 
 if TYPE_CHECKING:
@@ -143,6 +147,37 @@ def with_later_settings(runs: Sequence[Settings], defaults: Settings) -> list[Se
         parts = {part for part in parts if part.isidentifier()}  # A macro or the digest of some code is in no part.
         completed.append({name: assumed[name] for name in assumed if name.rpartition(".")[0] in parts} | settings)
     return completed
+
+
+def unrecorded_history(manifest: "Manifest", rows: Sequence[Row]) -> list[dict[str, Any]]:
+    """The break, if any, in an online run of format 1 or 2, which kept no history.
+
+    It shows in the number of updates, which the steps fix. A second warm-up leaves too few.
+    """
+    # After a forced change, the settings are no longer those of the earlier rows.
+    is_forced = any(entry.get("kind") in (None, "forced") for entry in manifest.history)
+    first_release = manifest.versions[0].get("munchausen") if manifest.versions else None
+    settings = manifest.settings
+    if first_release not in ("0.1.0", "0.2.0") or is_forced or "Runner.num_envs" not in settings:
+        return []
+    recorded_from = min((entry["step"] for entry in manifest.history if entry["kind"] == "replay"), default=math.inf)
+    rows = [row for row in rows if row["steps"] <= recorded_from]
+    warm_up = settings["Agent.min_replay_history"]
+    period = steps_per_update(settings["Agent.update_period"])
+    # Updates that are due before the first transition is complete are made later.
+    first_transition = settings["Runner.num_envs"] * settings["Agent.update_horizon"]
+
+    def missing(row: Row) -> int:
+        return max(row["steps"] - warm_up, 0) // period - row["updates"] if row["steps"] > first_transition else 0
+
+    if not rows or not missing(rows[-1]):
+        return []
+    intact = [*itertools.takewhile(lambda row: not missing(row), rows)]
+    if intact and missing(rows[-1]) > 0:
+        return [{"kind": "replay", "step": intact[-1]["steps"]}]
+    # The replay was lost in the first iteration, or the schedule was changed by force.
+    updates = rows[-1]["updates"]
+    return [{"kind": "updates", "change": f"{updates:,} updates where its steps owe {updates + missing(rows[-1]):,}"}]
 
 
 def with_masks_as_trained(experiment: Any, directory: Path | None, manifest: "Manifest | None") -> Any:

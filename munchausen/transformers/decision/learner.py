@@ -11,9 +11,8 @@ import optax
 from jax import Array
 
 from munchausen.agents.acting import mask_logits
-from munchausen.agents.direct import POLICY
 from munchausen.agents.optimizers import optimizer_step
-from munchausen.agents.protocols import AnyActor, AnyLearner, LearnerState, Metrics, Phase, Report
+from munchausen.agents.protocols import POLICY, AnyActor, AnyLearner, LearnerState, Metrics, Phase, Report
 from munchausen.datasets.prepared import PreparedDataset
 from munchausen.errors import InputError
 from munchausen.losses import bc_loss
@@ -94,9 +93,8 @@ class DecisionLearner(AnyLearner):
             self._agent.optimizer, grads, optimizer_state, trainable, metrics["loss"], clock
         )
         state = _with_trained(state, optax.apply_updates(trainable, changes))
-        return state._replace(optimizer_state=put_back(LANGUAGE, optimizer_state, state.optimizer_state)), Report(
-            metrics
-        )
+        optimizer_state = put_back(LANGUAGE, optimizer_state, state.optimizer_state)
+        return state._replace(optimizer_state=optimizer_state), Report(metrics)
 
     def gradient(self, state: LearnerState, steps: Steps, key: Array, *, with_extra: bool) -> tuple[Tree, Metrics]:
         """The gradient of the whole batch's `loss`, taken in as many passes as its size needs."""

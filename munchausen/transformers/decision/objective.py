@@ -4,8 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from munchausen.agents.direct import POLICY
-from munchausen.agents.protocols import LearnerState, Metrics
+from munchausen.agents.protocols import POLICY, LearnerState, Metrics
 from munchausen.losses.offline import similarity_loss, unit
 from munchausen.networks.transformer import Dropout
 from munchausen.spec import Tree
