@@ -5,7 +5,7 @@ import functools
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +30,6 @@ _STEPS = 1_000
 _SMOOTHING = 25
 _MOMENTS = 4
 _MOST_ACTIONS = 8
-_Result = TypeVar("_Result")
 
 
 class Moment(NamedTuple):
@@ -102,7 +101,7 @@ def draw_action_gaps(comparison: Comparison, note: Callable[[str], None]) -> Fig
     return figure
 
 
-def attempts(use: Callable[[str], _Result], runs: Iterable[str], note: Callable[[str], None]) -> Iterator[_Result]:
+def attempts[T](use: Callable[[str], T], runs: Iterable[str], note: Callable[[str], None]) -> Iterator[T]:
     """`use` of each of our own runs. `note` is told of one that cannot be used."""
     for run in runs:
         if not (Path(run) / MANIFEST).is_file():

@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import gin
 
@@ -28,11 +28,9 @@ from munchausen.storage import sources
 from munchausen.storage.configuration import SOURCE_PREFIX, Configuration, Settings, to_json
 from munchausen.storage.fingerprints import fingerprint, object_fingerprint
 
-ExperimentT = TypeVar("ExperimentT")
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ResolvedConfig(Generic[ExperimentT]):
+class ResolvedConfig[ExperimentT]:
     """What files, bindings and arguments amount to. It is valid inside the `isolated()` that it was resolved in.
 
     gin reads the bindings of a function only when that is called, and the user's wrappers and functions are called

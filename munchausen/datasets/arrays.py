@@ -82,7 +82,7 @@ def read_episodes(given: Sequence[Any], origin: Origin, options: ReadOptions) ->
     following = chosen[lengths > 0] + 1
     timed_out = np.flatnonzero(episodes.has_final & ~episodes.terminated & (following < len(given)))
     if len(timed_out) and all(
-        _starts_at(episodes, episodes.finals[index], match_keys(given[following[index]], options.ignored_keys))
+        _starts_at(episodes, episodes.finals[index], match_keys(given[int(following[index])], options.ignored_keys))
         for index in timed_out
     ):
         episodes.has_final[:] = False

@@ -47,7 +47,7 @@ def read_own_replay(run: Path, share: float) -> Episodes:
     outcomes = columns.outcome[rows]
     lengths = np.bincount(owners, outcomes != NO_ACTION)
     chosen = lengths > 0
-    chosen[chosen] = spread(chosen.sum(), share)
+    chosen[chosen] = spread(int(chosen.sum()), share)
 
     episodes = Episodes(lengths[chosen], origin)
     episodes.notes.append("Episodes end where the run's did, and those that were under way count as time-outs.")

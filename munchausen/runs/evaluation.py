@@ -126,7 +126,7 @@ def evaluate(
         while counted.any():
             between_steps()
             step = player.step()
-            played += counted.sum()
+            played += int(counted.sum())
             wasted += (~counted).sum()
             step.check_finite(f"step {played:,} of evaluation")
             for row in np.flatnonzero(counted & (step.finished | (step.lengths >= cut_at))):

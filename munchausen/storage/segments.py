@@ -30,7 +30,7 @@ class SavedReplay:
     @property
     def unsaved_bytes(self) -> int:
         ring = self.ring
-        return min((ring.written - self._saved).sum(), ring.size) * ring.row_bytes if self.is_saved else 0
+        return min(int((ring.written - self._saved).sum()), ring.size) * ring.row_bytes if self.is_saved else 0
 
     def cut(self, name: str, most_bytes: int) -> Tree:
         """The rows since the last segment, as a new one.
@@ -81,7 +81,7 @@ class SavedReplay:
     def check_disk_space(self, folder: Path, steps_left: int) -> None:
         """Refuses a run whose replay might not fit on the disk, if it does not compress."""
         ring = self.ring
-        needed = max(min(ring.size - ring.written.sum(), steps_left), 0) * ring.row_bytes * DISK_OVERHEAD
+        needed = max(min(ring.size - int(ring.written.sum()), steps_left), 0) * ring.row_bytes * DISK_OVERHEAD
         free = shutil.disk_usage(nearest_existing(folder)).free
         if self.is_saved and needed > free:
             raise InputError(

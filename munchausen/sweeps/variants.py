@@ -76,7 +76,7 @@ def _model(summary: RunSummary) -> str:
     return canonical(shaping)
 
 
-def _outcomes(requests: list[dict[str, Any]]) -> Generator[dict[str, Any], None, None]:
+def _outcomes(requests: list[dict[str, Any]]) -> Generator[dict[str, Any]]:
     """One for each request. If the worker dies, that is the failure of one variant, and another worker goes on."""
     done = 0
     while done < len(requests):

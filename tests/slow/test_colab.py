@@ -1,7 +1,7 @@
 """The notebooks' first cell, with the real pip, in environments that start from Colab's versions.
 
 Those are from two states of googlecolab/backend-info. Each GPU case downloads CUDA, about 5 GB once installed.
-The environments take the tests' own Python, or the one that COLAB_PYTHON names. Python 3.12 suits every case.
+The environments take the tests' own Python, or the one that COLAB_PYTHON names. Colab's own is 3.13.
 """
 
 import json
@@ -71,8 +71,6 @@ def test_without_the_extra_an_old_plugin_stops_loading(colab):
 
 @pytest.mark.parametrize(("cuda", "jax", "numpy"), [(12, "0.7.2", "2.0.2"), (13, "0.11.1", "2.1.3")])
 def test_the_cell_leaves_one_cuda_plugin_that_matches_jax(cuda, jax, numpy, colab, tmp_path):
-    if cuda == 13 and colab.python("-c", "import sys; assert sys.version_info >= (3, 12)").returncode:
-        pytest.skip("JAX 0.11 needs Python 3.12. Name one in COLAB_PYTHON.")
     colab.install(f"jax=={jax}", f"jaxlib=={jax}", f"jax-cuda{cuda}-plugin=={jax}", f"numpy=={numpy}")
     (tmp_path / "card").touch()
     # Colab's kernel has imported NumPy. With the card hidden, JAX cannot use one even where there is one.

@@ -14,7 +14,7 @@ from munchausen.storage.pickles import Unpickler
 
 FILES = ("model.safetensors", "pytorch_model.bin")
 
-_STORAGES = {
+_STORAGES: dict[str, Any] = {
     "Float": "f4",
     "Double": "f8",
     "Half": "f2",
