@@ -6,6 +6,7 @@ Each side builds the work with its own `benchmarks`, in a process that idles whi
 import argparse
 import contextlib
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from pathlib import Path
 
 from benchmarks import offline, speed
 
+# glibc otherwise returns large batches' memory to the system in some processes and not in others, at half the speed.
+_STEADY_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 _WORKER = """
 import sys, time
 from benchmarks import host, offline_subjects, subjects
@@ -44,7 +47,7 @@ def ratios(subject: str, other: Path, pairs: int, seconds: float) -> list[float]
         command = [sys.executable, "-c", _WORKER.format(subject=subject)]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         ours, theirs = (
-            stack.enter_context(subprocess.Popen(command, cwd=folder, **pipes))
+            stack.enter_context(subprocess.Popen(command, cwd=folder, env=os.environ | _STEADY_ALLOCATOR, **pipes))
             for folder in (Path(__file__).parents[1], other)
         )
 

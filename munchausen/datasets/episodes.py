@@ -12,11 +12,10 @@ from munchausen.envs import Environment
 from munchausen.envs.masks import is_binary
 from munchausen.errors import InputError
 from munchausen.machine import usable_memory
+from munchausen.replay.frames import aligned_array
 from munchausen.spec import Spec, Tree, check_precision
 
 OBSERVATIONS, ACTIONS, REWARDS = "observations", "actions", "rewards"
-
-_ALIGNMENT = 64  # On a CPU, JAX shares memory that is aligned so, and copies any other.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -164,9 +163,7 @@ class Episodes:
                 f"Its {column} need {needed / 1e9:,.1f} GB of memory, and there are {room / 1e9:,.1f} GB. "
                 f"Bind a part of it, such as Dataset.share = {room / needed / 2:.1g}."
             )
-        memory = np.zeros(needed + _ALIGNMENT, np.uint8)
-        offset = -memory.ctypes.data % _ALIGNMENT
-        return memory[offset : offset + needed].view(dtype).reshape(shape)
+        return aligned_array(shape, dtype)
 
 
 def spread(count: int, share: float) -> np.ndarray:

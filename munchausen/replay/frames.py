@@ -7,6 +7,8 @@ row numbers, so each frame crosses the bus once.
 
 import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +16,16 @@ import numpy as np
 
 from munchausen.spec import Field, Spec, Tree
 
+_ALIGNMENT = 64
 _TPU_LANES = 128
 
 
-def gather(frames: Tree, rows: Tree) -> Tree:
-    """Fresh copies of the frames at `rows`, from either kind of storage."""
-    # The ring's rows are always in range; "clip" only spares the check.
-    return jax.tree.map(lambda array: array.take(rows, axis=0, mode="clip"), frames)
+def aligned_array(shape: tuple[int, ...], dtype: Any, allocate: Callable = np.zeros) -> np.ndarray:
+    """A new array that JAX on a CPU can use as it is. It copies one that starts at any other address."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = allocate(size + _ALIGNMENT, np.uint8)
+    offset = -memory.ctypes.data % _ALIGNMENT
+    return memory[offset : offset + size].view(dtype).reshape(shape)
 
 
 class HostFrames:
@@ -37,7 +42,13 @@ class HostFrames:
             array[rows] = values
 
     def read(self, rows: np.ndarray) -> Tree:
-        return gather(self._frames, rows)
+        """Fresh copies of the frames at `rows`."""
+
+        def gather(array: np.ndarray) -> np.ndarray:
+            out = aligned_array((*rows.shape, *array.shape[1:]), array.dtype, np.empty)
+            return array.take(rows, axis=0, out=out, mode="clip")  # The rows are in range; "clip" spares the check.
+
+        return jax.tree.map(gather, self._frames)
 
     refer = download = read
 
@@ -89,10 +100,10 @@ def write_in_place(storage: Tree, rows: jax.Array, frames: Tree) -> Tree:
 def read_flat(spec: Spec, storage: Tree, rows: jax.Array) -> Tree:
     """Frames from storage [rows, size], in their own shapes."""
 
-    def shaped(field: Field, flat: jax.Array) -> jax.Array:
-        return flat[..., : math.prod(field.shape)].reshape(*rows.shape, *field.shape)
+    def gather(field: Field, flat: jax.Array) -> jax.Array:
+        return flat.take(rows, axis=0, mode="clip")[..., : math.prod(field.shape)].reshape(*rows.shape, *field.shape)
 
-    return jax.tree.map(shaped, spec.observation, gather(storage, rows))
+    return jax.tree.map(gather, spec.observation, storage)
 
 
 def _width(size: int) -> int:

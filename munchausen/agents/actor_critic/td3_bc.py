@@ -77,7 +77,9 @@ class Td3BcLearner(ActorCriticLearner):
     def _actor_step(self, state: LearnerState, batch: Batch, clock: Clock, key: Array) -> tuple[LearnerState, Metrics]:
         def loss(passes: PolicyPasses) -> ItemLoss:
             action = passes.action(batch.state)
-            return ItemLoss(td3_bc_actor_loss(passes.q(batch.state, action)[0], action, batch.action, self.agent.alpha))
+            # Taking the first of `passes.q` would still send a gradient of zeros through the second critic.
+            q = self._critic.run(state.params[CRITICS][0], batch.state, action)[:, 0]
+            return ItemLoss(td3_bc_actor_loss(q, action, batch.action, self.agent.alpha))
 
         state, report = self.update_policy(state, loss, batch, clock, jax.random.fold_in(key, 1))
         return self.update_targets(state), report.metrics
