@@ -1,7 +1,7 @@
 """The notebooks' first cell, with the real pip, in environments that start from Colab's versions.
 
-Those are from two states of googlecolab/backend-info. Each GPU case downloads CUDA, about 5 GB once installed.
-The environments take the tests' own Python, or the one that COLAB_PYTHON names. Colab's own is 3.13.
+Those are the NumPy of its Python 3.13 image, and the JAX of that and of an earlier one (googlecolab/backend-info). Each
+GPU case downloads CUDA, about 5 GB once installed. The environments take python3.13, or what COLAB_PYTHON names.
 """
 
 import json
@@ -9,7 +9,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 import zipfile
 
 import pytest
@@ -26,7 +25,7 @@ class Colab:
     def __init__(self, folder):
         self.clone = folder / "clone"
         self._python = folder / "venv/bin/python"
-        subprocess.run([os.environ.get("COLAB_PYTHON", sys.executable), "-m", "venv", folder / "venv"], check=True)
+        subprocess.run([os.environ.get("COLAB_PYTHON", "python3.13"), "-m", "venv", folder / "venv"], check=True)
         subprocess.run(["git", "clone", "--quiet", ROOT, self.clone], check=True)
 
     def python(self, *arguments, **variables):
@@ -60,7 +59,7 @@ def load_plugin(colab, cuda):
 
 
 def test_without_the_extra_an_old_plugin_stops_loading(colab):
-    colab.install("jax==0.7.2", "jaxlib==0.7.2", "jax-cuda12-plugin==0.7.2", "numpy==2.0.2")
+    colab.install("jax==0.7.2", "jaxlib==0.7.2", "jax-cuda12-plugin==0.7.2", "numpy==2.1.3")
     assert load_plugin(colab, 12).returncode == 0
     colab.install(f"munchausen[all] @ {colab.clone.as_uri()}")
     assert colab.versions()["jax-cuda12-plugin"] == "0.7.2" != colab.versions()["jax"]
@@ -69,7 +68,7 @@ def test_without_the_extra_an_old_plugin_stops_loading(colab):
     assert broken.returncode != 0
 
 
-@pytest.mark.parametrize(("cuda", "jax", "numpy"), [(12, "0.7.2", "2.0.2"), (13, "0.11.1", "2.1.3")])
+@pytest.mark.parametrize(("cuda", "jax", "numpy"), [(12, "0.7.2", "2.1.3"), (13, "0.11.1", "2.1.3")])
 def test_the_cell_leaves_one_cuda_plugin_that_matches_jax(cuda, jax, numpy, colab, tmp_path):
     colab.install(f"jax=={jax}", f"jaxlib=={jax}", f"jax-cuda{cuda}-plugin=={jax}", f"numpy=={numpy}")
     (tmp_path / "card").touch()
@@ -110,7 +109,7 @@ def test_on_a_tpu_pip_resolves_the_libtpu_that_jax_asks_for(colab, tmp_path):
         assert done.returncode == 0, done.stderr
         return {each["metadata"]["name"]: each["metadata"] for each in json.loads(report.read_text())["install"]}
 
-    colab.install("jax==0.7.2", "jaxlib==0.7.2", "numpy==2.0.2", empty_libtpu(tmp_path, "0.0.23"))
+    colab.install("jax==0.7.2", "jaxlib==0.7.2", "numpy==2.1.3", empty_libtpu(tmp_path, "0.0.23"))
     without_extra = plan("-m", "pip", "install", *only_plan, f"munchausen[all] @ {colab.clone.as_uri()}")
     assert "libtpu" not in without_extra
     (wanted,) = re.findall(r"libtpu==([\d.]*\d)", " ".join(without_extra["jax"]["requires_dist"]))
