@@ -18,6 +18,8 @@ from tests.notebooks import VARIABLES, first_cell
 
 pytestmark = pytest.mark.slow
 
+NUMPY = "2.1.3"
+
 
 class Colab:
     """A new environment, and a clone whose notebooks it runs."""
@@ -59,7 +61,7 @@ def load_plugin(colab, cuda):
 
 
 def test_without_the_extra_an_old_plugin_stops_loading(colab):
-    colab.install("jax==0.7.2", "jaxlib==0.7.2", "jax-cuda12-plugin==0.7.2", "numpy==2.1.3")
+    colab.install("jax==0.7.2", "jaxlib==0.7.2", "jax-cuda12-plugin==0.7.2", f"numpy=={NUMPY}")
     assert load_plugin(colab, 12).returncode == 0
     colab.install(f"munchausen[all] @ {colab.clone.as_uri()}")
     assert colab.versions()["jax-cuda12-plugin"] == "0.7.2" != colab.versions()["jax"]
@@ -68,9 +70,9 @@ def test_without_the_extra_an_old_plugin_stops_loading(colab):
     assert broken.returncode != 0
 
 
-@pytest.mark.parametrize(("cuda", "jax", "numpy"), [(12, "0.7.2", "2.1.3"), (13, "0.11.1", "2.1.3")])
-def test_the_cell_leaves_one_cuda_plugin_that_matches_jax(cuda, jax, numpy, colab, tmp_path):
-    colab.install(f"jax=={jax}", f"jaxlib=={jax}", f"jax-cuda{cuda}-plugin=={jax}", f"numpy=={numpy}")
+@pytest.mark.parametrize(("cuda", "jax"), [(12, "0.7.2"), (13, "0.11.1")])
+def test_the_cell_leaves_one_cuda_plugin_that_matches_jax(cuda, jax, colab, tmp_path):
+    colab.install(f"jax=={jax}", f"jaxlib=={jax}", f"jax-cuda{cuda}-plugin=={jax}", f"numpy=={NUMPY}")
     (tmp_path / "card").touch()
     # Colab's kernel has imported NumPy. With the card hidden, JAX cannot use one even where there is one.
     session = ("-c", f"import numpy\n{first_cell(tmp_path / 'card')}")
@@ -78,7 +80,7 @@ def test_the_cell_leaves_one_cuda_plugin_that_matches_jax(cuda, jax, numpy, cola
     first = colab.python(*session, CUDA_VISIBLE_DEVICES="")
     versions = colab.versions()
     print("RESULT", {name: version for name, version in versions.items() if name.startswith(("jax", "numpy"))})
-    assert ("numpy was upgraded" in first.stderr) == (versions["numpy"] != numpy), first.stderr
+    assert ("numpy was upgraded" in first.stderr) == (versions["numpy"] != NUMPY), first.stderr
     plugins = {name: version for name, version in versions.items() if name.startswith("jax-cuda")}
     assert plugins == dict.fromkeys([f"jax-cuda{cuda}-pjrt", f"jax-cuda{cuda}-plugin"], versions["jaxlib"])
     loaded = load_plugin(colab, cuda)
@@ -109,7 +111,7 @@ def test_on_a_tpu_pip_resolves_the_libtpu_that_jax_asks_for(colab, tmp_path):
         assert done.returncode == 0, done.stderr
         return {each["metadata"]["name"]: each["metadata"] for each in json.loads(report.read_text())["install"]}
 
-    colab.install("jax==0.7.2", "jaxlib==0.7.2", "numpy==2.1.3", empty_libtpu(tmp_path, "0.0.23"))
+    colab.install("jax==0.7.2", "jaxlib==0.7.2", f"numpy=={NUMPY}", empty_libtpu(tmp_path, "0.0.23"))
     without_extra = plan("-m", "pip", "install", *only_plan, f"munchausen[all] @ {colab.clone.as_uri()}")
     assert "libtpu" not in without_extra
     (wanted,) = re.findall(r"libtpu==([\d.]*\d)", " ".join(without_extra["jax"]["requires_dist"]))
