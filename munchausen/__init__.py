@@ -3,8 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from munchausen.errors import StopRun
+
 __version__ = "0.3.0"
-__all__ = ["collect", "evaluate", "export", "load", "pretrain", "report", "sweep", "train", "train_offline"]
+__all__ = ["StopRun", "collect", "evaluate", "export", "load", "pretrain", "report", "sweep", "train", "train_offline"]
 
 if TYPE_CHECKING:
     from munchausen.api import collect, evaluate, export, load, pretrain, report, sweep, train, train_offline

@@ -27,6 +27,10 @@ class DamagedFileError(RunError):
     """A stored file that is missing, cut short or corrupt."""
 
 
+class StopRun(Exception):
+    """A callback raises it to end the run early. That is no failure: the run is saved, and returned as it is."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> InputError:
     """The error for a mistyped name, offering the nearest known one."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}

@@ -34,9 +34,11 @@ class Field:
     low: Any
     high: Any
     categorical: bool = False
-    # A data set's statistics, by which a network then scales the array in place of the bounds.
+    # Statistics of a data set or a run, by which a network then scales the array in place of the bounds.
     mean: Any = None
     deviation: Any = None
+    is_clipped: bool = False  # A run's statistics lag behind what it meets, so the standardised values are clipped.
+    is_inherited: bool = False  # Whether the scaling is that of the run's initial weights.
 
     @property
     def is_image(self) -> bool:
@@ -86,7 +88,8 @@ class Field:
             if learnt.dtype != "bool":
                 raise InputError(f"The initial weights were learnt on {learnt.dtype} where this run has flags.")
             low, high = -1, 1
-        return dataclasses.replace(self, low=low, high=high, mean=learnt.mean, deviation=learnt.deviation)
+        statistics = {"mean": learnt.mean, "deviation": learnt.deviation, "is_clipped": learnt.is_clipped}
+        return dataclasses.replace(self, low=low, high=high, is_inherited=True, **statistics)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -98,8 +101,9 @@ class Spec:
     first_action: int = 0
     masked: bool = False  # Then an observation is a dict of `SEEN` and `MASK`.
     continuous: Field | None = None  # The bounds of continuous actions, which have `num_actions` numbers.
-    # What each discrete action is called in a log that has no environment, if not `first_action` and onwards.
+    # What the environment or a log calls each discrete action, if not `first_action` and onwards.
     action_codes: tuple[Any, ...] | None = None
+    choices: Field | None = None  # A MultiDiscrete or MultiBinary action, whose combinations are the `action_codes`.
 
     @property
     def fields(self) -> list[Field]:
@@ -141,7 +145,10 @@ class Spec:
             actions = f"actions from {reprlib.repr(self.continuous.low)} to {reprlib.repr(self.continuous.high)}"
         else:
             actions = "discrete actions under masks" if self.masked else "discrete actions"
-            actions += f" with the codes {reprlib.repr([*self.codes])}" if self.action_codes else ""
+            if self.choices:
+                actions += f", which are the combinations from {self.codes[0]} to {self.codes[-1]}"
+            elif self.action_codes:
+                actions += f" with the codes {reprlib.repr([*self.codes])}"
         return f"observations {observations} and {self.num_actions} {actions}"
 
     def scaled_as(self, learnt: "Spec") -> "Spec":
@@ -182,6 +189,11 @@ class Spec:
         """A batch of an agent's actions, as the environment takes each."""
         if self.continuous:
             return [*np.array(actions, self.continuous.dtype).reshape(-1, *self.continuous.shape)]
+        if self.choices:
+            combinations = np.array([self.codes[action] for action in actions.tolist()])
+            return [
+                *combinations.astype(np.int64 if self.choices.categorical else np.int8).reshape(-1, *self.choices.shape)
+            ]
         if self.action_codes:
             return [self.action_codes[action] for action in actions.tolist()]
         return (actions + self.first_action).tolist()
@@ -233,7 +245,8 @@ def _pack(spec: Tree, observations: Sequence[Any]) -> Tree:
     if isinstance(spec, dict):
         return {key: _pack(part, [each[key] for each in observations]) for key, part in spec.items()}
     if isinstance(spec, tuple):
-        return tuple(_pack(part, [each[i] for each in observations]) for i, part in enumerate(spec))
+        numeric = [[part for part in each if not isinstance(part, str)] for each in observations]  # Text is left out.
+        return tuple(_pack(part, [each[i] for each in numeric]) for i, part in enumerate(spec))
     try:
         given = np.array(observations)
         batch = given if given.dtype == spec.dtype else _cast(given, spec.dtype)

@@ -81,6 +81,10 @@ _GAMES = {
 SUITES = {name: [f"ALE/{game}-v5" for game in games] for name, games in _GAMES.items()} | {
     "minatar": [f"MinAtar/{game}-v1" for game in _MINATAR.split()],
     "classic": ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3"],
+    "control": [
+        *("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3", "FrozenLake-v1", "Taxi-v4"),
+        *(f"munchausen/{task}-v0" for task in ("Inventory", "Heating", "Maintenance")),
+    ],
 }
 
 

@@ -11,7 +11,7 @@ import optax
 from jax import Array
 
 from munchausen.errors import InputError
-from munchausen.schedules import Clock, Schedule
+from munchausen.schedules import Clock, Schedule, value_at
 from munchausen.settings import (
     Checked,
     Count,
@@ -63,9 +63,24 @@ def create_optimizer(
         optimizer = with_rate(learning_rate, optax.rmsprop, rmsprop_decay, eps, centered=centered)
     else:
         optimizer = with_rate(learning_rate, optax.sgd)
-    if max_gradient_norm is None:
-        return optimizer
-    return optax.chain(optax.clip_by_global_norm(max_gradient_norm), optimizer)
+    if max_gradient_norm is not None:
+        optimizer = optax.chain(optax.clip_by_global_norm(max_gradient_norm), optimizer)
+    rated = _RatedOptimizer(*optimizer)
+    rated.learning_rate = learning_rate
+    return rated
+
+
+class _RatedOptimizer(optax.GradientTransformationExtraArgs):
+    """An optax optimiser that tells its rate, for the metrics."""
+
+    learning_rate: Any
+
+
+def rate_of(optimizer: Any, clock: Clock) -> float | None:
+    """The present learning rate of a shipped optimiser. optax's own do not tell theirs."""
+    if isinstance(optimizer, AdamW):
+        return float(optimizer.rate(clock.updates))
+    return float(value_at(optimizer.learning_rate, clock.steps)) if isinstance(optimizer, _RatedOptimizer) else None
 
 
 def with_rate(rate: Any, make: Callable, *arguments: Any, **keywords: Any) -> optax.GradientTransformation:

@@ -1,7 +1,9 @@
 """Acting from the host with fixed weights: in a batch of environments, or one observation at a time."""
 
-from collections.abc import Callable
-from typing import Any
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,6 +16,14 @@ from munchausen.schedules import Clock
 from munchausen.spec import MASK, SEEN, Tree
 
 _NO_CLOCK = Clock().as_argument()
+_LARGEST_CHUNK = 1_024
+
+
+class Distribution(NamedTuple):
+    """The discounted returns that may follow each action, in rising order, and how likely each is: [actions, n]."""
+
+    returns: np.ndarray
+    probabilities: np.ndarray
 
 
 class BatchPolicy:
@@ -31,6 +41,17 @@ class BatchPolicy:
         actions, self.memory = self._actor.compiled_act(self._params, self.memory, timestep, _NO_CLOCK, key, False)
         self._calls += 1
         return np.asarray(actions)
+
+    def act_on_stacks(self, stacks: Tree) -> np.ndarray:
+        """The actions at the end of histories [batch, frames, ...], of any number. The memory is left as it is."""
+        count, length = jax.tree.leaves(stacks)[0].shape[:2]
+        own_memory = self.memory
+        self.memory = self._actor.initial_memory(count)
+        for time in range(length):
+            frame = jax.tree.map(operator.itemgetter(np.s_[:, time]), stacks)
+            actions = self.act(TimeStep(frame, np.zeros(count), np.full(count, time == 0)))
+        self.memory = own_memory
+        return actions
 
     def record_action(self, actions: np.ndarray) -> None:
         """Tells the actor that these actions were taken in place of its own."""
@@ -69,38 +90,119 @@ class Policy:
         """
         return self._act(observation, 0.0, action_mask)
 
+    def predict(self, observations: Any, action_masks: Any = None) -> np.ndarray:
+        """The action for each of a batch of observations. The history is neither used nor changed.
+
+        Args:
+            observations: A list or an array of them, or a dict of arrays. If the agent sees several frames at a time,
+                each item is that many observations, the oldest first.
+            action_masks: One for each item, as for `act`.
+        """
+        stacks = self._stacks_of(observations, action_masks, needs_masks=True)
+        actions = _in_chunks(self._policy.act_on_stacks, stacks)
+        return np.array(self._spec.to_environment(actions))
+
     def q_values(self, observation: Any) -> np.ndarray:
-        """The Q-values [actions] that `act` would see for this observation. The history is unchanged."""
-        if not hasattr(self.actor, "q_values"):
+        """The Q-values [actions] that `act` would see, or [batch, actions] for a batch as `predict` takes it.
+
+        They are in the units of the environment's rewards. The history is unchanged.
+        """
+        return self._values("q_values", observation, seed=0)
+
+    def distribution(self, observation: Any) -> Distribution:
+        """The returns that a distributional agent expects of each action. It takes what `q_values` takes."""
+        return Distribution(*self._values("distribution", observation))
+
+    def _values(self, method: str, observation: Any, **options: Any) -> Tree:
+        if not hasattr(self.actor, method):
             raise InputError("Only a value-based agent has Q-values. This one gives actions directly.")
-        frame = self._pack(self._split_mask(observation)[0], np.ones(self._spec.num_actions))
+        compute = functools.partial(getattr(self.actor, method), self.params, **options)
+        if self._is_batch(observation):
+            return _in_chunks(compute, self._stacks_of(observation, None, needs_masks=False))
+        frame = self._pack([observation], [None], needs_masks=False)
         stacks = _push_frames(self._policy.memory.stacks, frame, self._first)
-        return np.asarray(self.actor.q_values(self.params, stacks, seed=0))[0]
+        return jax.tree.map(lambda array: np.asarray(array)[0], compute(stacks))
 
     def _act(self, observation: Any, reward: float, action_mask: Any) -> Any:
-        observation, mask_within = self._split_mask(observation)
-        action_mask = mask_within if action_mask is None else action_mask
-        if self._spec.masked and action_mask is None:
-            raise InputError("This agent learnt under action masks: pass `act` action_mask=info['action_mask'].")
-        if action_mask is not None and not self._spec.masked:
-            raise InputError("This agent learnt without action masks, so `act` takes none.")
-        actions = self._policy.act(TimeStep(self._pack(observation, action_mask), np.full(1, reward), self._first))
+        frame = self._pack([observation], [action_mask], needs_masks=True)
+        actions = self._policy.act(TimeStep(frame, np.full(1, reward), self._first))
         self._first = np.zeros(1, bool)
         return self._spec.to_environment(actions)[0]
+
+    def _is_batch(self, given: Any) -> bool:
+        """Whether it has an axis more than one observation has."""
+        fields = self._spec.seen(self._spec.observation)
+        given = self._split_mask(given)[0]
+        while isinstance(fields, dict | tuple):
+            if isinstance(fields, tuple) or not isinstance(given, Mapping):
+                return isinstance(given, list) and all(isinstance(item, Mapping | tuple) for item in given)
+            key = next(iter(fields))
+            fields, given = fields[key], given[key]
+        if isinstance(given, list) and given and isinstance(given[0], Mapping):  # Each holds its own mask.
+            return True
+        return np.ndim(self._prepare(given)) > len(fields.shape)
+
+    def _stacks_of(self, observations: Any, masks: Any, *, needs_masks: bool) -> Tree:
+        """A batch as arrays [batch, stack, ...]."""
+        items = _items_of(observations)
+        masks = [None] * len(items) if masks is None else _items_of(masks)
+        if not items or len(masks) != len(items):
+            raise InputError(f"The batch has {len(items)} observation(s), and {len(masks)} action mask(s).")
+        size = self.actor.network.stack_size
+        histories = [[item] for item in items] if size == 1 else [*map(_items_of, items)]
+        if any(len(history) != size for history in histories):
+            raise InputError(f"This agent sees {size} frames at a time, so each item of a batch must be that many.")
+        frames = [self._pack(each, masks, needs_masks=needs_masks) for each in zip(*histories, strict=True)]
+        return jax.tree.map(lambda *arrays: np.stack(arrays, axis=1), *frames)
 
     def _split_mask(self, observation: Any) -> tuple[Any, Any]:
         """What the network sees, and the mask if the observation carries it."""
         is_inside = self._spec.masked and mask_key(observation) and not mask_key(self._spec.observation[SEEN])
         return split_mask(observation) if is_inside else (observation, None)
 
-    def _pack(self, observation: Any, action_mask: Any) -> Tree:
-        frame = self._prepare(observation)
-        if self._spec.masked:
-            frame = {SEEN: frame, MASK: read_mask(action_mask, self._spec.num_actions)}
-        packed = self._spec.pack([frame])
+    def _pack(self, observations: Sequence[Any], masks: Sequence[Any], *, needs_masks: bool) -> Tree:
+        packed = self._spec.pack([self._frame(*pair, needs_masks) for pair in zip(observations, masks, strict=True)])
         if not all(np.isfinite(array).all() for array in jax.tree.leaves(packed) if array.dtype.kind == "f"):
             raise InputError("The observation holds NaN or infinity.")
         return packed
+
+    def _frame(self, observation: Any, mask: Any, needs_mask: bool) -> Any:
+        observation, mask_within = self._split_mask(observation)
+        mask = mask_within if mask is None else mask
+        if not self._spec.masked:
+            if mask is not None:
+                raise InputError("This agent learnt without action masks, so it takes none.")
+            return self._prepare(observation)
+        if needs_mask and mask is None:
+            raise InputError(
+                "This agent learnt under action masks: pass `act` action_mask=info['action_mask'], or `predict` "
+                "action_masks."
+            )
+        count = self._spec.num_actions
+        return {SEEN: self._prepare(observation), MASK: read_mask(mask if needs_mask else np.ones(count), count)}
+
+
+def _items_of(batch: Any) -> list:
+    """The items of a list, of an array or a data frame, or of a dict of arrays."""
+    if isinstance(batch, Mapping):
+        columns = [_items_of(column) for column in batch.values()]
+        if len({len(column) for column in columns}) > 1:
+            raise InputError("The parts of the batch differ in length.")
+        return [dict(zip(batch, item, strict=True)) for item in zip(*columns, strict=True)]
+    if isinstance(batch, list | tuple):
+        return list(batch)
+    if not np.ndim(batch):
+        raise InputError(f"A batch must be a list or an array of observations, not {batch!r:.200}.")
+    return list(np.asarray(batch))
+
+
+def _in_chunks(compute: Callable[[Tree], Tree], stacks: Tree) -> Tree:
+    """Chunks bound the memory. Each is padded to a power of two, so that few sizes are ever compiled."""
+    count = len(jax.tree.leaves(stacks)[0])
+    size = min(_LARGEST_CHUNK, 1 << (count - 1).bit_length())
+    chunks = (np.arange(start, start + size) % count for start in range(0, count, size))
+    results = [jax.device_get(compute(jax.tree.map(operator.itemgetter(rows), stacks))) for rows in chunks]
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:count], *results)
 
 
 _push_frames = jax.jit(push_frames)

@@ -65,6 +65,10 @@ class AnyActor(Protocol):
         """The memory once these `actions` have been taken in place of the actor's own."""
         return memory
 
+    def took_random(self, memory: Tree) -> np.ndarray | bool:
+        """Which of the actions that came with this memory were random, for a window that ends before those."""
+        return False
+
     def deterministic(self) -> "AnyActor":
         """The actor that gives one history one action, unless its `epsilon_eval` is raised."""
         return self
@@ -167,11 +171,23 @@ class AnyLearner(Protocol):
         """The form of a batch that extra losses and hooks see."""
         return steps
 
+    def scaled(self, state: LearnerState, steps: Steps) -> Steps:
+        """The steps with their rewards in the units of the network's outputs, for hooks."""
+        return steps
+
+    def scaled_network(self, state: LearnerState) -> Any:
+        """The network that acts, reading its inputs by the state's statistics, for hooks."""
+        return self.actor.network
+
     def watch(self, state: LearnerState, metrics: dict[str, np.ndarray], counts: dict[str, Any]) -> dict[str, Any]:
         """May stop the run by raising, on the host. The `counts` that it returns are saved, and passed to it again."""
         return counts
 
     # Results.
+
+    def metrics(self, state: LearnerState, clock: Clock) -> dict[str, float]:
+        """The present values of its schedules and scales, to be logged after an online iteration."""
+        return self.actor.metrics(clock)
 
     def acting_params(self, state: LearnerState) -> Tree:
         return state.params

@@ -1,7 +1,6 @@
 """What trained agents expect along an episode: action gaps, and distributions of the return."""
 
 import contextlib
-import functools
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -61,7 +60,6 @@ def trajectory(run: str | Path, *, pictures: bool = False) -> Trajectory:
     ) as envs:
         player = Player.of(actor, params, envs, np.random.default_rng(0))
         is_drawn = pictures
-        logits = jax.jit(functools.partial(actor.network.run, params))
         for time in range(_STEPS):
             picture = envs.backend.render() if is_drawn and isinstance(head, Categorical) else None
             step = player.step()
@@ -69,9 +67,8 @@ def trajectory(run: str | Path, *, pictures: bool = False) -> Trajectory:
             values.append(actor.q_values(params, stacks, time))
             masks.append(actor.spec.legal_actions(stacks))
             if picture is not None and isinstance(head, Categorical):
-                moments.append(
-                    Moment(time, picture, np.asarray(head.atoms), np.asarray(jax.nn.softmax(logits(stacks)[0])))
-                )
+                returns, probabilities = jax.device_get(actor.distribution(params, stacks))
+                moments.append(Moment(time, picture, returns[0, 0], probabilities[0]))
             is_drawn = is_drawn and not step.finished[0]
     gaps = action_gap(
         jnp.asarray(np.concatenate(values)), jnp.asarray(np.concatenate(masks)) if actor.spec.masked else None

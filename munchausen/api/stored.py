@@ -47,8 +47,8 @@ class Setup(NamedTuple):
         return contextlib.closing(envs)
 
 
-def read_agent(source: PathLike) -> Weights:
-    weights = Weights.read(Path(source).expanduser())
+def read_agent(source: PathLike, *, best: bool = False) -> Weights:
+    weights = Weights.read(Path(source).expanduser(), best=best)
     if is_language_model(weights):
         raise InputError(f"{source} is a language model, not an agent. Pretrained.source starts dt_chibit from it.")
     return weights

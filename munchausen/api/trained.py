@@ -1,7 +1,6 @@
 """Loads, exports and evaluates a trained agent."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,9 +13,9 @@ from munchausen.api.arguments import Bindings, PathLike, as_list
 from munchausen.api.stored import read_agent, set_up, user_parts, with_target_return
 from munchausen.config.isolation import isolated
 from munchausen.envs import Environment
-from munchausen.envs.atari import as_frame
 from munchausen.errors import InputError
 from munchausen.runs import evaluation, xla
+from munchausen.runs.callbacks import policy_of
 from munchausen.runs.video import check_video_path, film
 from munchausen.settings import Count, PositiveCount, Share, checked
 from munchausen.storage import weights as weights_file
@@ -25,38 +24,34 @@ from munchausen.storage.directory import is_run
 from munchausen.storage.files import foreign_file
 from munchausen.storage.weights import Weights
 from munchausen.suites import reference_scores
-from munchausen.transformers.decision import DecisionActor, DecisionPolicy
 
 
-def load(source: PathLike, *, network: Any = (), epsilon: float = 0.0, seed: int = 0, trust: bool = False) -> Policy:
+def load(
+    source: PathLike, *, best: bool = False, network: Any = (), epsilon: float = 0.0, seed: int = 0, trust: bool = False
+) -> Policy:
     """The policy in a run directory or an export. It gives one observation one action: the best, or the likeliest.
 
     If the agent has parts of your own, pass them as `network`: one, or a list. Nothing that the file names is
     imported, unless `trust` lets a run's config.gin supply those parts. `epsilon` asks for that share of random
-    actions, drawn from `seed`.
+    actions, drawn from `seed`. `best` takes the weights of the run's best iteration in place of its last.
     """
-    weights = read_agent(source)
+    weights = read_agent(source, best=best)
     actor = weights.actor([*as_list(network), *(user_parts(source) if trust else ())])
     actor = _with_epsilon(actor.deterministic(), checked("epsilon", epsilon, Share) or None)
-    kind = DecisionPolicy if isinstance(actor, DecisionActor) else Policy
     environment = weights.description["environment"]
-    if environment and Environment(str(environment["fields"]["id"])).is_atari:
-        return kind(
-            actor, weights.params(actor), seed, functools.partial(as_frame, size=actor.spec.observation.shape[0])
-        )
-    return kind(actor, weights.params(actor), seed)
+    return policy_of(actor, weights.params(actor), environment and environment["fields"]["id"], seed)
 
 
-def export(run: PathLike, file: PathLike) -> Path:
-    """Writes a run's latest weights to one safetensors file. It replaces only an earlier export."""
+def export(run: PathLike, file: PathLike, *, best: bool = False) -> Path:
+    """Writes a run's latest weights, or its `best`, to one safetensors file. It replaces only an earlier export."""
     path = Path(file).expanduser()
     if path.suffix != ".safetensors":
         raise InputError(f"The export's name must end in .safetensors: {path}")
-    if path.name == weights_file.FILE_NAME and is_run(path.parent):
+    if path.name in (weights_file.FILE_NAME, weights_file.BEST_FILE_NAME) and is_run(path.parent):
         raise InputError(f"{path} holds a run's own weights. Give the export another name.")
     if path.exists() and not weights_file.is_export(path):
         raise foreign_file(path)
-    weights = Weights.read(Path(run).expanduser())
+    weights = Weights.read(Path(run).expanduser(), best=best)
     dataclasses.replace(weights, description=without_secrets(weights.description)).write(path)
     return path
 
@@ -64,6 +59,7 @@ def export(run: PathLike, file: PathLike) -> Path:
 def evaluate(
     source: PathLike,
     *,
+    best: bool = False,
     episodes: int = 30,
     seed: int = 0,
     epsilon: float | None = None,
@@ -77,6 +73,7 @@ def evaluate(
 ) -> runs.Evaluation:
     """Plays `episodes` with a run's or an export's latest weights, and films one more to `video`.
 
+    `best` takes the weights of the run's best iteration. The episodes are new ones, so being chosen flatters no score.
     Your own parts and environment come from a run's config.gin, which needs `trust` if somebody else trained it.
     For an export they come from `gin_files` or `env`. `gin_bindings` may change the environment and its time limit.
     Parts that were passed as objects are passed again, as `network`.
@@ -87,7 +84,7 @@ def evaluate(
     epsilon = checked("epsilon", epsilon, Share | None)
     if video is not None:
         check_video_path(Path(video))
-    weights = read_agent(source)
+    weights = read_agent(source, best=best)
     rng = np.random.default_rng(seed)
     with isolated(), xla.cached_compilation():
         setup = set_up(source, weights, env, gin_files, network, gin_bindings, trust=trust)

@@ -29,10 +29,9 @@ from munchausen.runs.training import AnyLoop
 from munchausen.settings import Count, checked
 from munchausen.storage.configuration import Configuration, Kind
 from munchausen.storage.directory import Manifest, read_manifest
-from munchausen.storage.metrics import Row
 from munchausen.storage.migrations.runs import action_bounds_as_trained, with_masks_as_trained
 
-Callbacks = Callable[[Row], object] | Sequence[Callable[[Row], object]]
+Callbacks = Callable[..., object] | Sequence[Callable[..., object]]
 
 _COMMANDS = {"online": "train", "offline": "offline", "pretraining": "pretrain"}
 
@@ -63,7 +62,8 @@ def train(
         values such as `{"Agent.torso": MyTorso()}`.
       force: Whether to continue a run although its settings or its code have changed.
       trust: Whether the config.gin of somebody else's run may import and call code.
-      callbacks: One function or several, each of which gets every new row of metrics.
+      callbacks: One function or several, each of which gets every new row of metrics, and the current `policy` if
+        it has a parameter of that name. One that raises `munchausen.StopRun` ends the run early.
       wandb: A Weights & Biases project that also gets the metrics.
 
     Returns:

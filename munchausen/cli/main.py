@@ -77,12 +77,14 @@ def _evaluate(as_json: bool = False, **arguments: Any) -> None:
             f"{result.cut} of them had not ended after {max(result.lengths):,} steps, and count with their return so "
             "far. Bind Runner.max_steps_per_episode for another limit."
         )
+    if result.info:
+        print("Means of the last info: " + ", ".join(f"{name} {value:,.4g}" for name, value in result.info.items()))
     if result.references:
         print(f"Normalised score {result.normalised_score:,.1f} ({result.references[0]})")
 
 
-def _export(run: str, file: str) -> None:
-    print(f"Wrote {munchausen.export(run, file)}")
+def _export(**arguments: Any) -> None:
+    print(f"Wrote {munchausen.export(**arguments)}")
 
 
 def _sweep(**arguments: Any) -> None:

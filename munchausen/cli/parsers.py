@@ -121,6 +121,7 @@ def _report(parser: Parser) -> None:
 def _evaluate(parser: Parser) -> None:
     add = parser.add_argument
     add("source", metavar="RUN_OR_EXPORT")
+    _best_option(parser)
     add("--episodes", type=int, metavar="N", help="how many to play (default: 30)")
     add("--seed", type=int, metavar="N", help="the episodes' seed (default: 0)")
     add("--epsilon", type=float, help="in place of the agent's epsilon_eval")
@@ -146,6 +147,11 @@ def _trust_option(parser: Parser) -> None:
 def _export(parser: Parser) -> None:
     parser.add_argument("run", metavar="RUN")
     parser.add_argument("file", metavar="FILE.safetensors")
+    _best_option(parser)
+
+
+def _best_option(parser: Parser) -> None:
+    parser.add_argument("--best", action="store_true", help="take the weights of the best iteration, not of the last")
 
 
 def _seeds(text: str) -> int | list[int]:

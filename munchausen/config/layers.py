@@ -38,7 +38,7 @@ ARGUMENT = "an argument of the command"
 AGENT_FILE = "the name of the agent's file"
 NO_AGENT = "No agent is named. Give AGENT, or a gin file that includes one. See `munchausen list`."
 ENVIRONMENT_PARTS = ("Environment", "Atari")
-EPSILON_SCHEDULE = [f"Agent.epsilon_{name}" for name in ("initial", "train", "decay", "decay_period", "off_step")]
+EPSILON_SCHEDULE = [f"Agent.epsilon_{name}" for name in ("train", "decay", "decay_period", "off_step")]
 
 # For each kind of run, the commands whose shipped files can be its AGENT, and the binding that names the run.
 _AGENTS_OF = {"online": ("train",), "offline": ("train", "offline"), "pretraining": ("pretrain",)}

@@ -33,7 +33,15 @@ from munchausen.storage.directory import CONFIG, Manifest
 
 _NO_ENVIRONMENT = "none"
 _ONLINE_PARTS = ("Experiment", "Runner", "ReplayBuffer")
-_ONLINE_SETTINGS = ("Agent.name", "Agent.random_action_length", *layers.EPSILON_SCHEDULE)
+_ONLINE_SETTINGS = (
+    "Agent.name",
+    "Agent.random_action_length",
+    "Agent.cut_at_random_actions",
+    "Agent.epsilon_initial",
+    "Agent.normalize_observations",
+    "NoisyLayers.random_warm_up",
+    *layers.EPSILON_SCHEDULE,
+)
 _ONLINE_IN_ANY_AGENT = ("min_replay_history", "update_period")
 _FOR_EPISODES = ("evaluation_episodes", "max_steps_per_episode", "clip_rewards")
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from munchausen.config import catalog, layers
+from munchausen.config import catalog, layers, shares
 from munchausen.config.binding import bind, build
 from munchausen.config.layers import ENVIRONMENT_PARTS, Files, Given, Layer, Texts
 from munchausen.config.resolved import ResolvedConfig
@@ -59,7 +59,9 @@ def resolve_online(
         changed,
         given.user,
     ]
-    bound = bind([binding for layer in order for binding in layer], bound)
+    lines = [binding for layer in order for binding in layer]
+    bound = bind(lines, bound)
+    bound = bind(lines + shares.in_steps(given, bound.values()), bound)
 
     built = build("Experiment").agent if has_other_agent else build("Agent")
     experiment = Experiment(built, layers.build_environment(given), build("Runner"), build("ReplayBuffer"))
@@ -144,6 +146,10 @@ def _implied(given: Given, in_sweep: bool) -> list[tuple[Binding, Binding]]:
         if line.key[1:] == ("munchausen.Agent", "epsilon_train") and is_for_this_agent:
             # Noisy layers would otherwise ignore the ε that the user asks for.
             implied.append((given.reader.binding("NoisyLayers.keep_epsilon", True, line.place, line.file), line))
+        if line.key[1:] == ("munchausen.Environment", "observation_bounds") and line.value is not None:
+            implied.append(
+                (given.reader.binding("Agent.normalize_observations", False, line.place, catalog.GIN_CONFIGS), line)
+            )
         if line.key == ("", "munchausen.Munchausen", "tau") and line.value != 0:
             # Stochastic Munchausen agents act by the policy that they learn, whose temperature is τ.
             implied.append((given.reader.binding("Softmax.temperature", line.value, line.place, line.file), line))

@@ -121,7 +121,7 @@ def _origin(folder: Path, metadata: dict[str, Any], storage: Any, env_spec: dict
         raise InputError("Its observations are only text, and agents need numbers.")
     try:
         origin = dataclasses.replace(origin, spec=read_spaces(observation_space, storage.action_space))
-    except InputError:  # Such as several discrete choices at once. Dataset.actions can say how to learn those.
+    except InputError:  # Such as very many discrete choices at once. Dataset.actions can say how to learn those.
         note = f"No agent can be evaluated on the data's action space, {brief(storage.action_space)}."
         return dataclasses.replace(origin, notes=(note,))
 

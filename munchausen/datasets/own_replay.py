@@ -34,8 +34,8 @@ def read_own_replay(run: Path, share: float) -> Episodes:
     columns = blank_columns(spec, streams * length)
     for name in listing["segments"]:
         segment = read_archive(folder / name, without=["frames"])
-        for key, column in columns._asdict().items():
-            column[segment["rows"]] = segment[key]
+        for key in ("action", "reward", "outcome", "age"):
+            getattr(columns, key)[segment["rows"]] = segment[key]
 
     # Each stream's rows in the order of time, and which episode each belongs to.
     times = [np.arange(max(count - length, 0), count) for count in written]
@@ -58,7 +58,7 @@ def read_own_replay(run: Path, share: float) -> Episodes:
     places[rows] = episodes.starts[np.cumsum(ages == 0) - 1] + ages
     steps = (places >= 0) & (columns.outcome != NO_ACTION)
     actions = columns.action[steps]
-    actions = spec.clip_actions(spec.from_unit(actions)) if spec.continuous else actions + spec.first_action
+    actions = spec.clip_actions(spec.from_unit(actions)) if spec.continuous else np.array(spec.codes)[actions]
     episodes.write(ACTIONS, places[steps], actions)
     episodes.write(REWARDS, places[steps], columns.reward[steps])
     for name in listing["segments"]:  # In order, so that a row ends with what was written to it last.

@@ -109,6 +109,9 @@ class AtariBackend:
             screens = np.where(self._restarted[:, None, None], info["final_obs"][:, 0], screens)
         return Outcome(screens, reward.astype(np.float64), terminated, truncated, lost_life)
 
+    def info_numbers(self, rows: np.ndarray) -> list[dict[str, float]]:
+        return []
+
     def attributes(self) -> dict[str, int]:
         return {}
 

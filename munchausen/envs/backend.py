@@ -40,6 +40,9 @@ class Backend(Protocol):
 
     def step(self, actions: np.ndarray) -> Outcome: ...
 
+    def info_numbers(self, rows: np.ndarray) -> list[dict[str, float]]:
+        """The numbers in the `info` of the last step, for each of these rows."""
+
     def attributes(self) -> dict[str, int]:
         """A checksum of each attribute of the user's environment and wrappers, by `Class.name`."""
 

@@ -1,6 +1,7 @@
 """The one batched interface: episodes, time limits, seeds, and restoring mid-episode."""
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import jax
@@ -24,6 +25,7 @@ class Step(NamedTuple):
     finished: np.ndarray  # The episode is over and was reset; a lost life terminates without that.
     returns: np.ndarray  # The episode's score so far: the environment's own rewards, before any wrapper or clip.
     lengths: np.ndarray
+    last_infos: Sequence[dict[str, float]] = ()  # The numbers in the `info` of each finished row, if it has any.
 
     def check_finite(self, when: str) -> None:
         check_finite(when, reward=(self.reward, self.returns), observation=(self.successor, self.observation))
@@ -60,12 +62,18 @@ class EnvBatch(AnyEnvs):
     """
 
     def __init__(
-        self, environment: Environment, count: int, max_steps: int | None = None, *, render: bool = False
+        self,
+        environment: Environment,
+        count: int,
+        max_steps: int | None = None,
+        *,
+        render: bool = False,
+        workers: int = 0,
     ) -> None:
-        self.backend = environment.open(count, own_time_limit=max_steps is None, render=render)
+        self.backend = environment.open(count, own_time_limit=max_steps is None, render=render, workers=workers)
         self.spec = self.backend.spec
         self.count = count
-        self._open = functools.partial(EnvBatch, environment, max_steps=max_steps)
+        self._open = functools.partial(EnvBatch, environment, max_steps=max_steps, workers=workers)
         self.time_limit = min(filter(None, [max_steps, self.backend.time_limit]), default=None)
         self._limit = max_steps or np.inf
         if environment.is_atari and not max_steps:
@@ -100,7 +108,9 @@ class EnvBatch(AnyEnvs):
         self._lengths = lengths * ~finished
 
         self.observation = outcome.observation
+        last_infos = []
         if finished.any():
+            last_infos = self.backend.info_numbers(self._rows[finished])
             due = self._logged >= self.backend.reseed_period
             rows = self._rows[finished & ~due]
             if len(rows):
@@ -118,6 +128,7 @@ class EnvBatch(AnyEnvs):
             finished,
             returns,
             lengths,
+            last_infos,
         )
 
     def state(self) -> Tree:

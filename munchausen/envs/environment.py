@@ -11,10 +11,12 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from munchausen.envs import tasks
 from munchausen.envs.atari import Atari, AtariBackend
 from munchausen.envs.backend import Backend
 from munchausen.envs.gymnasium_backend import GymnasiumBackend
-from munchausen.envs.spaces import with_bounds
+from munchausen.envs.spaces import WithoutText, has_only_numbers_and_text, text_parts, with_bounds
+from munchausen.envs.workers import WorkersBackend
 from munchausen.errors import InputError, import_or_refuse, missing_extra, unknown
 from munchausen.settings import Checked
 
@@ -56,10 +58,13 @@ class Environment(Checked):
         """Whether it opens without importing or calling code that it names, so that a stored file may choose it."""
         return isinstance(self.id, str) and ":" not in self.id and not self.id.startswith("GymV") and not self.wrappers
 
-    def open(self, count: int, *, own_time_limit: bool = True, render: bool = False) -> Backend:
-        """`count` copies, with or without the time limit that the id was registered with."""
+    def open(self, count: int, *, own_time_limit: bool = True, render: bool = False, workers: int = 0) -> Backend:
+        """`count` copies, with or without the time limit that the id was registered with, here or in `workers`."""
+        if workers and self.is_atari:
+            raise InputError("Runner.num_workers is for Gymnasium environments. Atari already uses all the cores.")
         try:
-            return self._open(count, own_time_limit, render)
+            open_rows: Any = functools.partial(self._open, own_time_limit=own_time_limit, render=render)
+            return WorkersBackend(open_rows, count, workers) if workers else open_rows(count)
         except gymnasium.error.DependencyNotInstalled as error:
             for extra in ("box2d", "mujoco"):
                 if extra in str(error).lower():
@@ -104,6 +109,10 @@ class Environment(Checked):
             import_or_refuse(module, f"No module {module!r} for {self.name!r} in the working directory.")
         if name.lower().startswith("minatar"):
             _register_minatar()
+        if name.lower().startswith("munchausen/"):
+            tasks.register()
+        if name.startswith(("MiniGrid-", "BabyAI-")):  # Importing the package registers these.
+            import_or_refuse("minigrid", f"{name} needs MiniGrid: pip install minigrid")
         if name not in gymnasium.registry:
             usable = [id for id, spec in gymnasium.registry.items() if not _is_raw_atari(spec)]
             # Spelling alone would not suggest ALE/Pong-v5 for "Pong", so ids of the same game are tried first.
@@ -131,6 +140,8 @@ class Environment(Checked):
             env = ForgetActionWhenSeeded(env)
         for wrapper in self.wrappers:
             env = wrapper(env)
+        if text_parts(env.observation_space) and has_only_numbers_and_text(env.observation_space):
+            env = WithoutText(env)
         return env if self.observation_bounds is None else with_bounds(env, self.observation_bounds)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import numbers
 import zlib
 from collections.abc import Callable, Iterable, Mapping
@@ -13,8 +14,8 @@ import numpy as np
 from munchausen.envs import scores
 from munchausen.envs.backend import Outcome
 from munchausen.envs.masks import MaskInObservation, Source, mask_key, mask_source
-from munchausen.envs.spaces import read_spaces
-from munchausen.errors import InputError, MunchausenError, missing_extra
+from munchausen.envs.spaces import WithoutText, read_spaces
+from munchausen.errors import InputError, MunchausenError, listed, missing_extra
 from munchausen.redaction import is_secret
 from munchausen.spec import MASK, Tree
 
@@ -63,6 +64,8 @@ class GymnasiumBackend:
         self.looks_inside_wrappers = bool(changing)
         self._has_monitor = scores.is_monitor(scored)
         self.notes = [f"Action masks come from {_MASK_PLACES[masks]}."] if masks else []
+        if text := [name for layer in layers if isinstance(layer, WithoutText) for name in layer.left_out]:
+            self.notes.append(f"Left out of the observations, as text: {listed(text)}.")
         if changing:
             self.notes.append(
                 f"Scores are the rewards of {type(scored).__name__}, before any reshaping by {', '.join(changing)}, "
@@ -79,6 +82,7 @@ class GymnasiumBackend:
         chosen = self.spec.to_environment(actions)
         steps = [env.step(action) for env, action in zip(self._envs, chosen, strict=True)]
         observation, reward, terminated, truncated, infos = zip(*steps, strict=True)
+        self._infos = infos
         outcome = Outcome(
             self.spec.pack(observation),
             _as_scalars("reward", reward),
@@ -92,8 +96,12 @@ class GymnasiumBackend:
         stated = {row: _stated_return(infos[row]) for row in ended}
         return outcome._replace(stated_returns={row: value for row, value in stated.items() if value is not None})
 
-    def attributes(self) -> dict[str, int]:
-        return _checksums(layer for layers in self._layers for layer in layers)
+    def info_numbers(self, rows: np.ndarray) -> list[dict[str, float]]:
+        return [_numbers_in(self._infos[row]) for row in rows.tolist()]
+
+    def attributes(self, earlier: Mapping[str, int] | None = None) -> dict[str, int]:
+        """It goes on from the checksums of any `earlier` rows."""
+        return _checksums((layer for layers in self._layers for layer in layers), dict(earlier or {}))
 
     def render(self) -> np.ndarray:
         env = self._envs[0]
@@ -158,6 +166,22 @@ def _stated_return(info: dict) -> float | None:
     return None if stated is None or np.size(stated) != 1 else float(np.asarray(stated).item())
 
 
+def _numbers_in(info: dict) -> dict[str, float]:
+    """The finite numbers and flags in an `info`."""
+    single = {
+        name: value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
+        for name, value in info.items()
+    }
+    return {
+        name: float(value)
+        for name, value in single.items()
+        if isinstance(name, str)
+        and isinstance(value, numbers.Real | np.bool_)
+        and math.isfinite(value)
+        and not is_secret(name, value)
+    }
+
+
 def _check_mask_is_of_outer_actions(env: gymnasium.Env) -> None:
     for layer in _layers_of(env):
         if hasattr(layer, "action_masks"):
@@ -203,9 +227,8 @@ def _check_environment(env: gymnasium.Env, use_masks: bool) -> Source | None:
     return masks
 
 
-def _checksums(layers: Iterable[gymnasium.Env]) -> dict[str, int]:
+def _checksums(layers: Iterable[gymnasium.Env], found: dict[str, int]) -> dict[str, int]:
     """A checksum of each `Class.attribute` of the user's layers, to tell whether replayed actions restored them."""
-    found: dict[str, int] = {}
     for layer in layers:
         if type(layer).__module__.partition(".")[0] in _REPEATABLE:
             continue

@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from munchausen.envs.spaces import read_spaces
 from munchausen.errors import InputError
 from munchausen.spec import MASK, SEEN
 
@@ -48,7 +49,7 @@ class MaskInObservation(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, source: Source) -> None:
         super().__init__(env)
         self._source = source
-        self._count = int(env.action_space.n)  # type: ignore[attr-defined]
+        self._count = read_spaces(spaces.Discrete(1), env.action_space).num_actions
         seen = split_mask(env.observation_space)[0] if source == "observation" else env.observation_space  # type: ignore[arg-type]
         seen = spaces.Dict(seen) if isinstance(seen, dict) else seen
         self.observation_space = spaces.Dict({SEEN: seen, MASK: spaces.MultiBinary(self._count)})

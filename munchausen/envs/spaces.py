@@ -1,5 +1,6 @@
 """Converts Gymnasium's spaces to a `Spec` and back, and wraps environments to change their observation space."""
 
+import itertools
 import math
 from typing import Any
 
@@ -7,9 +8,10 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from munchausen.errors import InputError
+from munchausen.errors import InputError, brief
 from munchausen.spec import Field, Spec, Tree
 
+MOST_COMBINATIONS = 1_024
 _NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
 
 
@@ -18,16 +20,36 @@ def read_spaces(observation_space: spaces.Space, action_space: spaces.Space) -> 
         return Spec(_fields(observation_space), int(action_space.n), int(action_space.start))
     if isinstance(action_space, spaces.Box) and action_space.dtype.kind == "f":
         return Spec(_fields(observation_space), math.prod(action_space.shape), continuous=_fields(action_space))
+    if isinstance(action_space, spaces.MultiDiscrete | spaces.MultiBinary):
+        return _with_combined_actions(_fields(observation_space), action_space)
     raise InputError(
-        f"Agents need Discrete actions or, offline, a Box of floats, and this environment has {action_space}. "
-        "A wrapper in Environment.wrappers can make them discrete."
+        "Agents need Discrete, MultiDiscrete or MultiBinary actions or, offline, a Box of floats, and this environment "
+        f"has {action_space}. A wrapper in Environment.wrappers can make them discrete."
     )
+
+
+def _with_combined_actions(observation: Tree, action_space: spaces.MultiDiscrete | spaces.MultiBinary) -> Spec:
+    """Each combination of the choices is one discrete action. The last choice changes fastest."""
+    choices = _fields(action_space)
+    low, high = (np.broadcast_to(end, choices.shape).astype(int).ravel().tolist() for end in choices.bounds)
+    ranges = [range(first, last + 1) for first, last in zip(low, high, strict=True)]
+    count = math.prod(map(len, ranges))
+    if count > MOST_COMBINATIONS:
+        raise InputError(
+            f"{brief(action_space)} has {count:,} combinations, and agents take at most {MOST_COMBINATIONS:,}, as each "
+            "is one action. A wrapper in Environment.wrappers can offer only those that make sense."
+        )
+    return Spec(observation, count, action_codes=tuple(itertools.product(*ranges)), choices=choices)
 
 
 def as_spaces(spec: Spec) -> tuple[spaces.Space, spaces.Space]:
     """The inverse of `read_spaces`."""
-    actions = _space(spec.continuous) if spec.continuous else spaces.Discrete(spec.num_actions, start=spec.first_action)
-    return _space(spec.observation), actions
+    observation_space = _space(spec.observation)
+    if spec.choices and not spec.choices.categorical:
+        return observation_space, spaces.MultiBinary(spec.choices.shape)
+    if array := spec.continuous or spec.choices:
+        return observation_space, _space(array)
+    return observation_space, spaces.Discrete(spec.num_actions, start=spec.first_action)
 
 
 def with_bounds(env: gymnasium.Env, bounds: tuple) -> gymnasium.Env:
@@ -90,6 +112,16 @@ def _bound(values: np.ndarray) -> Any:
     return values.flat[0].item() if values.size and (values == values.flat[0]).all() else values.tolist()
 
 
+def has_only_numbers_and_text(space: spaces.Space) -> bool:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return all(map(has_only_numbers_and_text, space.values() if isinstance(space, spaces.Dict) else space))
+    return isinstance(space, _NUMERIC) or _is_text(space)
+
+
+def _is_text(space: spaces.Space) -> bool:
+    return space.dtype is not None and space.dtype.kind == "U"
+
+
 def numeric_space(space: spaces.Space) -> spaces.Space | None:
     """The space without its text, or None if nothing else is in it."""
     if isinstance(space, spaces.Dict):
@@ -99,8 +131,18 @@ def numeric_space(space: spaces.Space) -> spaces.Space | None:
     if isinstance(space, spaces.Tuple):
         items = [part for part in map(numeric_space, space) if part is not None]
         return spaces.Tuple(items) if items else None
-    # Libraries define text spaces of their own, so any space that is not known to be numeric counts as text.
+    # A data set may describe a library's own text space in any way, so what is not known to be numeric counts as text.
     return space if isinstance(space, _NUMERIC) else None
+
+
+def text_parts(space: spaces.Space, name: str = "") -> list[str]:
+    """The names of the parts of a Dict or a Tuple that hold text."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return []
+    names = []
+    for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+        names += [f"{name}{key}"] if _is_text(part) else text_parts(part, f"{name}{key}/")
+    return names
 
 
 class WithoutText(gymnasium.ObservationWrapper):
@@ -108,6 +150,7 @@ class WithoutText(gymnasium.ObservationWrapper):
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
+        self.left_out = text_parts(env.observation_space)
         kept = numeric_space(env.observation_space)
         self.observation_space = env.observation_space if kept is None else kept
 

@@ -71,6 +71,9 @@ class Categorical(Checked):
     def q_values(self, outputs: Array) -> Array:
         return (jax.nn.softmax(outputs) * self.atoms).sum(-1)
 
+    def distribution(self, outputs: Array) -> tuple[Array, Array]:
+        return jnp.broadcast_to(self.atoms, outputs.shape), jax.nn.softmax(outputs)
+
     def loss(self, taken: Prediction, target: Target) -> ItemLoss:
         chex.assert_shape([taken.outputs, target.next_outputs], (..., self.num_atoms))
         atoms = self.atoms

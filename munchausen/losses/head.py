@@ -45,7 +45,11 @@ class ItemLoss(NamedTuple):
 
 @runtime_checkable
 class Head(Protocol):
-    """How a return is represented, and how far a prediction is from its target."""
+    """How a return is represented, and how far a prediction is from its target.
+
+    A distributional head may also have `distribution(outputs)`, which gives returns and their probabilities, each
+    [..., actions, n], for a loaded policy.
+    """
 
     @property
     def num_outputs(self) -> int:

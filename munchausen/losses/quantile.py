@@ -28,6 +28,11 @@ def quantile_regression(quantiles: Array, fractions: Array, targets: Array, kapp
     return (jnp.abs(fractions[..., :, None] - (error < 0)) * distance).mean(-1).sum(-1)
 
 
+def _equally_likely(quantiles: Array) -> tuple[Array, Array]:
+    """Returns in rising order, which learnt quantiles need not be in, and their probabilities."""
+    return jnp.sort(quantiles), jnp.full(quantiles.shape, 1 / quantiles.shape[-1])
+
+
 @dataclasses.dataclass(frozen=True)
 class Quantile(Checked):
     """Quantiles at σᵢ = (i + ½) / N, under the Huber loss not divided by κ. Dabney et al. 2018 (QR-DQN)."""
@@ -41,6 +46,9 @@ class Quantile(Checked):
 
     def q_values(self, outputs: Array) -> Array:
         return outputs.mean(-1)
+
+    def distribution(self, outputs: Array) -> tuple[Array, Array]:
+        return _equally_likely(outputs)
 
     def loss(self, taken: Prediction, target: Target) -> ItemLoss:
         fractions = (jnp.arange(self.num_quantiles) + 0.5) / self.num_quantiles
@@ -72,6 +80,9 @@ class ImplicitQuantile(Checked):
 
     def q_values(self, outputs: Array) -> Array:
         return outputs.mean(-1)
+
+    def distribution(self, outputs: Array) -> tuple[Array, Array]:
+        return _equally_likely(outputs)
 
     def loss(self, taken: Prediction, target: Target) -> ItemLoss:
         assert taken.fractions is not None

@@ -7,6 +7,8 @@ from jax import Array
 
 from munchausen.spec import Field, Tree
 
+_MOST_DEVIATIONS = 10
+
 
 def encode(fields: Tree, stacks: Tree) -> Tree:
     """Maps each [batch, stack, ...] leaf to an image [batch, h, w, channels] or a vector [batch, d]."""
@@ -18,6 +20,11 @@ def _encode_field(field: Field, stack: Array) -> Array:
     if field.categorical:
         one_hot = jax.nn.one_hot(stack - low.astype(np.int32), int((high - low).max()) + 1)
         return one_hot.reshape(len(stack), -1)
+    if field.is_clipped:
+        # A number that has never changed is read as 0, whatever its units.
+        deviation = jnp.asarray(field.deviation)
+        standardised = (stack - jnp.asarray(field.mean)) / jnp.where(deviation > 0, deviation, jnp.inf)
+        return standardised.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS).reshape(len(stack), -1)
     if field.mean is not None:
         return ((stack - np.float32(field.mean)) / np.float32(field.deviation)).reshape(len(stack), -1)
 

@@ -1,5 +1,7 @@
 """The network of every value-based agent: torso, quantile embedding, hidden block, outputs."""
 
+from typing import ClassVar
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -17,6 +19,8 @@ class QNetwork(nn.Module):
     `features` and `outputs` are separate so that several sets of fractions share one torso pass.
     """
 
+    OUTPUT_LAYERS: ClassVar = ("actions", "value")
+
     spec: Spec
     stack_size: int
     torso: nn.Module
@@ -27,6 +31,7 @@ class QNetwork(nn.Module):
     embedding_dim: int | None = None
     initializer: Initializer = "xavier"
     compute_dtype: str = "float32"
+    value_stream: bool = False  # Whether a dueling network's value has a hidden block of its own.
 
     def __call__(self, stacks: Tree, fractions: Array | None = None) -> Array:
         return self.outputs(self.features(self.encode(stacks)), fractions)
@@ -52,12 +57,17 @@ class QNetwork(nn.Module):
             embed = nn.Dense(x.shape[-1], kernel_init=INITIALIZERS[self.initializer], name="embedding")
             embedding = nn.relu(embed(self._lowered(cosines))).reshape(*fractions.shape, -1)
             x = (x[:, None] * embedding).reshape(fractions.size, -1)
-        x = features_of(self.hidden, "[batch, units]", len(x), x, self._dense).astype(jnp.float32)
+
+        def through(hidden: nn.Module) -> Array:
+            return features_of(hidden, "[batch, units]", len(x), x, self._dense).astype(jnp.float32)
+
+        units = through(self.hidden)
+        value_units = through(self.hidden.copy(parent=self, name="value_hidden")) if self.value_stream else units
         # By default a GPU multiplies float32 with 10 bits and a TPU with 7, which would round action gaps away.
         with jax.default_matmul_precision("highest"):
-            outputs = self._dense(actions * self.num_outputs, "actions")(x).reshape(len(x), actions, -1)
+            outputs = self._dense(actions * self.num_outputs, "actions")(units).reshape(len(x), actions, -1)
             if self.dueling:
-                value = self._dense(self.num_outputs, "value")(x)
+                value = self._dense(self.num_outputs, "value")(value_units)
                 outputs = value[:, None] + outputs - outputs.mean(1, keepdims=True)
         return outputs if fractions is None else outputs.reshape(batch, -1, actions).swapaxes(1, 2)
 
@@ -65,22 +75,26 @@ class QNetwork(nn.Module):
     def init_params(self, key: Array) -> Tree:
         """New parameters."""
         stacks = self.spec.zeros(1, self.stack_size)
-        return variables.as_params(self.clone(compute_dtype="float32").init(key, stacks, self._median_fraction(stacks)))
+        return variables.as_params(
+            self.clone(compute_dtype="float32").init(key, stacks, self._even_fractions(stacks, 1))
+        )
 
     @nn.nowrap
-    def run(self, params: Tree, stacks: Tree) -> Array:
-        """The outputs without noise. An implicit network gives its median."""
-        return variables.apply(self, self.cast(params), stacks, self._median_fraction(stacks))[0]
+    def run(self, params: Tree, stacks: Tree, *, quantiles: int = 1) -> Array:
+        """The outputs without noise. An implicit network gives so many evenly spaced `quantiles`: one is the median."""
+        return variables.apply(self, self.cast(params), stacks, self._even_fractions(stacks, quantiles))[0]
 
     @nn.nowrap
     def cast(self, params: Tree) -> Tree:
         """The parameters to compute with. The output layers stay float32, as action gaps are tiny beside Q."""
-        kept = ("actions", "value", variables.VARIABLES)
+        kept = (*self.OUTPUT_LAYERS, variables.VARIABLES)
         return {name: part if name in kept else self._lowered(part) for name, part in params.items()}
 
     @nn.nowrap
-    def _median_fraction(self, stacks: Tree) -> Array | None:
-        return None if self.embedding_dim is None else jnp.full((len(jax.tree.leaves(stacks)[0]), 1), 0.5)
+    def _even_fractions(self, stacks: Tree, count: int) -> Array | None:
+        if self.embedding_dim is None:
+            return None
+        return jnp.broadcast_to((jnp.arange(count) + 0.5) / count, (len(jax.tree.leaves(stacks)[0]), count))
 
     @nn.nowrap
     def _lowered(self, tree: Tree) -> Tree:

@@ -54,7 +54,7 @@ class Ring:
         self.sampler_state = sampler.init(self.size)
         self.frames = storage(spec, self.size + 1)  # The extra row stays blank, and pads stacks.
         self.columns = blank_columns(spec, self.size)
-        self._action, self._reward, self._outcome, self._age = self.columns
+        self._action, self._reward, self._outcome, self._age, self._is_random = self.columns
         self._valid = np.zeros(self.size, bool)
         self._num_valid = 0
         self._all_streams = np.arange(streams)
@@ -78,6 +78,7 @@ class Ring:
         truncated: np.ndarray,
         successor: Tree,
         observation: Tree,
+        is_random: np.ndarray | bool = False,
     ) -> None:
         """Records one step of every stream.
 
@@ -87,6 +88,7 @@ class Ring:
         rows = self._newest()
         ended = terminated | truncated
         self._action[rows] = action
+        self._is_random[rows] = is_random
         self._reward[rows] = reward
         self._outcome[rows] = CONTINUED + terminated
         self._admit(rows, ended)
@@ -159,7 +161,7 @@ class Ring:
     def load(self, dump: Tree) -> None:
         self.frames.write(dump["rows"], dump["frames"])
         for name, column in self.columns._asdict().items():
-            column[dump["rows"]] = dump[name]
+            column[dump["rows"]] = dump.get(name, 0)  # Earlier releases did not mark random actions.
 
     def _newest(self) -> np.ndarray:
         return ((self.written - 1) * self.streams + self._all_streams) % self.size
@@ -209,4 +211,4 @@ def row_bytes(spec: Spec) -> int:
 
 def blank_columns(spec: Spec, size: int) -> Columns:
     action = np.zeros((size, spec.num_actions), np.float32) if spec.continuous else np.zeros(size, np.int32)
-    return Columns(action, np.zeros(size, np.float32), np.zeros(size, np.int8), np.zeros(size, np.int32))
+    return Columns(action, *(np.zeros(size, dtype) for dtype in (np.float32, np.int8, np.int32, bool)))

@@ -100,6 +100,8 @@ def check_sampler(sampler: Sampler) -> None:
 class Uniform:
     """Every valid row is equally likely."""
 
+    needs_priorities = False
+
     def init(self, num_rows: int) -> SamplerState:
         return {}
 

@@ -26,6 +26,7 @@ class Window(NamedTuple):
     # last step, as an n-step target needs; each step's; or none.
     states: Literal["first", "ends", "all"] | None = "ends"
     horizon: Schedule | None = None  # Ends each sequence after this many steps, if that is less than `length`.
+    ends_before_random: bool = False  # Whether only a sequence's first action may be a random one.
 
 
 class Batch(NamedTuple):
@@ -69,6 +70,7 @@ class Columns(NamedTuple):
     reward: Any
     outcome: Any
     age: Any  # How many steps into its episode the row is.
+    is_random: Any = None  # Whether exploration chose the action. A data set does not say.
 
 
 class AnyReplay(Protocol):
@@ -113,6 +115,8 @@ def read_steps(
     if window.length > 1:
         is_last = outcome != CONTINUED
         valid &= is_last.cumsum(-1) == is_last  # No earlier step of the sequence was its episode's last.
+        if window.ends_before_random and columns.is_random is not None:
+            valid &= (columns.is_random[step_rows] & (times > 0)).cumsum(-1) == 0
         if window.horizon:
             valid &= times < xp.round(xp.asarray(window.horizon(clock.steps)))
     terminated = valid & (outcome == TERMINATED)

@@ -11,6 +11,7 @@ from munchausen.envs.spaces import WithoutText
 from munchausen.errors import listed
 from munchausen.machine import cpu_threads, installed_accelerator
 from munchausen.runs.evaluation import References
+from munchausen.runs.experiment import Runner
 from munchausen.spec import Field, Spec
 
 _EXTRAS = {"GPU": "cuda", "TPU": "tpu"}
@@ -32,6 +33,17 @@ def device_line() -> str:
     return line
 
 
+def schedule_lines(runner: Runner) -> list[str]:
+    """Says so if the run's length is not the one that its schedules were laid out for."""
+    length = runner.num_iterations * runner.training_steps
+    if runner.schedule_steps in (None, length):
+        return []
+    return [
+        f"Schedules: those of a run of {runner.schedule_steps:,} steps (Runner.schedule_steps), although this one has "
+        f"{length:,}. Beyond that length they stay at their last values. A new run would spread them over its own."
+    ]
+
+
 def spaces_line(spec: Spec, *, is_inherited: bool) -> str:
     """`is_inherited` says that the scaling is that of the run's initial weights."""
     fields = jax.tree.leaves(spec.seen(spec.observation))
@@ -42,13 +54,15 @@ def spaces_line(spec: Spec, *, is_inherited: bool) -> str:
 
 def episodes_line(time_limit: int | None, *, clip_rewards: bool) -> str:
     length = f"at most {time_limit:,} steps" if time_limit else "no time limit (Runner.max_steps_per_episode sets one)"
-    return f"Episodes: {length}. Rewards for learning: {'clipped to [−1, 1]' if clip_rewards else 'not scaled'}."
+    return f"Episodes: {length}." + (" Rewards are clipped to [−1, 1] for learning." if clip_rewards else "")
 
 
 def _scaling(field: Field) -> str:
     """What `networks.encoding` does with an array, in words."""
     if field.categorical:
         return "one-hot"
+    if field.is_clipped:
+        return "standardised by running statistics"
     if field.mean is not None:
         return "standardised by a data set's statistics"
     if field.dtype == "bool":

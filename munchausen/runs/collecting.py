@@ -49,10 +49,11 @@ class Function:
         is_number = action.dtype.kind in "biuf" and np.isfinite(action).all()
         if spec.continuous and is_number and action.size == spec.num_actions:
             return action.astype(np.float32).ravel()
-        choices = range(spec.first_action, spec.first_action + spec.num_actions)
-        if not spec.continuous and is_number and action.size == 1 and action.item() in choices:
-            return np.asarray(action.item() - spec.first_action, np.int32)
-        wanted = f"{spec.num_actions} finite number(s)" if spec.continuous else f"one of {choices[0]} to {choices[-1]}"
+        code = tuple(action.ravel().tolist()) if spec.choices else action.item() if action.size == 1 else None
+        if not spec.continuous and is_number and code in spec.codes:
+            return np.asarray(spec.codes.index(code), np.int32)
+        codes = spec.codes
+        wanted = f"{spec.num_actions} finite number(s)" if spec.continuous else f"one of {codes[0]} to {codes[-1]}"
         raise InputError(f"The policy must return {wanted}, not {given!r:.200}.")
 
 

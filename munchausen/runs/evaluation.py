@@ -1,5 +1,6 @@
 """Plays episodes without learning, on environments and keys of its own."""
 
+import collections
 import contextlib
 import dataclasses
 import math
@@ -51,6 +52,7 @@ class Evaluation:
     references: References | None = None  # An offline agent's.
     target_return: float | None = None  # A Decision Transformer's.
     cut: int = 0  # How many episodes had no time limit, and were stopped before their end.
+    info: dict[str, float] | None = None  # The mean of each number in the episodes' last `info`.
 
     @property
     def mean_return(self) -> float:
@@ -122,6 +124,7 @@ def evaluate(
     played = cut = 0
     wasted = 0.0  # The steps of the other rows.
     result = Evaluation([], [])
+    numbers = collections.defaultdict(list)
     with contextlib.ExitStack() as copies:
         while counted.any():
             between_steps()
@@ -129,6 +132,9 @@ def evaluate(
             played += int(counted.sum())
             wasted += (~counted).sum()
             step.check_finite(f"step {played:,} of evaluation")
+            for is_counted, info in zip(counted[step.finished], step.last_infos, strict=False):
+                for name, value in info.items() if is_counted else ():
+                    numbers[name].append(value)
             for row in np.flatnonzero(counted & (step.finished | (step.lengths >= cut_at))):
                 result.returns.append(float(step.returns[row]))
                 result.lengths.append(int(step.lengths[row]))
@@ -145,7 +151,9 @@ def evaluate(
                     player.move_to(copies.enter_context(contextlib.closing(fewer)), rows)
                     counted = counted[rows]
                 wasted = 0 if fewer else -math.inf  # An environment that cannot be copied is not tried again.
-    return dataclasses.replace(result, cut=cut)
+    return dataclasses.replace(
+        result, cut=cut, info={name: float(np.mean(numbers[name])) for name in sorted(numbers)} or None
+    )
 
 
 class Evaluator:
@@ -158,13 +166,16 @@ class Evaluator:
         steps: int = 0,
         count: int = 1,
         least_patience: int = PATIENCE_STEPS,
+        workers: int = 0,
     ) -> None:
         episodes = runner.evaluation_episodes
+        self.environment_name = environment.name if environment else None
         self._max_steps = runner.max_steps_per_episode
         self._environment = environment if episodes or steps else None
         self._quota = {"episodes": episodes} if episodes else {"steps": steps}
         self._count = min(episodes, MOST_ENVS) or count
         self._least_patience = least_patience if episodes else steps
+        self._workers = workers
         self._batches: dict[int, EnvBatch] = {}
 
     def open(self, training_envs: int) -> None:
@@ -189,11 +200,12 @@ class Evaluator:
         rng = np.random.default_rng([state.seed, EVALUATION, iteration])
         return evaluate(actor, params, envs, rng, cut_at=cut_at, between_steps=safe_point, **self._quota)
 
-    def coverage(self, result: Evaluation) -> dict[str, float]:
-        """The metrics that say what a score covers, where episodes may have been cut."""
+    def details(self, result: Evaluation) -> dict[str, float]:
+        """The metrics from the episodes' last `info`, and, where episodes may have been cut, what a score covers."""
+        metrics = {f"eval_info_{name}": value for name, value in (result.info or {}).items()}
         if self._batch(self._count).time_limit:
-            return {}
-        return {"eval_average_length": float(np.mean(result.lengths)), "eval_cut_episodes": result.cut}
+            return metrics
+        return metrics | {"eval_average_length": float(np.mean(result.lengths)), "eval_cut_episodes": result.cut}
 
     def close(self) -> None:
         for envs in self._batches.values():
@@ -202,13 +214,13 @@ class Evaluator:
     def _batch(self, count: int) -> EnvBatch:
         assert self._environment
         if count not in self._batches:
-            self._batches[count] = open_batch(self._environment, count, self._max_steps)
+            self._batches[count] = open_batch(self._environment, count, self._max_steps, workers=self._workers)
         return self._batches[count]
 
 
-def open_batch(environment: Environment, count: int, max_steps: int | None, *, render: bool = False) -> EnvBatch:
+def open_batch(environment: Environment, count: int, max_steps: int | None, **options: Any) -> EnvBatch:
     """`count` environments to evaluate in, or a single one if no more can be open at a time."""
     try:
-        return EnvBatch(environment, count, max_steps, render=render)
+        return EnvBatch(environment, count, max_steps, **options)
     except CannotCopyError:
-        return EnvBatch(environment, 1, max_steps, render=render)
+        return EnvBatch(environment, 1, max_steps, **options)

@@ -35,6 +35,11 @@ class Runner(BaseRunner):
     """The length and shape of a run. The defaults are Dopamine's for Atari, on several environments."""
 
     num_envs: Annotated[int, Range(1, 4096)] = 32
+    num_workers: Annotated[int, Range(0, 1024)] = (
+        0  # Processes that step Gymnasium environments. With 0, this one does.
+    )
+    # The length that schedules such as '10%' are shares of. By default it is the run's own, when it first starts.
+    schedule_steps: PositiveCount | None = None
     evaluation_steps: Count = 0  # If `evaluation_episodes` is set, it takes their place.
     checkpoint_replay: bool = True
     keep_replay: bool = True  # Whether the replay stays on the disk once the run has finished.

@@ -198,7 +198,7 @@ class OfflineLoop(CompiledLoop):
         for suffix, result in ({"": first} | results).items():
             row |= self._scores(f"eval_average_return{suffix}", f"eval_normalised_score{suffix}", result.mean_return)
         row |= self._scores("eval_best_return", "eval_best_normalised_score", best)
-        return state._replace(best_return=best), row | self.evaluator.coverage(first)
+        return state._replace(best_return=best), row | self.evaluator.details(first)
 
     def weights(self, snapshot: Tree, name: str) -> Weights:
         return self._export(snapshot, name, self.experiment.environment, references=self._references)

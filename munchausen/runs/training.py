@@ -7,8 +7,11 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from munchausen.errors import DamagedFileError, InputError
+from munchausen.agents import Policy
+from munchausen.errors import DamagedFileError, InputError, StopRun
 from munchausen.runs.assumptions import device_line
+from munchausen.runs.callbacks import call_all, policy_of, takes_policy
+from munchausen.runs.diagnosis import lapse
 from munchausen.runs.interrupts import Stopped, deferred_signals
 from munchausen.runs.loops.base import AnyLoop
 from munchausen.runs.loops.state import MetricSums, RunState
@@ -43,7 +46,7 @@ def train(
     *,
     force: bool = False,
     greeting: str | None = None,
-    callbacks: Sequence[Callable[[Row], object]] = (),
+    callbacks: Sequence[Callable[..., object]] = (),
 ) -> Run:
     """Runs a loop's experiment, continuing from what its directory holds.
 
@@ -53,7 +56,8 @@ def train(
         configuration: The record of its settings, which a resume compares. By default it is read off the experiment.
         force: Whether to continue a run whose settings differ.
         greeting: The first line to print.
-        callbacks: Each gets each new row of metrics.
+        callbacks: Each gets each new row of metrics, and the `policy` if it has a parameter of that name. One that
+            raises `StopRun` ends the run early.
 
     Returns:
         The run's directory and all its metrics.
@@ -63,6 +67,8 @@ def train(
     variables = configuration.variables()
     with contextlib.ExitStack() as stack:
         stack.callback(loop.close)
+        if loop.spec is None and any(map(takes_policy, callbacks)):
+            raise InputError("A language model has no policy, so a callback cannot take one.")
         writer = stack.enter_context(contextlib.closing(BackgroundWriter()))
         checkpoints = Checkpoints(directory / FOLDER, loop.saved_replay, writer)
         trainer = _Trainer(loop, configuration.agent, directory, writer, checkpoints, stack)
@@ -91,7 +97,10 @@ def train(
         say("\n".join([greeting or f"Training in {directory}", device_line(), *loop.assumptions(trainer.state)]))
         with deferred_signals() as safe_point:
             trainer.run(safe_point, callbacks)
-        return Run(directory, parse_rows(trainer.metrics_text))
+        rows = parse_rows(trainer.metrics_text)
+        if note := lapse(rows):
+            say(note)
+        return Run(directory, rows)
 
 
 class _Trainer:
@@ -117,6 +126,8 @@ class _Trainer:
         self._stack = stack
         self._iteration = self._iteration_start = 0
         self._saved_at = time.monotonic()
+        self._best_scores: dict[str, float] = {}
+        self._faults_said: set[str] = set()
         self.metrics_text: bytes | bytearray = b""
         self.departures: list[Departure] = []  # From an unbroken run, as the resume has found them.
 
@@ -154,7 +165,7 @@ class _Trainer:
             say(departure.change)
         return True
 
-    def run(self, safe_point: Callable[[], None], callbacks: Sequence[Callable[[Row], object]]) -> None:
+    def run(self, safe_point: Callable[[], None], callbacks: Sequence[Callable[..., object]]) -> None:
         runner = self._runner
         if not self._checkpoints.exist():
             # With a checkpoint before the first metrics, a run that has lost its checkpoints is recognisable.
@@ -162,6 +173,8 @@ class _Trainer:
             self._writer.wait()
         log = MetricsLog(self._directory, bytes(self.metrics_text), tensorboard=runner.tensorboard)
         self.metrics_text = log.text
+        for row in parse_rows(log.text):
+            self._is_best(row)
         progress = Progress(self.state.steps, self._iteration_start + self._steps_left())
         self._stack.callback(progress.close)
         try:
@@ -172,13 +185,20 @@ class _Trainer:
                 row |= results
                 log.append(row)
                 progress.iteration(row)
+                self._say_faults(row)
                 self.state = self.state._replace(sums=MetricSums())
+                if self._is_best(row):
+                    best = self._loop.weights(self._snapshot(), self._agent_name)
+                    self._writer.submit(functools.partial(best.write, self._directory / weights.BEST_FILE_NAME))
                 self._iteration += 1
                 self._iteration_start += runner.training_steps
                 is_due = self._iteration % runner.checkpoint_frequency == 0
                 try:
-                    for callback in callbacks:
-                        callback(dict(row))
+                    call_all(callbacks, row, self._policy)
+                except StopRun:
+                    self._save(log)
+                    say(f"A callback stopped the run at step {self.state.steps:,}. It is saved, and can be continued.")
+                    break
                 except BaseException:
                     self._save(log)
                     raise
@@ -192,6 +212,25 @@ class _Trainer:
             say(f"Saved at step {self.state.steps:,}. The same command continues the run.")
             raise
         self._writer.wait()
+
+    def _is_best(self, row: Row) -> bool:
+        """Takes note of the row's evaluation, or else of its training return. Of equal scores, the later counts."""
+        name = "eval_average_return" if "eval_average_return" in row else "train_average_return"
+        score = row.get(name)
+        if score is None or score < self._best_scores.get(name, score):
+            return False
+        self._best_scores[name] = score
+        return True
+
+    def _say_faults(self, row: Row) -> None:
+        for kind, explanation in self._loop.faults(self.state, row).items():
+            if kind not in self._faults_said:
+                self._faults_said.add(kind)
+                say(explanation)
+
+    def _policy(self) -> Policy:
+        actor, params = self._loop.exported(self._snapshot())
+        return policy_of(actor.deterministic(), params, self._loop.evaluator.environment_name)
 
     def _repair(self, saved: Tree) -> None:
         """Gives a finished run back its logs or its weights, if it has lost them."""

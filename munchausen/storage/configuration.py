@@ -46,6 +46,8 @@ FREE_SETTINGS = {
     "Runner.checkpoint_replay",
     "Runner.evaluation_steps",
     "Runner.keep_replay",
+    "Runner.num_workers",
+    "Runner.schedule_steps",  # What counts is the periods that follow from it.
     "Text.files",
     *(f"{runner}.{name}" for runner in ("Runner", "OfflineRunner") for name in _FREE_IN_BOTH),
 }

@@ -22,6 +22,7 @@ from munchausen.storage.trees import from_named
 
 FORMAT = 3
 FILE_NAME = "weights.safetensors"
+BEST_FILE_NAME = "best.safetensors"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,9 +60,15 @@ class Weights:
         write_bytes(path, safetensors.numpy.save(self.arrays, {"munchausen": json.dumps(header)}))
 
     @classmethod
-    def read(cls, source: Path) -> "Weights":
-        """Opens an export, or a run directory's latest weights."""
-        path = source / FILE_NAME if source.is_dir() else source
+    def read(cls, source: Path, *, best: bool = False) -> "Weights":
+        """Opens an export, or a run directory's latest weights or its `best`."""
+        path = source / (BEST_FILE_NAME if best else FILE_NAME) if source.is_dir() else source
+        if best and source.is_file():
+            raise InputError(f"{source} holds one set of weights. Only a run's directory has best ones.")
+        if best and not path.exists() and (source / FILE_NAME).exists():
+            raise InputError(
+                f"{source} has no best weights: no iteration has had a score, or an earlier release trained that one."
+            )
         if not path.exists():
             reason = "it is not a run, or has saved no weights yet" if source.is_dir() else "there is no such file"
             raise InputError(f"Cannot load {source}: {reason}.")
@@ -82,6 +89,11 @@ class Weights:
         head = self.actor_field("head").get("fields", {})
         ends = head.get("vmin"), head.get("vmax")
         return None if None in ends else ends
+
+    @property
+    def reward_scale(self) -> float | None:
+        """What rewards were divided by for learning, if by anything."""
+        return self.description["actor"]["fields"].get("reward_scale")
 
     @property
     def spec(self) -> Spec | None:

@@ -27,6 +27,7 @@ MOST_RUNS = 100_000
 # A finished run keeps a replay of up to this size, before compression: that of classic control or MinAtar, not Atari.
 KEPT_REPLAY_BYTES = 200_000_000
 _LONGEST_NAME = 120
+_SCHEDULE_STEPS = "Runner.schedule_steps"
 READ_IT = "Put it in an environment variable, and write %env.NAME in its place."
 
 
@@ -78,6 +79,7 @@ def plan(
     runs = []
     finished = set()
     continued: dict[str, RunSummary] = {}
+    variants = {name: _with_first_schedules(each, base_dir / name, read) for name, each in variants.items()}
     for seed, (name, variant) in itertools.product(seeds, variants.items()):
         run = _run_of(base_dir, name, variant, seed)
         with contextlib.suppress(DamagedFileError):  # Only that run fails by it, and it will report the damage.
@@ -106,6 +108,25 @@ def plan(
 def _run_of(base_dir: Path, name: str, variant: Variant, seed: int) -> SweepRun:
     arguments = variant.arguments | {"seed": seed, "planned_digest": variant.summary.digest}
     return SweepRun(base_dir, f"{name}/seed_{seed}", arguments, variant.summary.runner)
+
+
+def _with_first_schedules(variant: Variant, folder: Path, read: Callable) -> Variant:
+    """In a sweep that has been made longer, added seeds take the schedules that the first ones began with."""
+    configuration = variant.summary.configuration
+    length = configuration.settings.get(_SCHEDULE_STEPS) if configuration else None
+    if not length or variant.summary.binds(_SCHEDULE_STEPS):
+        return variant
+    for directory in sorted(folder.glob("seed_*")):
+        with contextlib.suppress(DamagedFileError):
+            manifest = read_manifest(directory)
+            first_length = manifest and manifest.settings.get(_SCHEDULE_STEPS)
+            if first_length == length:
+                return variant
+            if isinstance(first_length, int):
+                bindings = [*variant.arguments["gin_bindings"], f"{_SCHEDULE_STEPS} = {first_length}"]
+                arguments = variant.arguments | {"gin_bindings": bindings}
+                return Variant(arguments, summarise(arguments, read))
+    return variant
 
 
 def _as_continued(

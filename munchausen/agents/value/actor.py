@@ -14,13 +14,16 @@ from munchausen.agents.acting import NOT_HELD, epsilon_greedy, push_frames
 from munchausen.agents.protocols import AnyActor, TimeStep
 from munchausen.agents.value.exploration import EpsilonGreedy, Exploration
 from munchausen.agents.value.forward import Forward
-from munchausen.agents.value.support import SUPPORT, with_support
+from munchausen.agents.value.units import REWARDS, scaled_head, scaled_network
+from munchausen.errors import InputError
 from munchausen.losses import Head, select
 from munchausen.losses.operators import ILLEGAL_Q
 from munchausen.networks import QNetwork
 from munchausen.schedules import Clock, Schedule, value_at
 from munchausen.spec import Tree, expect_shape
 from munchausen.storage.descriptions import NOT_STORED
+
+_SHOWN_QUANTILES = 100  # Of an implicit head's distribution.
 
 
 class Memory(NamedTuple):
@@ -36,6 +39,8 @@ class Actor(AnyActor):
     head: Head
     exploration: Exploration
     epsilon_eval: float
+    # What an export's rewards were divided by. In training, that and the other statistics come with the parameters.
+    reward_scale: float | None = None
     epsilon_train: float | Schedule = field(default=0.0, metadata=NOT_STORED)
     # The mean number of steps that training holds a random action.
     hold_length: float | Schedule = field(default=1.0, metadata=NOT_STORED)
@@ -88,22 +93,52 @@ class Actor(AnyActor):
         return jnp.where(select(legal, actions), actions, others)
 
     def q_values(self, params: Tree, stacks: Tree, seed: int) -> Array:
-        """Q-values [batch, actions], without noise. `seed` is for an implicit head's fractions."""
+        """Q-values [batch, actions] in the environment's units, without noise. `seed` is for an implicit head."""
         return self._compiled_q_values(params, stacks, np.uint32(seed))
 
+    def distribution(self, params: Tree, stacks: Tree) -> tuple[Array, Array]:
+        """Returns in the environment's units, and their probabilities, each [batch, actions, n]."""
+        if not hasattr(self.head, "distribution"):
+            raise InputError(f"This agent's head, {type(self.head).__name__}, predicts no distribution of returns.")
+        return self._compiled_distribution(params, stacks)
+
+    def took_random(self, memory: Memory) -> np.ndarray:
+        return np.asarray(memory.held_action) != NOT_HELD
+
     def deterministic(self) -> "Actor":
-        return _GreedyActor(self.network, self.head, EpsilonGreedy(), epsilon_eval=0.0)
+        return _GreedyActor(self.network, self.head, EpsilonGreedy(), 0.0, self.reward_scale)
 
     def metrics(self, clock: Clock) -> dict[str, float]:
         return {"epsilon": float(value_at(self.epsilon_train, clock.steps))}
 
     def _q_values(self, params: Tree, stacks: Tree, key: Array, *, noisy: bool = False) -> Array:
-        head = with_support(self.head, params.get(SUPPORT))
-        return Forward(self.network, head, params, self.network.encode(stacks), key, noisy=noisy).q_values
+        """In scaled units."""
+        network = scaled_network(self.network, params)
+        head = scaled_head(self.head, params, self._scale(params))
+        return Forward(network, head, params, network.encode(stacks), key, noisy=noisy).q_values
+
+    def _scale(self, params: Tree) -> Any:
+        return params[REWARDS].scale if REWARDS in params else self.reward_scale
 
     @functools.cached_property
     def _compiled_q_values(self) -> jax.stages.Wrapped:
-        return jax.jit(lambda params, stacks, seed: self._q_values(params, stacks, jax.random.key(seed)))
+        def q_values(params: Tree, stacks: Tree, seed: Array) -> Array:
+            q = self._q_values(params, stacks, jax.random.key(seed))
+            scale = self._scale(params)
+            return q if scale is None else q * scale
+
+        return jax.jit(q_values)
+
+    @functools.cached_property
+    def _compiled_distribution(self) -> jax.stages.Wrapped:
+        def distribution(params: Tree, stacks: Tree) -> tuple[Array, Array]:
+            network = scaled_network(self.network, params)
+            scale = self._scale(params)
+            head: Any = scaled_head(self.head, params, scale)
+            returns, probabilities = head.distribution(network.run(params, stacks, quantiles=_SHOWN_QUANTILES))
+            return returns if scale is None else returns * scale, probabilities
+
+        return jax.jit(distribution)
 
 
 class _GreedyActor(Actor):

@@ -22,7 +22,7 @@ from munchausen.losses import Double, Greedy, Head, Operator, Scalar
 from munchausen.networks import ConvNet, Hidden, QNetwork
 from munchausen.networks.layers import Initializer
 from munchausen.replay import Sampler, Uniform, Window
-from munchausen.schedules import Schedule, extremes
+from munchausen.schedules import LAST_STEP, Schedule, extremes
 from munchausen.settings import Count, PositiveCount, Range, Share
 from munchausen.spec import Spec
 
@@ -43,6 +43,9 @@ class Agent(EpsilonSettings, AnyAgent):
     double: bool = False
     sampler: Sampler = field(default_factory=Uniform)
     update_horizon: PositiveCount | Schedule = 1  # The n of n-step returns. A schedule's values are rounded.
+    # Whether an n-step return ends before a random action, whose results say little of the policy. With None it does
+    # if random actions are held.
+    cut_at_random_actions: bool | None = None
     exploration: Exploration = field(default_factory=EpsilonGreedy)
     augmentation: Augmentation | None = None
     extra_losses: tuple[ExtraLoss, ...] = ()
@@ -51,10 +54,15 @@ class Agent(EpsilonSettings, AnyAgent):
     torso: nn.Module = field(default_factory=ConvNet)
     hidden: nn.Module = field(default_factory=Hidden)
     dueling: bool = False
+    # The paper's value and advantages each have their own hidden block. Dopamine's share one.
+    dueling_streams: Literal["separate", "shared"] = "separate"
     initializer: Initializer = "xavier"
     stack_size: PositiveCount = 4
     # What the torso and the hidden block multiply in. Weights, outputs and losses are float32 either way.
     compute_dtype: Literal["float32", "bfloat16"] = "float32"
+
+    normalize_observations: bool = False  # Standardises vectors by running statistics, in place of their bounds.
+    normalize_rewards: bool = False  # Divides rewards by their typical size. Scores and Q-values keep their units.
 
     optimizer: Optimizer = field(default_factory=create_optimizer)
     # After warm-up the optimiser's steps shrink linearly to the final scale; a period of 0 keeps them.
@@ -81,7 +89,10 @@ class Agent(EpsilonSettings, AnyAgent):
 
     def epsilon(self, step: Any) -> Any:
         """Training's ε: `epsilon_initial` through the warm-up, then falling to `epsilon_train`."""
-        return self.epsilon_at(step, self.min_replay_history) if self.uses_epsilon else 0.0
+        if self.uses_epsilon:
+            return self.epsilon_at(step, self.min_replay_history)
+        is_warming_up = step < min(self.min_replay_history, LAST_STEP)
+        return self.epsilon_initial * is_warming_up if getattr(self.exploration, "random_warm_up", True) else 0.0
 
     def hold_length(self, step: Any) -> Any:
         """The mean number of steps that a random action lasts."""
@@ -90,7 +101,9 @@ class Agent(EpsilonSettings, AnyAgent):
     def window(self) -> Window:
         """The sequences that the learner reads: as long as n ever gets."""
         longest = math.floor(extremes(self.update_horizon)[1] + 0.5)
-        return Window(longest, self.stack_size, horizon=self.update_horizon if callable(self.update_horizon) else None)
+        horizon = self.update_horizon if callable(self.update_horizon) else None
+        is_cut = self.random_action_length > 1 if self.cut_at_random_actions is None else self.cut_at_random_actions
+        return Window(longest, self.stack_size, horizon=horizon, ends_before_random=is_cut and longest > 1)
 
     def network(self, spec: Spec) -> QNetwork:
         """The network that these parts imply for an environment."""
@@ -109,6 +122,7 @@ class Agent(EpsilonSettings, AnyAgent):
             hidden=self.hidden,
             num_outputs=head.num_outputs,
             dueling=self.dueling,
+            value_stream=self.dueling and self.dueling_streams == "separate",
             noise_scale=exploration.noise_scale if isinstance(exploration, NoisyExploration) else None,
             embedding_dim=head.quantile_embedding_dim if isinstance(head, ImplicitHead) else None,
             initializer=self.initializer,
@@ -116,7 +130,13 @@ class Agent(EpsilonSettings, AnyAgent):
         )
 
     def actor(self, spec: Spec) -> Actor:
-        return Actor(self.network(spec), self.head, self.exploration, self.epsilon_eval, self.epsilon, self.hold_length)
+        training = {"epsilon_train": self.epsilon, "hold_length": self.hold_length}
+        return Actor(self.network(spec), self.head, self.exploration, self.epsilon_eval, **training)
 
     def learner(self, spec: Spec, data: PreparedDataset | None = None) -> Learner:
-        return Learner(dataclasses.replace(self, min_replay_history=0, update_period=1) if data else self, spec)
+        if not data:
+            return Learner(self, spec)
+        # A data set brings the statistics of its own observations.
+        return Learner(
+            dataclasses.replace(self, min_replay_history=0, update_period=1, normalize_observations=False), spec
+        )

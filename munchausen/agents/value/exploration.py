@@ -52,6 +52,8 @@ class NoisyLayers(Checked, EpsilonGreedy):
 
     noise_scale: Positive = 0.1
     keep_epsilon: bool = False
+    # Whether the warm-up takes ε's random actions all the same. An untrained network may never try some actions.
+    random_warm_up: bool = True
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

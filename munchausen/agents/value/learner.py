@@ -1,6 +1,7 @@
 """The value-based learner: n-step returns, the loss, the optimiser and the target network."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -11,15 +12,19 @@ import optax
 from jax import Array
 
 from munchausen.agents import extra_losses
-from munchausen.agents.optimizers import optimizer_step
+from munchausen.agents.normalization import ObservationStatistics, RewardStatistics, reward_sums
+from munchausen.agents.optimizers import optimizer_step, rate_of
 from munchausen.agents.protocols import AnyLearner, LearnerState, Report
-from munchausen.agents.value import support
+from munchausen.agents.value import support, units
 from munchausen.agents.value.loss import ValueLoss
 from munchausen.agents.value.support import IS_FITTED, SUPPORT
+from munchausen.agents.value.units import OBSERVATIONS, REWARDS
 from munchausen.errors import InputError
 from munchausen.losses.categorical import OUTSIDE_SUPPORT
+from munchausen.networks import QNetwork
 from munchausen.networks.variables import VARIABLES, without
 from munchausen.replay import AnyReplay, Batch, Steps
+from munchausen.replay.steps import read_rewards
 from munchausen.schedules import Clock, extremes, steps_per_update, value_at
 from munchausen.spec import Spec, Tree
 from munchausen.storage.descriptions import describe
@@ -44,6 +49,9 @@ class Learner(AnyLearner):
         self.network = self.actor.network
         self.window = agent.window()
         self._loss = ValueLoss(agent.head, agent.backup_operator(), agent.extra_losses, agent.augmentation)
+        self._has_support = isinstance(agent.head, support.SupportHead)
+        # The units of any other head are its own affair, so its rewards cannot be scaled.
+        self._scales_rewards = agent.normalize_rewards and (self._has_support or self._outputs_are_returns)
         if agent.augmentation and not any(field.is_image for field in spec.fields):
             raise InputError("Agent.augmentation has no effect: this environment shows no images.")
         # The target's age is counted in units that make both a step and an update a whole number, which keeps a
@@ -58,6 +66,10 @@ class Learner(AnyLearner):
         """A new state, from the network's `weights` if they are given."""
         params = self.fresh_params(key) | (weights or {})
         variables = support.support_variables(self._agent.head, params.pop(SUPPORT, None))
+        if self._scales_rewards:
+            variables[REWARDS] = params.pop(REWARDS, RewardStatistics.starting_at(None))
+        if self._agent.normalize_observations and (statistics := ObservationStatistics.of(self.network.spec)):
+            variables[OBSERVATIONS] = statistics
         return LearnerState(
             params,
             target_params=jax.tree.map(jnp.copy, params),
@@ -82,13 +94,13 @@ class Learner(AnyLearner):
         return steps.n_step_return(value_at(self._agent.gamma, clock.steps))
 
     def update(self, state: LearnerState, steps: Steps, clock: Clock, key: Array) -> tuple[LearnerState, Report]:
-        batch = self.batch(steps, clock)
-        loss = dataclasses.replace(
-            self._loss, head=support.with_support(self._agent.head, state.variables.get(SUPPORT))
-        )
+        state = self._with_statistics_of(steps, state)
+        network = self.scaled_network(state)
+        batch = self.batch(self.scaled(state, steps), clock)
+        loss = self._loss_in_units_of(state)
 
         def loss_of(trainable: Tree) -> tuple[Array, tuple[Report, Tree]]:
-            return loss(self.network, state.params | trainable, state.target_params, batch, clock, key)
+            return loss(network, state.params | trainable, state.target_params, batch, clock, key)
 
         trainable = without(VARIABLES, state.params)
         (value, (report, network_variables)), grads = jax.value_and_grad(loss_of, has_aux=True)(trainable)
@@ -110,10 +122,19 @@ class Learner(AnyLearner):
             optimizer_state=optimizer_state,
             target_age=target_age % self._target_units,
         )
-        return state, report._replace(metrics=report.metrics | {"gradient_norm": norm})
+        metrics = report.metrics | {"gradient_norm": norm}
+        if self._scales_rewards:
+            metrics |= {name: metrics[name] * state.variables[REWARDS].scale for name in ("mean_q", "action_gap")}
+        return state, report._replace(metrics=metrics)
+
+    def scaled(self, state: LearnerState, steps: Steps) -> Steps:
+        return steps._replace(reward=steps.reward / state.variables[REWARDS].scale) if self._scales_rewards else steps
+
+    def scaled_network(self, state: LearnerState) -> QNetwork:
+        return units.scaled_network(self.network, state.variables)
 
     def initial_params(self, weights: Weights | None) -> Tree:
-        """The weights' parameters, and their support if they have one. Their outputs must mean what this head's do."""
+        """The weights' parameters, with their support and scale. Their outputs must mean what this head's do."""
         if weights is None:
             return None
         learnt = weights.actor_field("head")
@@ -121,23 +142,35 @@ class Learner(AnyLearner):
         if learnt and learnt.get("part") != head.get("part"):
             names = [each.get("part") or each.get("own_part") or each.get("code") for each in (learnt, head)]
             raise InputError("The initial weights were learnt under the head {}, and this run has {}.".format(*names))
+        params = weights.starting_params(self.actor)
+        scale = weights.reward_scale
+        if self._scales_rewards:
+            params[REWARDS] = RewardStatistics.starting_at(scale or 1.0, is_estimate=scale is not None)
+        elif scale and self._outputs_are_returns:
+            params = units.rescale_outputs(params, scale)
         ends = weights.support
-        if not (ends and isinstance(self._agent.head, support.SupportHead)):
-            return weights.starting_params(self.actor)
+        if not (ends and self._has_support):
+            return params
         fitted = support.with_support(self._agent.head, ends)
         if (fitted.vmin, fitted.vmax) != ends:
             raise InputError(
                 "The atoms of the initial weights stand for other returns than this run's. Bind "
                 "Categorical.vmin = {!r} and Categorical.vmax = {!r}.".format(*ends)
             )
-        return weights.starting_params(self.actor) | {SUPPORT: np.array(ends, np.float32)}
+        return params | {SUPPORT: np.array(ends, np.float32)}
 
     def fit(self, state: LearnerState, replay: AnyReplay, episode_limit: int) -> LearnerState:
         head: Any = self._agent.head
         if state.variables.get(IS_FITTED, True):
             return state
-        fitted = support.fit_support(head, replay, extremes(self._agent.gamma)[1], episode_limit)
-        return state._replace(variables=jax.device_put(support.support_variables(head, fitted)))
+        variables = dict(state.variables)
+        unit = 1.0
+        if self._scales_rewards:
+            rewards = read_rewards(replay, np.asarray(replay.valid_rows()), 1).reward
+            variables[REWARDS] = jax.jit(RewardStatistics.updated)(variables[REWARDS], *reward_sums(rewards))
+            unit = float(jax.device_get(variables[REWARDS]).scale)
+        fitted = support.fit_support(head, replay, extremes(self._agent.gamma)[1], episode_limit, unit)
+        return state._replace(variables=jax.device_put(variables | support.support_variables(head, fitted)))
 
     def watch(self, state: LearnerState, metrics: dict[str, np.ndarray], counts: dict[str, Any]) -> dict[str, Any]:
         head: Any = self._agent.head
@@ -145,24 +178,80 @@ class Learner(AnyLearner):
             return counts
         return support.count_clipping(counts, metrics[OUTSIDE_SUPPORT], head, state.variables[SUPPORT])
 
+    def metrics(self, state: LearnerState, clock: Clock) -> dict[str, float]:
+        metrics = self.actor.metrics(clock)
+        rate = rate_of(self._agent.optimizer, clock)
+        if rate is not None:
+            metrics["learning_rate"] = rate * float(self._rate_scale(clock.updates))
+        if self._scales_rewards:
+            metrics["reward_scale"] = float(jax.device_get(state.variables[REWARDS]).scale)
+        return metrics
+
     def acting_params(self, state: LearnerState) -> Tree:
-        return state.params | {SUPPORT: state.variables[SUPPORT]} if state.variables else state.params
+        return state.params | state.variables if state.variables else state.params
 
     def export(self, state: LearnerState) -> tuple[Any, Tree]:
-        """An export's head has its support as plain settings, and the extra losses' parameters are left out."""
+        """An export has its support and its statistics as plain settings, and no parameters of extra losses."""
         params = {name: part for name, part in state.params.items() if name != extra_losses.PARAMS}
-        return dataclasses.replace(self.actor, head=self._fitted_head(state)), params
+        rewards = state.variables.get(REWARDS)
+        actor = dataclasses.replace(
+            self.actor,
+            network=self.scaled_network(state),
+            head=self._fitted_head(state),
+            reward_scale=float(rewards.scale) if rewards and rewards.has_seen_reward else None,
+        )
+        return actor, params
 
     def describe(self, state: LearnerState) -> list[str]:
-        bound = self._agent.head
-        head = self._fitted_head(state)
-        if not isinstance(bound, support.SupportHead):
-            return []
+        bound: Any = self._agent.head
+        name = type(bound).__name__
+        lines = []
+        if self._scales_rewards:
+            lines.append("Rewards: divided by their typical size for learning. Scores and Q-values keep their units.")
+        elif self._agent.normalize_rewards:
+            lines.append(
+                f"Rewards: not scaled, as {name} neither predicts returns nor has a support that can be fitted."
+            )
+        if not self._has_support:
+            return lines
         if not state.variables[IS_FITTED]:
-            name = type(head).__name__
-            return [f"Support: to be fitted to the rewards of the warm-up. {name}.vmin and vmax would set it."]
+            return [*lines, f"Support: to be fitted to the rewards of the warm-up. {name}.vmin and vmax would set it."]
+        head = self._fitted_head(state)
         origin = "fitted to the rewards" if None in (bound.vmin, bound.vmax) else "as bound"
-        return [f"Support: {head.num_outputs} atoms from {head.vmin:.4g} to {head.vmax:.4g}, {origin}."]
+        return [*lines, f"Support: {head.num_outputs} atoms from {head.vmin:.4g} to {head.vmax:.4g}, {origin}."]
+
+    @functools.cached_property
+    def _outputs_are_returns(self) -> bool:
+        return not self._has_support and units.outputs_are_returns(self._agent.head)
+
+    def _with_statistics_of(self, steps: Steps, state: LearnerState) -> LearnerState:
+        """Adds a batch to the statistics. Both networks' values, and the support, keep their meaning."""
+        variables = dict(state.variables)
+        if OBSERVATIONS in variables:
+            variables[OBSERVATIONS] = variables[OBSERVATIONS].updated(self.network.spec, steps.state)
+        if not self._scales_rewards:
+            return state._replace(variables=variables)
+        before = variables[REWARDS]
+        after = variables[REWARDS] = before.updated(*reward_sums(steps.reward[:, 0]))
+        # Until the first reward, values have no units: that reward's size becomes the meaning of 1.
+        head: Any = self._agent.head
+        if self._outputs_are_returns:
+            factor = jnp.where(before.has_seen_reward, before.scale / after.scale, 1)
+            params, target_params = (
+                units.rescale_outputs(each, factor) for each in (state.params, state.target_params)
+            )
+            state = state._replace(params=params, target_params=target_params)
+        elif head.vmin is None and head.vmax is None:
+            variables[SUPPORT] = variables[SUPPORT] * jnp.where(before.has_seen_reward, 1, after.scale)
+        return state._replace(variables=variables)
+
+    def _loss_in_units_of(self, state: LearnerState) -> ValueLoss:
+        rewards = state.variables.get(REWARDS)
+        head = units.scaled_head(self._agent.head, state.variables, rewards.scale if rewards else None)
+        growth = None
+        if rewards and self._outputs_are_returns and getattr(self._agent.sampler, "needs_priorities", True):
+            growth = rewards.scale / jnp.where(rewards.has_seen_reward, rewards.first_scale, 1)
+        return dataclasses.replace(self._loss, head=head, priority_scale=growth)
 
     def _fitted_head(self, state: LearnerState) -> Any:
         is_fitted = state.variables.get(IS_FITTED, False)
@@ -175,11 +264,12 @@ class Learner(AnyLearner):
         # Variables are copied: they are averages already, or counts.
         return params | optax.incremental_update(without(VARIABLES, params), without(VARIABLES, target_params), rate)
 
-    def _rate_scale(self, updates: Array) -> Any:
+    def _rate_scale(self, updates: Any) -> Any:
         agent = self._agent
         if not agent.learning_rate_decay_period:
             return 1.0
-        progress = jnp.minimum(updates * (agent.update_period / agent.learning_rate_decay_period), 1)
+        xp = jnp if isinstance(updates, Array) else np
+        progress = xp.minimum(updates * (agent.update_period / agent.learning_rate_decay_period), 1)
         return 1 - (1 - agent.final_learning_rate_scale) * progress
 
 

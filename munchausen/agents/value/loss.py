@@ -1,6 +1,7 @@
 """The loss: a head and an operator applied to a network, plus any extra terms on the same passes."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from munchausen.agents.extra_losses import ExtraLoss
 from munchausen.agents.protocols import Metrics, Report
 from munchausen.agents.value.augmentation import Augmentation, augment
 from munchausen.agents.value.forward import Forward, Passes
+from munchausen.agents.value.units import MagnifiedHead
 from munchausen.losses import Head, Masked, Operator, QValues, bellman_loss, discrete_cql_penalty
 from munchausen.networks import QNetwork
 from munchausen.replay import Batch
@@ -27,6 +29,8 @@ class ValueLoss:
     operator: Operator
     terms: tuple[ExtraLoss, ...] = ()
     augmentation: Augmentation | None = None
+    # While the scale of rewards changes, priorities stay comparable by being measured on returns this much larger.
+    priority_scale: Array | None = None
 
     def __call__(
         self, network: QNetwork, params: Tree, target_params: Tree, batch: Batch, clock: Clock, key: Array
@@ -35,16 +39,19 @@ class ValueLoss:
         passes = self.passes(network, params, target_params, batch, key)
         online, online_next, target, target_next = passes
         legal, next_legal = map(network.spec.legal_actions, (batch.state, batch.next_state))
-        items = bellman_loss(
-            self.head,
-            self.operator if legal is None else Masked(self.operator, legal, next_legal),
-            online.prediction,
+        items_under = functools.partial(
+            bellman_loss,
+            operator=self.operator if legal is None else Masked(self.operator, legal, next_legal),
+            prediction=online.prediction,
             action=batch.action,
             reward=batch.reward,
             discount=batch.discount,
             next_outputs=target_next.prediction.outputs,
             q=QValues(target.q_values, target_next.q_values, online_next.q_values),
         )
+        items = items_under(self.head)
+        if self.priority_scale is not None:
+            items = items._replace(priority=items_under(MagnifiedHead(self.head, self.priority_scale)).priority)
         loss = (batch.weight * items.loss).mean()
         q = self.head.q_values(online.prediction.outputs)
         metrics = {"loss": loss, "mean_q": q.mean(where=legal), "action_gap": action_gap(q, legal).mean()}

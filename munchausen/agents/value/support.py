@@ -14,6 +14,7 @@ IS_FITTED = "is_fitted"
 
 _MOST_ROWS = 2_000
 _LONGEST_HORIZON = 1_000
+_MARGIN_WITHOUT_REWARDS = 10  # The published support for rewards of about 1.
 _WINDOW_UPDATES = 500
 _TOLERATED_SHARE = 0.005
 _STRIKES = 4
@@ -50,11 +51,12 @@ def with_support(head: Any, support: Any) -> Any:
     return dataclasses.replace(head, **{name: end for name, end in ends if getattr(head, name) is None})
 
 
-def fit_support(head: SupportHead, replay: AnyReplay, gamma: float, episode_limit: int) -> np.ndarray:
+def fit_support(head: SupportHead, replay: AnyReplay, gamma: float, episode_limit: int, unit: float) -> np.ndarray:
     """A support for the rewards in the replay, around any end that the head sets.
 
     Each end is what the largest rewards could add up to, unless that is far beyond both the
     returns seen and what common rewards add up to: rare spikes would waste most of the atoms.
+    `unit` is the size of a typical reward, or 1 if that is not known.
     """
     rows = np.asarray(replay.valid_rows())
     single_steps = read_rewards(replay, rows, 1)
@@ -74,7 +76,7 @@ def fit_support(head: SupportHead, replay: AnyReplay, gamma: float, episode_limi
         return float(min(possible, max(common, last, 2 * abs(returns).max())))
 
     low, high = -reach(-rewards), reach(rewards)
-    margin = max(0.1 * (high - low), 1.0)
+    margin = max(0.1 * (high - low), unit) if rewards.any() else _MARGIN_WITHOUT_REWARDS * unit
     return np.array([min(low, head.vmax or 0.0) - margin, max(high, head.vmin or 0.0) + margin], np.float32)
 
 

@@ -80,4 +80,5 @@ def fixed_settings(settings: Settings) -> dict[str, Any]:
         ATARI_100K: (name_100k, "Categorical"),
     }[kind]
     runner = {"Runner.num_envs": 1, "Runner.clip_rewards": True, "Runner.max_steps_per_episode": 27_000}
-    return runner | {"Agent.name": name, "Agent.head": Reference(head), "Categorical.allow_clipping": True}
+    layers = {"Agent.dueling_streams": "shared", "NoisyLayers.random_warm_up": False}
+    return runner | layers | {"Agent.name": name, "Agent.head": Reference(head), "Categorical.allow_clipping": True}

@@ -80,6 +80,10 @@ class AnyLoop(abc.ABC):
     def evaluate(self, state: RunState, iteration: int, safe_point: Callable[[], None]) -> tuple[RunState, Row]:
         """The metrics of the iteration that has just ended, with its evaluation."""
 
+    def faults(self, state: RunState, row: Row) -> dict[str, str]:
+        """Why the run is not learning, by the kind of fault, where the iteration that has just ended shows that."""
+        return {}
+
     def snapshot(self, state: RunState) -> Tree:
         """A copy for a checkpoint, of a state that has been waited for."""
         return to_snapshot(state)
@@ -87,6 +91,10 @@ class AnyLoop(abc.ABC):
     @abc.abstractmethod
     def weights(self, snapshot: Tree, name: str) -> Weights:
         """What the weights file holds, for an agent of this name."""
+
+    def exported(self, snapshot: Tree) -> tuple[Any, Tree]:
+        """The actor and the parameters that the weights file describes."""
+        return self.learner.export(from_named(snapshot["learner"], self.state_shapes))
 
     def attachments(self, state: RunState) -> dict[str, Tree]:
         """Archives to write beside the weights, by name."""
@@ -171,7 +179,7 @@ class AnyLoop(abc.ABC):
         return state
 
     def _export(self, snapshot: Tree, name: str, environment: Any, **more: Any) -> Weights:
-        actor, params = self.learner.export(from_named(snapshot["learner"], self.state_shapes))
+        actor, params = self.exported(snapshot)
         max_steps = self.runner.max_steps_per_episode
         return Weights.of(named_leaves(params), snapshot["steps"], name, actor, environment, max_steps, **more)
 

@@ -57,9 +57,9 @@ class CompiledHook:
         learner = self._learner
         tools = HookTools(
             key=jax.random.key(seed),
-            sample=lambda size: learner.batch(sample(size), clock),
+            sample=lambda size: learner.batch(learner.scaled(state, sample(size)), clock),
             fresh_params=lambda key: learner.init(key).params,
-            network=learner.actor.network,
+            network=learner.scaled_network(state),
         )
         hook_states = list(state.hook_states)
         result = self._hook(state, hook_states[self._index], tools)

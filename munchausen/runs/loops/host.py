@@ -7,6 +7,7 @@ learns. The lag is exactly one round, and so is reproducible.
 
 import collections
 import dataclasses
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,14 +22,15 @@ from munchausen.envs.batch import AnyEnvs, check_finite
 from munchausen.errors import InputError
 from munchausen.replay import Steps
 from munchausen.runs import memory
-from munchausen.runs.assumptions import episodes_line, spaces_line
+from munchausen.runs.assumptions import episodes_line, schedule_lines, spaces_line
+from munchausen.runs.diagnosis import EnvironmentTimer, learning_faults
 from munchausen.runs.evaluation import Evaluator, patience
 from munchausen.runs.experiment import Experiment, Runner
 from munchausen.runs.loops.base import AnyLoop, is_slow_in_a_loop, update_once
 from munchausen.runs.loops.state import ENVIRONMENTS, PendingUpdate, RunState, SamplingStream, seeds_of, update_key
 from munchausen.runs.progress import say
 from munchausen.runs.xla import learner_compiler_options
-from munchausen.schedules import Clock, steps_per_update
+from munchausen.schedules import Clock, extremes, steps_per_update
 from munchausen.spec import Spec, Tree
 from munchausen.storage.configuration import Configuration
 from munchausen.storage.directory import Departure
@@ -55,8 +57,15 @@ class Loop(AnyLoop):
         self.recent_returns = collections.deque(maxlen=100)
         self._steps_per_update = steps_per_update(agent.update_period)
         self._sampling: Any = None
-        self.envs: AnyEnvs = EnvBatch(experiment.environment, runner.num_envs, runner.max_steps_per_episode)
-        self.evaluator = Evaluator(experiment.environment, runner, runner.evaluation_steps, runner.num_envs)
+        workers = runner.num_workers
+        self.envs: AnyEnvs = EnvBatch(
+            experiment.environment, runner.num_envs, runner.max_steps_per_episode, workers=workers
+        )
+        self.evaluator = Evaluator(
+            experiment.environment, runner, runner.evaluation_steps, runner.num_envs, workers=workers
+        )
+        could_use_workers = not (workers or experiment.environment.is_atari) and runner.num_envs > 1
+        self._timer = EnvironmentTimer(runner.num_envs) if could_use_workers else None
         try:
             self.evaluator.open(training_envs=runner.num_envs)
             self.spec = self.envs.spec
@@ -77,7 +86,9 @@ class Loop(AnyLoop):
             raise
 
     def advance(self, state: RunState, until: int) -> RunState:
+        start = time.perf_counter()
         step = self.envs.step(state.actions)
+        stepped = time.perf_counter()
         state = self._record(state, step)
         actions, actor_memory = self._act(
             state, TimeStep(step.observation, step.reward, step.terminated | step.truncated)
@@ -92,17 +103,28 @@ class Loop(AnyLoop):
         state = self.wait(learnt._replace(pending=state.pending))
         for finished in state.pending:
             self.ring.set_priorities(finished.rows, finished.priorities)  # type: ignore[arg-type]
+        if self._timer and (advice := self._timer.add_round(stepped - start, time.perf_counter() - start)):
+            say(advice)
         return state._replace(actions=actions, memory=actor_memory, pending=learnt.pending)
 
     def evaluate(self, state: RunState, iteration: int, safe_point: Callable[[], None]) -> tuple[RunState, Row]:
         actor = self.learner.actor
-        row = state.sums.averages(self.metric_names) | actor.metrics(state.clock)
+        row = state.sums.averages(self.metric_names) | self.learner.metrics(state.learner, state.clock)
         params = self.learner.acting_params(state.learner)
         result = self.evaluator.play(actor, params, state, iteration, safe_point)
         if result:
             row |= {"eval_average_return": result.mean_return, "eval_episodes": len(result.returns)}
-            row |= self.evaluator.coverage(result)
+            row |= self.evaluator.details(result)
         return state, row
+
+    def faults(self, state: RunState, row: Row) -> dict[str, str]:
+        gamma = getattr(self.agent, "gamma", None)
+        time_limit = self.envs.time_limit
+        runner = self.runner
+        will_end = bool(time_limit and time_limit * runner.num_envs <= runner.num_iterations * runner.training_steps)
+        rewards = self.ring.columns.reward[: self.ring.written.max() * runner.num_envs]
+        largest_gamma = None if gamma is None else extremes(gamma)[1]
+        return dict(learning_faults(row, rewards, largest_gamma, time_limit, will_end or state.longest_episode > 0))
 
     def snapshot(self, state: RunState) -> Tree:
         envs = {"batch": self.envs.state(), "attributes": self.envs.backend.attributes()}
@@ -113,10 +135,11 @@ class Loop(AnyLoop):
 
     def assumptions(self, state: RunState) -> list[str]:
         return [
-            spaces_line(self.spec, is_inherited=state.scaling is not None),
+            spaces_line(self.learner.scaled_network(state.learner).spec, is_inherited=state.scaling is not None),
             episodes_line(self.envs.time_limit, clip_rewards=self.runner.clip_rewards),
             *self.envs.backend.notes,
             *self.learner.describe(state.learner),
+            *schedule_lines(self.runner),
         ]
 
     def configuration(self, given: Configuration | None) -> Configuration:
@@ -234,7 +257,8 @@ class Loop(AnyLoop):
         step.check_finite(f"step {steps:,}")
         actions = self.spec.to_unit(state.actions) if self.spec.continuous else state.actions
         reward = step.reward.clip(-1, 1) if self.runner.clip_rewards else step.reward
-        self.ring.add(actions, reward, step.terminated, step.truncated, step.successor, step.observation)
+        is_random = self.learner.window.ends_before_random and self.learner.actor.took_random(state.memory)
+        self.ring.add(actions, reward, step.terminated, step.truncated, step.successor, step.observation, is_random)
         state.sums.steps += self.envs.count
         longest_episode = state.longest_episode
         if step.finished.any():

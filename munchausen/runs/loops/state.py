@@ -22,6 +22,7 @@ from munchausen.storage.trees import finite_copy, to_named
 TRAINING, ENVIRONMENTS, EVALUATION, HOOKS, ACTING, SAMPLING = range(6)
 
 _VITAL_METRICS = ("gradient_norm", "loss", "mean_q")
+_MOST_METRICS = 200  # An `info` may have new keys in every episode.
 
 
 class Seeds(NamedTuple):
@@ -75,6 +76,12 @@ class MetricSums:
         self.episodes += int(step.finished.sum())
         self.total_return += float(step.returns[step.finished].sum())
         self.total_length += int(step.lengths[step.finished].sum())
+        for info in step.last_infos:
+            for name, value in info.items():
+                metric = f"train_info_{name}"
+                if metric in self.counts or len(self.counts) < _MOST_METRICS:
+                    self.totals[metric] = self.totals.get(metric, 0.0) + value
+                    self.counts[metric] = self.counts.get(metric, 0) + 1
 
     def add_metrics(self, metrics: dict[str, np.ndarray]) -> None:
         """A metric may be NaN where it has no meaning, such as a mean over no items. Those values are left out."""

@@ -36,7 +36,16 @@ if TYPE_CHECKING:
 
 # The settings that the releases of a format did not have, at the values that give those releases' behaviour.
 # A new setting needs an entry only if its default, or a shipped gin file, gives it another value.
-_ABSENT_IN_FORMAT: dict[int, Settings] = {1: {"Agent.random_action_length": 1.0, "Environment.action_mask": False}}
+_ABSENT_IN_FORMAT: dict[int, Settings] = {
+    1: {"Agent.random_action_length": 1.0, "Environment.action_mask": False},
+    3: {
+        "Agent.cut_at_random_actions": False,
+        "Agent.dueling_streams": "shared",
+        "Agent.normalize_observations": False,
+        "Agent.normalize_rewards": False,
+        "NoisyLayers.random_warm_up": False,
+    },
+}
 # A run records these only if they are bound, so their absence says nothing of its release.
 UNSET_BY_DEFAULT = {"Environment.kwargs"}
 

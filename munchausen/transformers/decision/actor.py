@@ -104,6 +104,9 @@ class DecisionPolicy(Policy):
         self.actor = self.actor if target_return is None else self.actor.with_target_return(target_return)
         super().reset()
 
+    def predict(self, observations: Any, action_masks: Any = None) -> np.ndarray:
+        raise InputError("A Decision Transformer acts on an episode so far, so it takes no batch. Use `act`.")
+
     def act(self, observation: Any, reward: float | None = None, action_mask: Any = None) -> Any:  # type: ignore[override]
         """An action for the environment. `reward` is what the last one earned, so an episode's first step has none."""
         if reward is None and not self._first[0]:
