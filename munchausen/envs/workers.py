@@ -9,6 +9,7 @@ import contextlib
 import dataclasses
 import os
 import random
+import re
 import signal
 import sys
 import threading
@@ -30,6 +31,9 @@ from munchausen.errors import InputError, MunchausenError, RunError
 from munchausen.spec import Tree
 
 _CLOSING_SECONDS = 2  # How long a worker has to close its environments before it is killed.
+# In a forked process JAX would wait for ever for its threads. These settings make it raise an error instead.
+_WITHOUT_JAX = {"jax_no_tracing": True, "jax_no_execution": True, "jax_transfer_guard": "disallow_explicit"}
+_JAX_REFUSALS = re.compile("no_tracing|no_execution|Disallowed .* transfer")
 
 
 class WorkersBackend:
@@ -151,7 +155,7 @@ class _Worker:
         if isinstance(result, MunchausenError):
             raise result
         if isinstance(result, _Failure):
-            if "host-to-device transfer" in result.text:
+            if _JAX_REFUSALS.search(result.text):
                 raise InputError("The environment uses JAX, which a worker cannot. Bind Runner.num_workers = 0.")
             raise RunError(f"The worker of {self._name} failed:\n{result.text}")
         return result
@@ -197,7 +201,8 @@ def _prepare_process(parent: int) -> None:
     # A signal reaches the whole process group. The run saves itself first, and then closes its workers.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    jax.config.update("jax_transfer_guard", "disallow_explicit")  # An error, where JAX would wait for ever.
+    for name, value in _WITHOUT_JAX.items():
+        jax.config.update(name, value)
     np.random.seed(random.getrandbits(32))  # noqa: NPY002  # Otherwise all workers would draw the same numbers.
 
     def end_with_parent() -> None:

@@ -33,7 +33,7 @@ def learning_faults(
     if not episodes_end:
         yield "episode", (
             f"No episode has ended in {row['steps']:,} steps, so there is no training return, and no fresh start. "
-            "If episodes do not end by themselves, bind Runner.max_steps_per_episode."
+            "Runner.max_steps_per_episode ends them sooner."
         )  # fmt: skip
     value = row.get("mean_q")
     if value is None or gamma is None or not rewards.any() or (gamma == 1 and not time_limit):

@@ -145,4 +145,8 @@ class _GreedyActor(Actor):
     """An implicit head's Q-values depend on the fractions that it draws, so this one always draws the same."""
 
     def _q_values(self, params: Tree, stacks: Tree, key: Array, *, noisy: bool = False) -> Array:
-        return super()._q_values(params, stacks, jax.random.key(0))
+        q_values = functools.partial(super()._q_values, params, key=jax.random.key(0))
+        if self.network.embedding_dim is None:
+            return q_values(stacks)
+        # As a batch of one, each row has the same fractions wherever it stands.
+        return jax.vmap(q_values)(jax.tree.map(lambda stack: stack[:, None], stacks))[:, 0]
