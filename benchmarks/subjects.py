@@ -37,8 +37,11 @@ def munchausen(agent: str, env: str, *bindings: str) -> Subject:
     from munchausen.runs import Loop
 
     common = [f"Agent.min_replay_history = {WARM_UP}", "Agent.epsilon_decay_period = 1"]
+    if agent == "rainbow":
+        common += ["Agent.dueling_streams = 'shared'"]  # As Dopamine's are.
     if _is_classic(env):  # Dopamine's network, in place of the smaller default.
-        common += ["Mlp.hidden_sizes = (512, 512)", "Mlp.layer_norm = False"]
+        common += ["Mlp.hidden_sizes = (512, 512)", "Mlp.layer_norm = False", "Agent.update_period = 4"]
+        common += ["ReplayBuffer.batch_size = 128"]
     with isolated():
         loop = Loop(resolve_online(agent, env, bindings=[*common, *bindings]).experiment)
     return training(loop)

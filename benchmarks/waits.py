@@ -14,7 +14,8 @@ from collections.abc import Callable
 import numpy as np
 
 import munchausen
-from munchausen.replay import Prioritized, ReplayBuffer, Uniform
+from munchausen.replay import Prioritized, ReplayBuffer, Uniform, Window
+from munchausen.schedules import Clock
 from munchausen.spec import Field, Spec
 
 
@@ -61,12 +62,12 @@ def sampling() -> None:
     for sampler in (Uniform(), Prioritized()):
         for capacity in (10_000, 1_000_000):
             sizes = {"streams": streams, "stack_size": 4, "horizon": 3}
-            ring = ReplayBuffer(capacity, placement="host").create(spec, **sizes, gamma=0.99, sampler=sampler)
+            ring = ReplayBuffer(capacity, placement="host").create(spec, **sizes, sampler=sampler)
             frames, never = spec.zeros(streams) + 1, np.zeros(streams, bool)
             ring.begin(frames)
             for _ in range(ring.length):
                 ring.add(never, never, never, never, frames, frames)
-            seconds = median_seconds(lambda: ring.batch(*ring.draw((8, 32), 0, rng)), 300)  # noqa: B023
+            seconds = median_seconds(lambda: ring.steps(*ring.draw((8, 32), 0, rng), Window(3, 4), Clock()), 300)  # noqa: B023
             print(f"{type(sampler).__name__}, 8 batches of 32 from {capacity:,}: {seconds * 1e6:.0f} µs")
 
 

@@ -21,8 +21,8 @@ from munchausen.spec import MASK, Tree
 
 # These wrappers are refused, as no checkpoint or export would hold their statistics. Each maps to an alternative.
 _RUNNING_STATISTICS = {
-    gymnasium.wrappers.NormalizeObservation: "Environment.observation_bounds = (low, high) scales by fixed numbers",
-    gymnasium.wrappers.NormalizeReward: "gymnasium.wrappers.TransformReward can scale by a fixed number",
+    gymnasium.wrappers.NormalizeObservation: "Agent.normalize_observations does the same, and keeps its statistics",
+    gymnasium.wrappers.NormalizeReward: "Agent.normalize_rewards scales them too, and keeps its statistics",
 }
 _MASK_PLACES = {"info": "its info", "observation": "its observation", "method": "its action_masks()"}
 # The environments of these libraries are fixed by a seed and the actions, so they need no checksums.
