@@ -117,7 +117,7 @@ def test_noise_differs_between_layers_passes_and_updates(monkeypatch):
     update = jax.jit(learner.update)
     jax.block_until_ready([update(state, STEPS, CLOCK, jax.random.key(seed)) for seed in (1, 2)])
     jax.effects_barrier()
-    assert len(set(keys)) == 2 * 4 * 3  # Updates × passes, used or not × layers.
+    assert len(set(keys)) == 2 * 4 * 4  # Updates × passes, used or not × layers.
 
 
 def test_each_environment_has_its_own_noise_and_evaluation_has_none():
@@ -136,7 +136,8 @@ def test_softmax_actions_follow_softmax_of_q_over_tau():
 
 def test_epsilon():
     assert [Agent().epsilon(step) for step in (0, 20_000, 145_000, 270_000, 10**9)] == [1, 1, 0.505, 0.01, 0.01]
-    assert Agent(exploration=NoisyLayers()).epsilon(0) == 0
+    noisy = Agent(exploration=NoisyLayers())
+    assert (noisy.epsilon(0), noisy.epsilon(noisy.min_replay_history)) == (1, 0)
     actions = epsilon_greedy(np.zeros(40_000, np.int32), 0.3, KEY, 3)[0]
     np.testing.assert_allclose(np.bincount(actions) / 40_000, [0.8, 0.1, 0.1], atol=0.01)
 

@@ -26,7 +26,8 @@ def shapes(agent):
     [("dqn", 4_046_502), ("c51", 4_200_402), ("qr_dqn", 4_659_024), ("iqn", 4_549_862), ("rainbow", 8_375_146)],
 )
 def test_atari_networks_have_as_many_parameters_as_dopamines(name, dopamines):
-    assert sum(leaf.size for leaf in jax.tree.leaves(shapes(experiment(name, "ALE/Pong-v5").agent))) == dopamines
+    agent = experiment(name, "ALE/Pong-v5", "Agent.dueling_streams = 'shared'").agent
+    assert sum(leaf.size for leaf in jax.tree.leaves(shapes(agent))) == dopamines
 
 
 @pytest.mark.parametrize(("torso", "features"), [(ConvNet(), 7744), (ConvNet(padding="VALID"), 3136)])
