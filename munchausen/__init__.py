@@ -3,13 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from munchausen.errors import StopRun
-
 __version__ = "0.3.0"
 __all__ = ["StopRun", "collect", "evaluate", "export", "load", "pretrain", "report", "sweep", "train", "train_offline"]
 
 if TYPE_CHECKING:
-    from munchausen.api import collect, evaluate, export, load, pretrain, report, sweep, train, train_offline
+    from munchausen.api import StopRun, collect, evaluate, export, load, pretrain, report, sweep, train, train_offline
 
 _PACKAGES = (
     "agents",

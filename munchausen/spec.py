@@ -190,10 +190,8 @@ class Spec:
         if self.continuous:
             return [*np.array(actions, self.continuous.dtype).reshape(-1, *self.continuous.shape)]
         if self.choices:
-            combinations = np.array([self.codes[action] for action in actions.tolist()])
-            return [
-                *combinations.astype(np.int64 if self.choices.categorical else np.int8).reshape(-1, *self.choices.shape)
-            ]
+            combinations = np.array([self.codes[action] for action in actions.tolist()], self.choices.dtype)
+            return [*combinations.reshape(-1, *self.choices.shape)]
         if self.action_codes:
             return [self.action_codes[action] for action in actions.tolist()]
         return (actions + self.first_action).tolist()
@@ -243,7 +241,11 @@ def expect_shape(part: Any, what: str, value: Any, shape: Sequence[int | None]) 
 
 def _pack(spec: Tree, observations: Sequence[Any]) -> Tree:
     if isinstance(spec, dict):
-        return {key: _pack(part, [each[key] for each in observations]) for key, part in spec.items()}
+        try:
+            parts = {key: [each[key] for each in observations] for key in spec}
+        except (KeyError, IndexError, TypeError):
+            raise InputError(f"An observation must be a dict with the keys {[*spec]}.") from None
+        return {key: _pack(part, parts[key]) for key, part in spec.items()}
     if isinstance(spec, tuple):
         numeric = [[part for part in each if not isinstance(part, str)] for each in observations]  # Text is left out.
         return tuple(_pack(part, [each[i] for each in numeric]) for i, part in enumerate(spec))

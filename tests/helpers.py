@@ -18,6 +18,7 @@ SMALL = {
     "Runner.num_envs": 4,
     "Runner.num_iterations": 2,
     "Runner.training_steps": 200,
+    "Runner.schedule_steps": 200_000,  # So that a short run is the start of a longer one.
     "Runner.evaluation_steps": 0,
     "Agent.min_replay_history": 40,
     "Agent.epsilon_decay_period": 100,

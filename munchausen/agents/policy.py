@@ -94,8 +94,8 @@ class Policy:
         """The action for each of a batch of observations. The history is neither used nor changed.
 
         Args:
-            observations: A list or an array of them, or a dict of arrays. If the agent sees several frames at a time,
-                each item is that many observations, the oldest first.
+            observations: A list or an array of them, or a dict or a tuple of arrays. If the agent sees several
+                frames at a time, each item is that many observations, the oldest first.
             action_masks: One for each item, as for `act`.
         """
         stacks = self._stacks_of(observations, action_masks, needs_masks=True)
@@ -130,20 +130,14 @@ class Policy:
         return self._spec.to_environment(actions)[0]
 
     def _is_batch(self, given: Any) -> bool:
-        """Whether it has an axis more than one observation has."""
-        fields = self._spec.seen(self._spec.observation)
-        given = self._split_mask(given)[0]
-        while isinstance(fields, dict | tuple):
-            if isinstance(fields, tuple) or not isinstance(given, Mapping):
-                return isinstance(given, list) and all(isinstance(item, Mapping | tuple) for item in given)
-            key = next(iter(fields))
-            fields, given = fields[key], given[key]
-        if isinstance(given, list) and given and isinstance(given[0], Mapping):  # Each holds its own mask.
-            return True
-        return np.ndim(self._prepare(given)) > len(fields.shape)
+        """Whether it is several observations, or one that has a batch axis in each of its parts."""
+        return _has_batch_axis(self._spec.seen(self._spec.observation), self._split_mask(given)[0], self._prepare)
 
     def _stacks_of(self, observations: Any, masks: Any, *, needs_masks: bool) -> Tree:
         """A batch as arrays [batch, stack, ...]."""
+        if isinstance(observations, tuple) and isinstance(self._spec.seen(self._spec.observation), tuple):
+            # A tuple holds a batch for each part of a Tuple space, as Gymnasium's vector environments give it.
+            observations = [tuple(item.values()) for item in _items_of(dict(enumerate(observations)))]
         items = _items_of(observations)
         masks = [None] * len(items) if masks is None else _items_of(masks)
         if not items or len(masks) != len(items):
@@ -180,6 +174,23 @@ class Policy:
             )
         count = self._spec.num_actions
         return {SEEN: self._prepare(observation), MASK: read_mask(mask if needs_mask else np.ones(count), count)}
+
+
+def _has_batch_axis(fields: Tree, given: Any, prepare: Callable) -> bool:
+    is_sequence = isinstance(given, list | tuple) and len(given) > 0
+    if isinstance(fields, dict):
+        key = next(iter(fields))
+        if isinstance(given, Mapping):
+            return key in given and _has_batch_axis(fields[key], given[key], prepare)
+        return is_sequence
+    if isinstance(fields, tuple):
+        if isinstance(given, tuple) and is_sequence:
+            first = next((part for part in given if not isinstance(part, str)), None)
+            return _has_batch_axis(fields[0], first, prepare)
+        return np.ndim(given) > 1 if isinstance(given, np.ndarray) else is_sequence and isinstance(given[0], tuple)
+    if is_sequence and isinstance(given[0], Mapping):  # Each observation holds its own mask.
+        return True
+    return np.ndim(prepare(given)) > len(fields.shape)
 
 
 def _items_of(batch: Any) -> list:

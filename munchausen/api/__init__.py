@@ -5,5 +5,6 @@ from munchausen.api.reporting import report
 from munchausen.api.sweeping import sweep
 from munchausen.api.trained import evaluate, export, load
 from munchausen.api.training import pretrain, train, train_offline
+from munchausen.errors import StopRun
 
-__all__ = ["collect", "evaluate", "export", "load", "pretrain", "report", "sweep", "train", "train_offline"]
+__all__ = ["StopRun", "collect", "evaluate", "export", "load", "pretrain", "report", "sweep", "train", "train_offline"]

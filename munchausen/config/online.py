@@ -57,6 +57,7 @@ def resolve_online(
         layers.layer_of(given, {"Runner.keep_replay": False} if in_sweep else {}, layers.DEFAULT),
         _shipped_layers(given, domain, stored=[each for each, _ in implied] + stored),
         changed,
+        shares.stored_length(given),
         given.user,
     ]
     lines = [binding for layer in order for binding in layer]
@@ -65,6 +66,7 @@ def resolve_online(
 
     built = build("Experiment").agent if has_other_agent else build("Agent")
     experiment = Experiment(built, layers.build_environment(given), build("Runner"), build("ReplayBuffer"))
+    shares.check_same_length(given, experiment.runner.schedule_steps)
     name = _name_of(built, given) if has_other_agent else built.name
     if in_sweep and not getattr(built, "uses_epsilon", True):
         unused = [each.statement for each in given.user if each.statement.name in layers.EPSILON_SCHEDULE]

@@ -167,19 +167,16 @@ def _stated_return(info: dict) -> float | None:
 
 
 def _numbers_in(info: dict) -> dict[str, float]:
-    """The finite numbers and flags in an `info`."""
-    single = {
-        name: value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
-        for name, value in info.items()
-    }
-    return {
-        name: float(value)
-        for name, value in single.items()
-        if isinstance(name, str)
-        and isinstance(value, numbers.Real | np.bool_)
-        and math.isfinite(value)
-        and not is_secret(name, value)
-    }
+    """The finite numbers and flags in an `info`, but for any under the name of a secret."""
+    found = {}
+    for name, given in info.items():
+        value = given.item() if isinstance(given, np.ndarray) and given.size == 1 else given
+        is_number = isinstance(value, numbers.Real | np.bool_) and math.isfinite(value)
+        # A long whole number may be a key, and is judged as text would be. A flag such as `has_key` cannot be one.
+        as_secret = str(value) if isinstance(value, numbers.Integral) and int(value) >= 1_000 else value
+        if is_number and isinstance(name, str) and not is_secret(name, as_secret):
+            found[name] = float(value)
+    return found
 
 
 def _check_mask_is_of_outer_actions(env: gymnasium.Env) -> None:

@@ -1,5 +1,6 @@
 """Converts Gymnasium's spaces to a `Spec` and back, and wraps environments to change their observation space."""
 
+import dataclasses
 import itertools
 import math
 from typing import Any
@@ -30,7 +31,7 @@ def read_spaces(observation_space: spaces.Space, action_space: spaces.Space) -> 
 
 def _with_combined_actions(observation: Tree, action_space: spaces.MultiDiscrete | spaces.MultiBinary) -> Spec:
     """Each combination of the choices is one discrete action. The last choice changes fastest."""
-    choices = _fields(action_space)
+    choices = dataclasses.replace(_fields(action_space), dtype=np.dtype(action_space.dtype).name)
     low, high = (np.broadcast_to(end, choices.shape).astype(int).ravel().tolist() for end in choices.bounds)
     ranges = [range(first, last + 1) for first, last in zip(low, high, strict=True)]
     count = math.prod(map(len, ranges))

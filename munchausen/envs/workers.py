@@ -135,6 +135,9 @@ class _Worker:
         if child == 0:
             try:
                 ours.close()
+                os.register_at_fork(
+                    after_in_child=theirs.close
+                )  # A simulator's process must not hide this one's death.
                 _prepare_process(parent)
                 _serve(theirs, lambda: open_rows(len(rows)))
                 sys.stdout.flush()
@@ -200,7 +203,7 @@ def _joined(parts: Sequence[Tree]) -> Tree:
 def _prepare_process(parent: int) -> None:
     # A signal reaches the whole process group. The run saves itself first, and then closes its workers.
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+        signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, it is not passed on to a simulator's program.
     for name, value in _WITHOUT_JAX.items():
         jax.config.update(name, value)
     np.random.seed(random.getrandbits(32))  # noqa: NPY002  # Otherwise all workers would draw the same numbers.

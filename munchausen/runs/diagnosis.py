@@ -49,17 +49,18 @@ def learning_faults(
         )  # fmt: skip
 
 
-def lapse(rows: Sequence[Row]) -> str | None:
-    """Says so if the last evaluation has lost more than half of what the best one had gained over the worst."""
+def lapse(rows: Sequence[Row], *, has_best_weights: bool = True) -> str | None:
+    """Says so if the last evaluation falls short of the best by a tenth, and by half of its gain over the worst."""
     scored = [row for row in rows if row.get("eval_average_return") is not None]
     scores = [row["eval_average_return"] for row in scored]
-    if len(scores) < 3 or min(scores[:-1]) == max(scores) or scores[-1] >= (max(scores) + min(scores)) / 2:
+    if len(scores) < 3 or max(scores) - scores[-1] <= max(abs(max(scores)) / 10, (max(scores) - min(scores)) / 2):
         return None
     best = max(reversed(scored), key=lambda row: row["eval_average_return"])
-    return (
-        f"The last evaluation, {scores[-1]:,.2f}, is far below the best, {max(scores):,.2f} at step {best['steps']:,}. "
-        "Those weights are kept: `munchausen evaluate RUN --best` scores them afresh."
+    note = (
+        f"The last evaluation, {scores[-1]:,.2f}, is far below the best, {max(scores):,.2f} at step {best['steps']:,}."
     )
+    advice = " Those weights are kept: `munchausen evaluate RUN --best` scores them afresh."
+    return note + advice if has_best_weights else note
 
 
 class EnvironmentTimer:

@@ -16,7 +16,7 @@ from munchausen.agents.policy import BatchPolicy
 from munchausen.envs import EnvBatch, Environment, Step
 from munchausen.envs.gymnasium_backend import CannotCopyError, cannot_copy
 from munchausen.runs.experiment import BaseRunner
-from munchausen.runs.loops.state import EVALUATION, RunState
+from munchausen.runs.loops.state import EVALUATION, MOST_METRICS, RunState
 from munchausen.spec import Tree
 
 # How many environments play a given number of episodes.
@@ -152,7 +152,7 @@ def evaluate(
                     counted = counted[rows]
                 wasted = 0 if fewer else -math.inf  # An environment that cannot be copied is not tried again.
     return dataclasses.replace(
-        result, cut=cut, info={name: float(np.mean(numbers[name])) for name in sorted(numbers)} or None
+        result, cut=cut, info={name: float(np.mean(numbers[name])) for name in sorted(numbers)[:MOST_METRICS]} or None
     )
 
 

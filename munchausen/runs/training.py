@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -98,7 +99,7 @@ def train(
         with deferred_signals() as safe_point:
             trainer.run(safe_point, callbacks)
         rows = parse_rows(trainer.metrics_text)
-        if note := lapse(rows):
+        if note := lapse(rows, has_best_weights=(directory / weights.BEST_FILE_NAME).exists()):
             say(note)
         return Run(directory, rows)
 
@@ -126,7 +127,7 @@ class _Trainer:
         self._stack = stack
         self._iteration = self._iteration_start = 0
         self._saved_at = time.monotonic()
-        self._best_scores: dict[str, float] = {}
+        self._best_rank = (False, -math.inf)
         self._faults_said: set[str] = set()
         self.metrics_text: bytes | bytearray = b""
         self.departures: list[Departure] = []  # From an unbroken run, as the resume has found them.
@@ -214,12 +215,12 @@ class _Trainer:
         self._writer.wait()
 
     def _is_best(self, row: Row) -> bool:
-        """Takes note of the row's evaluation, or else of its training return. Of equal scores, the later counts."""
-        name = "eval_average_return" if "eval_average_return" in row else "train_average_return"
-        score = row.get(name)
-        if score is None or score < self._best_scores.get(name, score):
+        """Takes note of a row's score. Any evaluation beats any training return, and of equal scores the later wins."""
+        is_evaluated = "eval_average_return" in row
+        score = row.get("eval_average_return" if is_evaluated else "train_average_return")
+        if score is None or (is_evaluated, score) < self._best_rank:
             return False
-        self._best_scores[name] = score
+        self._best_rank = is_evaluated, score
         return True
 
     def _say_faults(self, row: Row) -> None:

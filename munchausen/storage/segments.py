@@ -91,4 +91,5 @@ class SavedReplay:
 
     def _layout(self) -> list:
         ring = self.ring
-        return [ring.streams, ring.length, ring.stack_size, ring.horizon, ring.row_bytes, sorted(ring.sampler_state)]
+        needed_bytes = ring.row_bytes - ring.columns.is_random.itemsize  # A saved replay may lack that column.
+        return [ring.streams, ring.length, ring.stack_size, ring.horizon, needed_bytes, sorted(ring.sampler_state)]

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from munchausen.config import shares
 from munchausen.errors import DamagedFileError, InputError
 from munchausen.offline import Dataset
 from munchausen.storage.configuration import canonical, runner_setting
@@ -27,7 +28,6 @@ MOST_RUNS = 100_000
 # A finished run keeps a replay of up to this size, before compression: that of classic control or MinAtar, not Atari.
 KEPT_REPLAY_BYTES = 200_000_000
 _LONGEST_NAME = 120
-_SCHEDULE_STEPS = "Runner.schedule_steps"
 READ_IT = "Put it in an environment variable, and write %env.NAME in its place."
 
 
@@ -113,17 +113,17 @@ def _run_of(base_dir: Path, name: str, variant: Variant, seed: int) -> SweepRun:
 def _with_first_schedules(variant: Variant, folder: Path, read: Callable) -> Variant:
     """In a sweep that has been made longer, added seeds take the schedules that the first ones began with."""
     configuration = variant.summary.configuration
-    length = configuration.settings.get(_SCHEDULE_STEPS) if configuration else None
-    if not length or variant.summary.binds(_SCHEDULE_STEPS):
+    length = configuration.settings.get(shares.LENGTH) if configuration else None
+    if not length or variant.summary.binds(shares.LENGTH):
         return variant
     for directory in sorted(folder.glob("seed_*")):
         with contextlib.suppress(DamagedFileError):
             manifest = read_manifest(directory)
-            first_length = manifest and manifest.settings.get(_SCHEDULE_STEPS)
+            first_length = manifest and manifest.settings.get(shares.LENGTH)
             if first_length == length:
                 return variant
             if isinstance(first_length, int):
-                bindings = [*variant.arguments["gin_bindings"], f"{_SCHEDULE_STEPS} = {first_length}"]
+                bindings = [*variant.arguments["gin_bindings"], f"{shares.LENGTH} = {first_length}"]
                 arguments = variant.arguments | {"gin_bindings": bindings}
                 return Variant(arguments, summarise(arguments, read))
     return variant

@@ -147,6 +147,17 @@ def test_rewards_of_one_are_left_exactly_as_they_are():
         assert state.variables[REWARDS].scale == 1
 
 
+def test_a_first_reward_counts_wherever_it_stands_in_a_sequence():
+    learner = agent_of(update_horizon=2).learner(SPEC)
+    steps = steps_with([0, 0])
+    flags = np.ones((2, 2), bool)
+    steps = steps._replace(action=np.zeros((2, 2), np.int32), terminated=~flags, valid=flags)
+    update = jax.jit(functools.partial(learner.update, clock=Clock(), key=jax.random.key(0)))
+    state = jax.jit(learner.init)(jax.random.key(0))
+    small, large = (update(state, steps._replace(reward=np.float32([[0, 0], [0, size]])))[1] for size in (1, 1e4))
+    np.testing.assert_allclose(large.metrics["loss"], small.metrics["loss"], rtol=1e-5)
+
+
 @given(st.lists(st.lists(st.integers(-50, 50), min_size=3, max_size=3), min_size=1, max_size=6))
 @settings(max_examples=20)
 def test_the_statistics_are_those_of_all_the_batches(batches):

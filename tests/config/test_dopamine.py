@@ -107,7 +107,8 @@ def test_the_agent_follows_from_the_prefixes_with_its_classs_defaults(workdir):
     assert (agent.head, agent.sampler) == (losses.ImplicitQuantile(32, 32, 32, 64, 2), Uniform())
 
     agent = layers(PONG + "JaxFullRainbowAgent.vmin = 0\nJaxDQNAgent.epsilon_train = 0.5").experiment.agent
-    assert (agent.exploration, agent.double, agent.dueling, agent.head.vmin) == (NoisyLayers(), True, True, 0)
+    assert (agent.exploration, agent.dueling_streams) == (NoisyLayers(random_warm_up=False), "shared")
+    assert (agent.double, agent.dueling, agent.head.vmin) == (True, True, 0)
     assert agent.epsilon(10**6) == 0
     plain = layers(
         PONG + "JaxFullRainbowAgent.noisy = True\nJaxDQNAgent.epsilon_train = 0.5", "Agent.exploration = @Softmax()"

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import subprocess
 import sys
 import time
 
@@ -47,7 +48,6 @@ def results(run):
 @pytest.mark.parametrize("env", [Eventful, "Taxi-v4"])
 def test_any_number_of_workers_gives_the_same_run(env, tmp_path, capsys):
     common = {"Runner.num_envs": 5, "Runner.evaluation_steps": 20, "Runner.max_steps_per_episode": 25}
-    common |= {"Runner.schedule_steps": 400}
     alone = train("dqn", env, tmp_path / "alone", common)
     before = psutil.Process().children()
     train("dqn", env, tmp_path / "shared", common, {"Runner.num_workers": 2, "Runner.num_iterations": 1})
@@ -83,6 +83,30 @@ def test_a_failing_worker_stops_the_run_with_its_cause(event, kind, cause):
         with pytest.raises(kind, match=cause):
             envs.step(np.zeros(4, np.int32))
     assert psutil.Process().children() == before
+
+
+class WithSimulator(Eventful):
+    """Has a program of its own, which it stops by a signal."""
+
+    def __init__(self):
+        super().__init__(self.crash)
+        self.program = subprocess.Popen(["sleep", "600"])
+
+    def crash(self):
+        self.close()
+        os._exit(3)
+
+    def close(self):
+        self.program.terminate()
+        self.program.wait(timeout=20)
+
+
+def test_a_simulators_own_processes_can_be_stopped_by_a_signal():
+    with contextlib.closing(EnvBatch(Environment(WithSimulator), 1, workers=1)) as envs:
+        envs.reset(np.random.default_rng(0))
+        envs.step(np.zeros(1, np.int32))
+        with pytest.raises(RunError, match="exit code 3"):
+            envs.step(np.zeros(1, np.int32))
 
 
 STUCK = """

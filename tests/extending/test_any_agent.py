@@ -95,7 +95,7 @@ def test_offline_hooks_run_on_time_and_resume_exactly_with_priorities_or_any_opt
 def test_offline_priorities_follow_the_loss():
     data = [episode | {"rewards": np.zeros(len(episode["rewards"]))} for episode in DISCRETE]
     data[0]["rewards"][2] = 1_000
-    sizes = {"OfflineRunner.batch_size": 64, "OfflineRunner.training_steps": 8}
+    sizes = {"OfflineRunner.batch_size": 64, "OfflineRunner.training_steps": 8, "Agent.normalize_rewards": False}
     run = Started(tasks.loop("dqn", data, tasks.MLP, NONE_HELD_OUT, sizes, {"Agent.sampler": Prioritized()}))
     run.round()
     masses = np.asarray(run.state.sampler[0])
@@ -208,7 +208,7 @@ def test_variables_resume_exactly_and_travel_with_the_weights(tmp_path):
             f"Runner.num_iterations = {iterations}",
             "Runner.training_steps = 64",
         ]
-        settings += ["Agent.min_replay_history = 16", "Runner.evaluation_steps = 0"]
+        settings += ["Agent.min_replay_history = 16", "Runner.evaluation_steps = 0", "Runner.schedule_steps = 128"]
         return munchausen.train("c51", "CartPole-v1", base_dir=tmp_path / directory, gin_bindings=settings)
 
     online("parts", 1)

@@ -113,10 +113,8 @@ def test_text_is_left_out_of_the_data_and_of_the_evaluation(tmp_path, capsys):
 
 def test_several_discrete_choices_can_be_learnt_as_their_logged_combinations():
     data = record(Dials())
-    with pytest.raises(InputError, match=r"Bind Dataset\.actions"):
-        said(data)
     logged = {tuple(action) for episode in minari.MinariDataset(data) for action in episode.actions}
-    assert set(tasks.loop("bc", data, {"Dataset.actions": "discrete"}).learner.actor.spec.codes) == logged
+    assert set(tasks.loop("bc", data).learner.actor.spec.codes) == logged
 
 
 def test_masks_in_minaris_infos_are_used():

@@ -177,5 +177,5 @@ def test_an_atari_step_costs_about_one_frame():
 def test_impossible_capacities_name_the_binding_and_the_size():
     with pytest.raises(InputError, match=r"ReplayBuffer\.max_capacity = 13 .* minimum is 14"):
         create(13)
-    with pytest.raises(InputError, match=r"ReplayBuffer\.max_capacity .* 70,700\.0 GB"):
+    with pytest.raises(InputError, match=r"ReplayBuffer\.max_capacity .* 70,710\.0 GB"):
         create(10**10)

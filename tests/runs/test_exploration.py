@@ -12,7 +12,7 @@ import munchausen
 from munchausen.agents import Clock
 from munchausen.errors import InputError
 from munchausen.spec import Field, Spec
-from tests.helpers import bindings, experiment, started_loop, train
+from tests.helpers import bindings, experiment, started_loop
 
 
 class Obedience(gymnasium.Env):
@@ -72,6 +72,14 @@ def test_schedules_are_shares_of_the_runs_length():
         experiment("dqn", "CartPole-v1", "Agent.epsilon_decay_period = 'half'")
 
 
+def own_length(*layers):
+    return [text for text in bindings(*layers) if not text.startswith("Runner.schedule_steps")]
+
+
+def train(agent, env, directory, *layers):
+    return munchausen.train(agent, env, base_dir=directory, gin_bindings=own_length(*layers))
+
+
 def settings_of(directory):
     return json.loads((directory / "run.json").read_text())["settings"]
 
@@ -85,13 +93,15 @@ def test_a_run_that_is_made_longer_keeps_its_schedules_and_says_so(tmp_path, cap
     assert settings_of(tmp_path)["Agent.epsilon_decay_period"] == 200
     rates = [row["learning_rate"] for row in longer.metrics]
     assert rates[0] > first.metrics[1]["learning_rate"] > rates[2] == rates[3]
+    with pytest.raises(InputError, match="schedule_steps = 400, and that cannot change"):
+        munchausen.train(base_dir=tmp_path, gin_bindings="Runner.schedule_steps = 50_000")
     with pytest.raises(InputError, match="epsilon_decay_period: 200 -> 100"):
         train("dqn", "CartPole-v1", tmp_path, {"Agent.epsilon_decay_period": "25%", "Runner.num_iterations": 5})
 
 
 def test_seeds_added_to_a_longer_sweep_inherit_its_schedules(tmp_path):
     for iterations, seeds in ((1, 1), (2, 2), (2, 2)):
-        given = bindings({"Runner.num_iterations": iterations})
+        given = own_length({"Runner.num_iterations": iterations})
         sweep = munchausen.sweep(agents="dqn", envs="CartPole-v1", seeds=seeds, base_dir=tmp_path, gin_bindings=given)
         assert not sweep.failures
     periods = [settings_of(run)["Agent.learning_rate_decay_period"] for run in tmp_path.glob("dqn/*/seed_*")]

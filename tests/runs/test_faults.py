@@ -162,7 +162,7 @@ def test_someone_elses_directory_is_left_alone(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("cause", "reward", "state"), [("reward", np.nan, 0), ("observation", 0, np.inf), ("loss", 1e30, 0)]
+    ("cause", "reward", "state"), [("reward", np.nan, 0), ("observation", 0, np.inf), ("mean_q", 1e30, 0)]
 )
 def test_non_finite_values_stop_the_run_before_a_checkpoint(cause, reward, state, tmp_path):
     class Faulty(probes.Probe):

@@ -42,6 +42,7 @@ def test_updates_wait_for_the_first_window_and_then_catch_up():
 def test_replay_holds_exactly_the_real_steps_and_never_mixes_episodes_or_streams(placement):
     steps, settings = [], {"Runner.max_steps_per_episode": 5, "Agent.stack_size": 2, "Agent.update_horizon": 3}
     settings |= {"ReplayBuffer.placement": placement, "ReplayBuffer.max_capacity": 1000}
+    settings |= {"Agent.cut_at_random_actions": False}
     with started_loop("dqn", functools.partial(probes.Numbered, steps), settings) as run:
         steps.clear()  # Those of the copies that were only tried out.
         for _ in range(100):

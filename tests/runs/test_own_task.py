@@ -34,7 +34,13 @@ class Bandit(gymnasium.Env):
         assert self.action_space.contains(action)
         self.steps += 1
         reward = self.reward(action, self.steps)
-        info = {"is_success": np.bool_(reward > 0), "note": "text", "gone": np.nan, "steps": np.array([self.steps])}
+        info = {
+            "is_success": np.bool_(reward > 0),
+            "api_key": 987_654_321,
+            "note": "text",
+            "gone": np.nan,
+            "steps": np.array([self.steps]),
+        }
         return np.zeros(2, np.float32), reward, self.ends, False, info
 
 
@@ -44,9 +50,8 @@ def peaking():
 
 
 def test_the_best_weights_are_kept_across_a_resume_and_scored_afresh(tmp_path, capsys):
-    fixed = {"Runner.schedule_steps": 400}
-    at_best = munchausen.export(train("dqn", peaking, tmp_path / "run", fixed), tmp_path / "then.safetensors")
-    run = train("dqn", peaking, tmp_path / "run", fixed, {"Runner.num_iterations": 4})
+    at_best = munchausen.export(train("dqn", peaking, tmp_path / "run"), tmp_path / "then.safetensors")
+    run = train("dqn", peaking, tmp_path / "run", {"Runner.num_iterations": 4})
     assert [row["train_average_return"] for row in run.metrics] == [1, 2, 1, 1]
     main(["export", str(run.directory), str(tmp_path / "best.safetensors"), "--best"])
     assert (tmp_path / "best.safetensors").read_bytes() == at_best.read_bytes()
@@ -62,6 +67,12 @@ def test_the_best_weights_are_kept_across_a_resume_and_scored_afresh(tmp_path, c
     (run.directory / "best.safetensors").unlink()
     with pytest.raises(InputError, match="has no best weights"):
         munchausen.load(run, best=True)
+
+
+def test_training_returns_never_replace_the_best_evaluated_weights(tmp_path):
+    train("dqn", peaking, tmp_path, {"Runner.num_iterations": 1, "Runner.evaluation_episodes": 1})
+    train("dqn", peaking, tmp_path)
+    assert Weights.read(tmp_path, best=True).description["steps"] == 200
 
 
 def test_a_callback_stops_the_run_which_can_go_on(tmp_path):
@@ -105,7 +116,14 @@ def test_values_beyond_any_return_are_named(mean_q, is_said):
 
 
 @pytest.mark.parametrize(
-    ("scores", "is_said"), [([10, 500, 30], True), ([10, 500, 450], False), ([5, 5, 5], False), ([-9, -1, -8], True)]
+    ("scores", "is_said"),
+    [
+        ([10, 500, 30], True),
+        ([500, 499.5, 499], False),
+        ([10, 500, 450], False),
+        ([5, 5, 5], False),
+        ([-9, -1, -8], True),
+    ],
 )
 def test_an_evaluation_far_below_the_best_is_named(scores, is_said):
     note = lapse([{"steps": 100 * index, "eval_average_return": score} for index, score in enumerate(scores)])
@@ -115,7 +133,7 @@ def test_an_evaluation_far_below_the_best_is_named(scores, is_said):
 
 @pytest.mark.parametrize(
     ("space", "best"),
-    [(spaces.MultiDiscrete([2, 3], start=[0, -1]), [1, -1]), (spaces.MultiBinary([1, 3]), [[1, 0, 1]])],
+    [(spaces.MultiDiscrete([2, 3], np.int32, start=[0, -1]), [1, -1]), (spaces.MultiBinary([1, 3]), [[1, 0, 1]])],
     ids=["MultiDiscrete", "MultiBinary"],
 )
 def test_several_choices_at_once_are_learnt_collected_and_cloned(space, best, tmp_path):
@@ -152,8 +170,10 @@ def test_text_is_left_out_of_observations(kind, tmp_path, capsys):
     observation = env().reset(seed=0)[0]
     assert policy.predict([observation] * 2).tolist() == [policy.act(observation)] * 2
     assert policy.q_values([observation] * 3).shape == (3, 2)
-    if kind is dict:
-        assert policy.q_values({"pole": np.zeros((5, 4))}).shape == (5, 2)
+    poles = np.random.default_rng(0).normal(size=(2, 4))
+    by_part = {"pole": poles} if kind is dict else (("balance",) * 2, poles)
+    one_by_one = [policy.q_values({"pole": pole} if kind is dict else ("balance", pole)) for pole in poles]
+    np.testing.assert_allclose(policy.q_values(by_part), one_by_one, atol=1e-5)
 
 
 @pytest.mark.parametrize("agent", ["c51", "qr_dqn", "iqn"])

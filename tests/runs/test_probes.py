@@ -53,8 +53,8 @@ def test_regularised_agents_reach_their_fixed_point(agent, alpha, tau, tmp_path)
 
     settings = {"Munchausen.tau": tau, "Munchausen.alpha": alpha, "Munchausen.clip_value_min": None}
     policy = learn(agent, Bandit, tmp_path, NARROW, settings if tau else {"AdvantageLearning.alpha": alpha})
-    # q = v + (r − v) / (1 − α), where v is the soft maximum of r at temperature (1 − α) τ.
-    rewards, temperature = np.array([0, 0.5]), (1 - alpha) * tau
+    # q = v + (r − v) / (1 − α), where v is the soft maximum of r at temperature (1 − α) τ, in units of the reward.
+    rewards, temperature = np.array([0, 0.5]), (1 - alpha) * tau * 0.5
     value = temperature * np.logaddexp.reduce(rewards / temperature) if tau else 0.5
     np.testing.assert_allclose(policy.q_values([0]), value + (rewards - value) / (1 - alpha), atol=0.06)
 

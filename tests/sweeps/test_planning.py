@@ -3,11 +3,11 @@
 from pathlib import Path
 from types import SimpleNamespace
 
-import gymnasium
 import pytest
 
 import munchausen
 from munchausen.api import training
+from munchausen.envs import Environment
 from munchausen.errors import InputError
 from munchausen.suites import ATARI_SCORES, SUITES
 from munchausen.sweeps import plan, slots, variants
@@ -22,9 +22,9 @@ def dry_run(agents="dqn,m_dqn", envs="CartPole-v1", **options):
 
 def test_suites():
     assert {name: len({*envs}) for name, envs in SUITES.items()} == {
-        "atari60": 60, "atari57": 57, "atari100k": 26, "atari5": 5, "minatar": 5, "classic": 4,
+        "atari60": 60, "atari57": 57, "atari100k": 26, "atari5": 5, "minatar": 5, "classic": 4, "control": 9,
     }  # fmt: skip
-    assert {env for name in SUITES if name != "minatar" for env in SUITES[name]} <= {*gymnasium.registry}
+    assert all(Environment(env).registration() for envs in SUITES.values() for env in envs)
     assert ATARI_SCORES["Pong"] == (-20.7, 14.6)
 
 

@@ -39,11 +39,11 @@ class Actor(AnyActor):
     head: Head
     exploration: Exploration
     epsilon_eval: float
-    # What an export's rewards were divided by. In training, that and the other statistics come with the parameters.
-    reward_scale: float | None = None
     epsilon_train: float | Schedule = field(default=0.0, metadata=NOT_STORED)
     # The mean number of steps that training holds a random action.
     hold_length: float | Schedule = field(default=1.0, metadata=NOT_STORED)
+    # What an export's rewards were divided by. In training, that and the other statistics come with the parameters.
+    reward_scale: float | None = None
 
     def initial_memory(self, count: int) -> Memory:
         return Memory(super().initial_memory(count), np.full(count, NOT_HELD, np.int32))
@@ -106,7 +106,7 @@ class Actor(AnyActor):
         return np.asarray(memory.held_action) != NOT_HELD
 
     def deterministic(self) -> "Actor":
-        return _GreedyActor(self.network, self.head, EpsilonGreedy(), 0.0, self.reward_scale)
+        return _GreedyActor(self.network, self.head, EpsilonGreedy(), epsilon_eval=0.0, reward_scale=self.reward_scale)
 
     def metrics(self, clock: Clock) -> dict[str, float]:
         return {"epsilon": float(value_at(self.epsilon_train, clock.steps))}

@@ -130,8 +130,7 @@ class Agent(EpsilonSettings, AnyAgent):
         )
 
     def actor(self, spec: Spec) -> Actor:
-        training = {"epsilon_train": self.epsilon, "hold_length": self.hold_length}
-        return Actor(self.network(spec), self.head, self.exploration, self.epsilon_eval, **training)
+        return Actor(self.network(spec), self.head, self.exploration, self.epsilon_eval, self.epsilon, self.hold_length)
 
     def learner(self, spec: Spec, data: PreparedDataset | None = None) -> Learner:
         if not data:

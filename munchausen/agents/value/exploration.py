@@ -11,6 +11,7 @@ from jax import Array
 from munchausen.losses import Munchausen
 from munchausen.schedules import LAST_STEP, Schedule
 from munchausen.settings import Checked, Count, Positive, Range, Share
+from munchausen.storage.descriptions import NOT_STORED
 
 
 @runtime_checkable
@@ -53,7 +54,7 @@ class NoisyLayers(Checked, EpsilonGreedy):
     noise_scale: Positive = 0.1
     keep_epsilon: bool = False
     # Whether the warm-up takes ε's random actions all the same. An untrained network may never try some actions.
-    random_warm_up: bool = True
+    random_warm_up: bool = dataclasses.field(default=True, metadata=NOT_STORED)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -232,7 +232,7 @@ class Learner(AnyLearner):
         if not self._scales_rewards:
             return state._replace(variables=variables)
         before = variables[REWARDS]
-        after = variables[REWARDS] = before.updated(*reward_sums(steps.reward[:, 0]))
+        after = variables[REWARDS] = before.updated(*reward_sums(steps.reward))
         # Until the first reward, values have no units: that reward's size becomes the meaning of 1.
         head: Any = self._agent.head
         if self._outputs_are_returns:

@@ -18,7 +18,7 @@ REWARDS = "reward_statistics"
 
 def outputs_are_returns(head: Head) -> bool:
     """Whether the network's outputs have the units of a return, as values and quantiles have and logits have not."""
-    outputs = np.linspace(1, 2, head.num_outputs, dtype=np.float32)[None, None]
+    outputs: Any = np.linspace(1, 2, head.num_outputs, dtype=np.float32)[None, None]
     with jax.ensure_compile_time_eval():
         single, triple = jax.jit(lambda: (head.q_values(outputs), head.q_values(3 * outputs)))()
         return bool(np.allclose(3 * np.asarray(single), triple, rtol=1e-4, atol=0) and np.all(single))

@@ -22,7 +22,7 @@ from munchausen.storage.trees import finite_copy, to_named
 TRAINING, ENVIRONMENTS, EVALUATION, HOOKS, ACTING, SAMPLING = range(6)
 
 _VITAL_METRICS = ("gradient_norm", "loss", "mean_q")
-_MOST_METRICS = 200  # An `info` may have new keys in every episode.
+MOST_METRICS = 200  # An `info` may have new keys in every episode.
 
 
 class Seeds(NamedTuple):
@@ -79,7 +79,7 @@ class MetricSums:
         for info in step.last_infos:
             for name, value in info.items():
                 metric = f"train_info_{name}"
-                if metric in self.counts or len(self.counts) < _MOST_METRICS:
+                if metric in self.counts or len(self.counts) < MOST_METRICS:
                     self.totals[metric] = self.totals.get(metric, 0.0) + value
                     self.counts[metric] = self.counts.get(metric, 0) + 1
 
