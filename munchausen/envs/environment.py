@@ -9,6 +9,7 @@ from dataclasses import field
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from munchausen.envs import tasks
@@ -52,6 +53,10 @@ class Environment(Checked):
     @property
     def is_minatar(self) -> bool:
         return self.name.rpartition(":")[2].startswith("MinAtar/")
+
+    @property
+    def is_minigrid(self) -> bool:
+        return self.name.rpartition(":")[2].startswith(("MiniGrid-", "BabyAI-"))
 
     @property
     def is_plain(self) -> bool:
@@ -111,7 +116,7 @@ class Environment(Checked):
             _register_minatar()
         if name.lower().startswith("munchausen/"):
             tasks.register()
-        if name.startswith(("MiniGrid-", "BabyAI-")):  # Importing the package registers these.
+        if self.is_minigrid:  # Importing the package registers its ids.
             import_or_refuse("minigrid", f"{name} needs MiniGrid: pip install minigrid")
         if name not in gymnasium.registry:
             usable = [id for id, spec in gymnasium.registry.items() if not _is_raw_atari(spec)]
@@ -142,6 +147,10 @@ class Environment(Checked):
             env = wrapper(env)
         if text_parts(env.observation_space) and has_only_numbers_and_text(env.observation_space):
             env = WithoutText(env)
+            if self.is_minigrid and not self.wrappers:
+                parts: Any = env.observation_space
+                # Its image claims to be pixels up to 255, but holds the codes of objects, which end at 10.
+                parts["image"] = gymnasium.spaces.Box(0, 10, parts["image"].shape, np.uint8)
         return env if self.observation_bounds is None else with_bounds(env, self.observation_bounds)
 
 

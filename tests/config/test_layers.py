@@ -40,11 +40,8 @@ def test_atari_takes_the_papers_settings():
     assert (m_dqn.head, m_dqn.operator) == (losses.Scalar("huber"), losses.Munchausen(0.03, 0.9, -1))
     assert (m_iqn.head, m_iqn.update_horizon) == (losses.ImplicitQuantile(64, 64, 32, 64, 1), 3)
     assert (rainbow.head.vmax, rainbow.head.priority, rainbow.sampler) == (10, "kl", Prioritized(0.5, 0.4, 50_000_000))
-    assert (rainbow.double, rainbow.dueling, rainbow.exploration) == (
-        True,
-        True,
-        NoisyLayers(0.5, random_warm_up=False),
-    )
+    assert (rainbow.double, rainbow.dueling) == (True, True)
+    assert rainbow.exploration == NoisyLayers(0.5, random_warm_up=False)
     assert (dqn.head, dqn.sampler, dqn.update_period, dqn.target_update_period) == (losses.Scalar(), Uniform(), 4, 8000)
     assert experiment("m_dqn", "CartPole-v1").agent.head == losses.Scalar("mse")
 

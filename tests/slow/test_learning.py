@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 import munchausen
+from examples.redo import Redo
 from munchausen.config import catalog
 from munchausen.envs import Environment
+from munchausen.suites import SUITES
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.slow
@@ -29,20 +31,70 @@ def last_rows(agent, env, directory, seeds, *bindings):
     return rows
 
 
-@pytest.mark.parametrize("agent", sorted(catalog.files("train").keys() - {"der", "drq"}))
-def test_cartpole(agent, tmp_path):
-    assert sum(row["eval_average_return"] >= 475 for row in last_rows(agent, "CartPole-v1", tmp_path, range(3))) >= 2
+# The return that counts as solved. Taxi's best is about 7.9, and FrozenLake's 0.74.
+SOLVED = {
+    "CartPole-v1": 475,
+    "Acrobot-v1": -100,
+    "MountainCar-v0": -110,
+    "LunarLander-v3": 200,
+    "FrozenLake-v1": 0.7,
+    "Taxi-v4": 7,
+}
+DISTRIBUTIONAL = ["c51", "qr_dqn", "rainbow", "iqn", "m_iqn"]
 
 
-# A random policy scores about −500, −200, 0.01 and far below 0.
+@functools.cache
+def solved(name):
+    """For a task with a rule of thumb, it is within 5% of that rule's mean over 200 episodes."""
+    if name in SOLVED:
+        return SOLVED[name]
+    env = gymnasium.make(Environment(name).registration())
+    total = 0
+    for seed in range(200):
+        observation, is_over = env.reset(seed=seed)[0], False
+        while not is_over:
+            observation, reward, _, is_over, _ = env.step(env.unwrapped.rule(observation))
+            total += reward
+    return (total - 0.05 * abs(total)) / 200
+
+
+@pytest.mark.parametrize("env", SUITES["control"])
+@pytest.mark.parametrize("agent", ["dqn", "m_dqn", *DISTRIBUTIONAL])
+def test_the_control_suite(agent, env, tmp_path):
+    """The defaults are never tuned on these seeds."""
+    rows = last_rows(agent, env, tmp_path, [100] if agent in DISTRIBUTIONAL else range(100, 105))
+    assert np.median([row["eval_average_return"] for row in rows]) >= solved(env)
+
+
 @pytest.mark.parametrize(
-    ("env", "least"), [("Acrobot-v1", -110), ("MountainCar-v0", -150), ("FrozenLake-v1", 0.5), ("Taxi-v4", 0)]
+    "agent", sorted(catalog.files("train").keys() - {"der", "drq", "dqn", "m_dqn", *DISTRIBUTIONAL})
 )
-@pytest.mark.parametrize("agent", SIX)
-def test_other_classic_tasks(agent, env, least, tmp_path, request):
-    if env == "FrozenLake-v1" and agent in ("rainbow", "m_iqn"):
-        request.applymarker(pytest.mark.xfail(reason="reaches about 0.2, where the others reach 0.7"))
-    assert last_rows(agent, env, tmp_path, [0])[0]["eval_average_return"] >= least
+def test_the_other_agents_on_cartpole(agent, tmp_path):
+    rows = last_rows(agent, "CartPole-v1", tmp_path, range(100, 103))
+    assert sum(row["eval_average_return"] >= 475 for row in rows) >= 2
+
+
+def test_minigrid_trains_by_its_id(tmp_path):
+    """A random policy scores about 0.2, and the shortest path 0.955."""
+    short = ["Runner.num_iterations = 4", "Runner.training_steps = 10_000"]
+    assert last_rows("m_dqn", "MiniGrid-Empty-5x5-v0", tmp_path, [100], *short)[0]["train_average_return"] >= 0.9
+
+
+def test_redo_lowers_the_dormant_share(tmp_path):
+    """Against a hook that finds the same neurons, and leaves them as they are."""
+
+    class Watch(Redo):
+        def __call__(self, state, own, tools):
+            return state, own, super().__call__(state, own, tools)[2]
+
+    shares = {}
+    for hook in (Redo, Watch):
+        given = [{"Agent.hooks": [hook(batch_size=1_024)]}, "Runner.num_iterations = 5"]
+        shares[hook.__name__] = last_rows("dqn", "CartPole-v1", tmp_path / hook.__name__, [100], *given)[0][
+            "dormant_share"
+        ]
+    print(f"RESULT dormant shares: {shares}")
+    assert shares["Redo"] < shares["Watch"]
 
 
 def breakout(zoom):
