@@ -75,8 +75,8 @@ def test_the_other_agents_on_cartpole(agent, tmp_path):
 
 
 def test_minigrid_trains_by_its_id(tmp_path):
-    """A random policy scores about 0.2, and the shortest path 0.955."""
-    short = ["Runner.num_iterations = 4", "Runner.training_steps = 10_000"]
+    """The shortest path scores 0.955."""
+    short = ["Runner.num_iterations = 5", "Runner.training_steps = 20_000"]
     assert last_rows("m_dqn", "MiniGrid-Empty-5x5-v0", tmp_path, [100], *short)[0]["train_average_return"] >= 0.9
 
 
