@@ -22,7 +22,7 @@ from munchausen.networks import Hidden, Mlp
 from munchausen.replay import Prioritized, ReplayBuffer, Steps
 from munchausen.runs import Experiment, Loop, Runner
 from munchausen.spec import Field, Spec
-from tests.helpers import Started, train
+from tests.helpers import Started, bindings, train
 
 
 @dataclasses.dataclass
@@ -219,3 +219,32 @@ def test_only_vectors_of_quantities_are_standardised():
     }
     state = jax.eval_shape(agent_of().learner(Spec(parts, 2)).init, jax.random.key(0))
     assert state.variables[OBSERVATIONS].mean.shape == (6,)
+
+
+@dataclasses.dataclass(frozen=True)
+class Squashed(Scalar):
+    """A head whose units the learner cannot know."""
+
+    def q_values(self, outputs):
+        return jax.numpy.tanh(outputs[..., 0])
+
+
+def test_a_head_with_units_of_its_own_gets_raw_rewards_and_that_is_said():
+    learner = agent_of(head=Squashed()).learner(SPEC)
+    state = jax.eval_shape(learner.init, jax.random.key(0))
+    assert REWARDS not in state.variables
+    assert "Rewards: not scaled, as Squashed" in learner.describe(state)[0]
+
+
+def test_a_hook_sees_inputs_and_rewards_as_the_network_does(tmp_path):
+    class Sizes:
+        period = 10
+
+        def __call__(self, state, own, tools):
+            batch = tools.sample(64)
+            return state, own, {"inputs": abs(tools.network.encode(batch.state)), "rewards": batch.reward}
+
+    given = [*bindings(), {"Agent.hooks": [Sizes()]}]
+    row = munchausen.train("dqn", in_dollars, base_dir=tmp_path, gin_bindings=given).metrics[-1]
+    assert 0.5 < row["inputs"] < 1.2
+    assert 0.2 < row["rewards"] < 1.2
