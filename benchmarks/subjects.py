@@ -40,8 +40,7 @@ def munchausen(agent: str, env: str, *bindings: str) -> Subject:
     if agent == "rainbow":
         common += ["Agent.dueling_streams = 'shared'"]  # As Dopamine's are.
     if _is_classic(env):  # Dopamine's network, in place of the smaller default.
-        common += ["Mlp.hidden_sizes = (512, 512)", "Mlp.layer_norm = False", "Agent.update_period = 4"]
-        common += ["ReplayBuffer.batch_size = 128"]
+        common += ["Mlp.hidden_sizes = (512, 512)", "Mlp.layer_norm = False"]
     with isolated():
         loop = Loop(resolve_online(agent, env, bindings=[*common, *bindings]).experiment)
     return training(loop)

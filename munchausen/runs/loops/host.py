@@ -121,7 +121,10 @@ class Loop(AnyLoop):
         gamma = getattr(self.agent, "gamma", None)
         time_limit = self.envs.time_limit
         runner = self.runner
-        will_end = bool(time_limit and time_limit * runner.num_envs <= runner.num_iterations * runner.training_steps)
+        length = runner.num_iterations * runner.training_steps
+        will_end = bool(time_limit and time_limit * runner.num_envs <= length)
+        if state.steps <= length / 2:  # Values often overshoot early on, and then settle.
+            row = row | {"mean_q": None}
         rewards = self.ring.columns.reward[: self.ring.written.max() * runner.num_envs]
         largest_gamma = None if gamma is None else extremes(gamma)[1]
         return dict(learning_faults(row, rewards, largest_gamma, time_limit, will_end or state.longest_episode > 0))
