@@ -207,7 +207,7 @@ def test_an_online_run_takes_any_agent_under_its_domains_settings(any_agent):
     with isolated():
         resolved = resolve_online("idea.gin", "CartPole-v1")
         assert (resolved.check(), resolved.name, resolved.experiment.runner.num_envs) == ([], "idea", 16)
-        assert resolved.experiment.agent.torso == Mlp((3,))
+        assert resolved.experiment.agent.torso == Mlp((3,), layer_norm=False)
         configuration = resolved.configuration()
     assert "Agent.gamma" not in configuration.settings
     Path("config.gin").write_text(configuration.gin_text)
