@@ -185,12 +185,17 @@ def _has_batch_axis(fields: Tree, given: Any, prepare: Callable) -> bool:
         return is_sequence
     if isinstance(fields, tuple):
         if isinstance(given, tuple) and is_sequence:
-            first = next((part for part in given if not isinstance(part, str)), None)
+            first = next((part for part in given if not _is_text(part)), None)
             return _has_batch_axis(fields[0], first, prepare)
         return np.ndim(given) > 1 if isinstance(given, np.ndarray) else is_sequence and isinstance(given[0], tuple)
     if is_sequence and isinstance(given[0], Mapping):  # Each observation holds its own mask.
         return True
     return np.ndim(prepare(given)) > len(fields.shape)
+
+
+def _is_text(part: Any) -> bool:
+    """Whether it is a string, or a batch of them."""
+    return isinstance(part, str) or (isinstance(part, list | tuple) and all(isinstance(each, str) for each in part))
 
 
 def _items_of(batch: Any) -> list:

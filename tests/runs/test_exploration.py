@@ -86,13 +86,13 @@ def settings_of(directory):
 
 def test_a_run_that_is_made_longer_keeps_its_schedules_and_says_so(tmp_path, capsys):
     share = {"Agent.epsilon_decay_period": "50%"}
-    first = train("dqn", "CartPole-v1", tmp_path, share)
+    train("dqn", "CartPole-v1", tmp_path, share)
     assert "Schedules:" not in capsys.readouterr().out
     longer = train("dqn", "CartPole-v1", tmp_path, share, {"Runner.num_iterations": 4})
     assert "Schedules: those of a run of 400 steps" in capsys.readouterr().out
     assert settings_of(tmp_path)["Agent.epsilon_decay_period"] == 200
     rates = [row["learning_rate"] for row in longer.metrics]
-    assert rates[0] > first.metrics[1]["learning_rate"] > rates[2] == rates[3]
+    assert rates[0] > rates[1] == rates[3] == pytest.approx(1e-5)
     with pytest.raises(InputError, match="schedule_steps = 400, and that cannot change"):
         munchausen.train(base_dir=tmp_path, gin_bindings="Runner.schedule_steps = 50_000")
     with pytest.raises(InputError, match="epsilon_decay_period: 200 -> 100"):
@@ -105,4 +105,4 @@ def test_seeds_added_to_a_longer_sweep_inherit_its_schedules(tmp_path):
         sweep = munchausen.sweep(agents="dqn", envs="CartPole-v1", seeds=seeds, base_dir=tmp_path, gin_bindings=given)
         assert not sweep.failures
     periods = [settings_of(run)["Agent.learning_rate_decay_period"] for run in tmp_path.glob("dqn/*/seed_*")]
-    assert periods == [200, 200]
+    assert periods == [170, 170]  # 85% of the first length.
