@@ -135,9 +135,8 @@ class _Worker:
         if child == 0:
             try:
                 ours.close()
-                os.register_at_fork(
-                    after_in_child=theirs.close
-                )  # A simulator's process must not hide this one's death.
+                # A process that the simulator forks must not hold the pipe open, which would hide this one's death.
+                os.register_at_fork(after_in_child=theirs.close)
                 _prepare_process(parent)
                 _serve(theirs, lambda: open_rows(len(rows)))
                 sys.stdout.flush()

@@ -162,7 +162,8 @@ def test_someone_elses_directory_is_left_alone(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("cause", "reward", "state"), [("reward", np.nan, 0), ("observation", 0, np.inf), ("mean_q", 1e30, 0)]
+    ("cause", "reward", "state"),
+    [("reward", np.nan, 0), ("observation", 0, np.inf), ("loss", 1e30, 0), ("mean_q", 1e30, 0)],
 )
 def test_non_finite_values_stop_the_run_before_a_checkpoint(cause, reward, state, tmp_path):
     class Faulty(probes.Probe):
@@ -170,8 +171,9 @@ def test_non_finite_values_stop_the_run_before_a_checkpoint(cause, reward, state
             self.state = state if self.time >= 60 else 0
             return reward if self.time >= 60 else 0.0, False
 
+    is_scaled = cause != "loss"  # With scaled rewards, it is the scale that overflows, and so the mean Q-value.
     with pytest.raises(RunError, match=rf"(non-finite {cause} at step 240|at step 2\d\d: non-finite .*{cause})"):
-        train("dqn", Faulty, tmp_path, {"Runner.checkpoint_minutes": 1e-9})
+        train("dqn", Faulty, tmp_path, {"Runner.checkpoint_minutes": 1e-9, "Agent.normalize_rewards": is_scaled})
     for path in tmp_path.glob("checkpoints/state-*"):
         assert all(np.isfinite(array).all() for array in read_archive(path)["state"]["loop"]["learner"].values())
     assert np.isfinite(munchausen.load(tmp_path).q_values([0])).all()

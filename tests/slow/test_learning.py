@@ -61,7 +61,7 @@ def solved(name):
 @pytest.mark.parametrize("env", SUITES["control"])
 @pytest.mark.parametrize("agent", ["dqn", "m_dqn", *DISTRIBUTIONAL])
 def test_the_control_suite(agent, env, tmp_path):
-    """The defaults are never tuned on these seeds."""
+    """Choose defaults on other seeds than these. docs/performance.md names the one row that is not held out."""
     rows = last_rows(agent, env, tmp_path, [100] if agent in DISTRIBUTIONAL else range(100, 105))
     assert np.median([row["eval_average_return"] for row in rows]) >= solved(env)
 
@@ -90,9 +90,8 @@ def test_redo_lowers_the_dormant_share(tmp_path):
     shares = {}
     for hook in (Redo, Watch):
         given = [{"Agent.hooks": [hook(batch_size=1_024)]}, "Runner.num_iterations = 5"]
-        shares[hook.__name__] = last_rows("dqn", "CartPole-v1", tmp_path / hook.__name__, [100], *given)[0][
-            "dormant_share"
-        ]
+        (row,) = last_rows("dqn", "CartPole-v1", tmp_path / hook.__name__, [100], *given)
+        shares[hook.__name__] = row["dormant_share"]
     print(f"RESULT dormant shares: {shares}")
     assert shares["Redo"] < shares["Watch"]
 
