@@ -86,6 +86,9 @@ class NoisyDense(nn.Module):
         if not self.has_rng("noise"):
             return x @ kernel + bias
         noise = jax.random.normal(self.make_rng("noise"), (inputs + self.features,))
-        noise = (jnp.sign(noise) * jnp.sqrt(jnp.abs(noise))).astype(x.dtype)
-        # Scaling the input and the output gives the same result without ever forming W.
-        return x @ kernel + bias + ((x * noise[:inputs]) @ kernel_sigma + bias_sigma) * noise[inputs:]
+        # Without the barrier, XLA works out the normal draws again for each element that they multiply.
+        noise = jax.lax.optimization_barrier((jnp.sign(noise) * jnp.sqrt(jnp.abs(noise))).astype(x.dtype))
+        input_noise, output_noise = noise[:inputs], noise[inputs:]
+        if len(x) >= inputs:  # W is then no larger than the outputs, and forming it saves the second product.
+            return x @ (kernel + kernel_sigma * jnp.outer(input_noise, output_noise)) + bias + bias_sigma * output_noise
+        return x @ kernel + bias + ((x * input_noise) @ kernel_sigma + bias_sigma) * output_noise
