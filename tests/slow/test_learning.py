@@ -61,9 +61,19 @@ def solved(name):
 @pytest.mark.parametrize("env", SUITES["control"])
 @pytest.mark.parametrize("agent", ["dqn", "m_dqn", *DISTRIBUTIONAL])
 def test_the_control_suite(agent, env, tmp_path):
-    """Choose defaults on other seeds than these. docs/performance.md names the one row that is not held out."""
-    rows = last_rows(agent, env, tmp_path, [100] if agent in DISTRIBUTIONAL else range(100, 105))
-    assert np.median([row["eval_average_return"] for row in rows]) >= solved(env)
+    """The median over the seeds solves the task. That is decided once most seeds have solved it, or have not.
+
+    Choose defaults on other seeds than these.
+    """
+    seeds = [100] if agent in DISTRIBUTIONAL else range(100, 105)
+    majority = len(seeds) // 2 + 1
+    outcomes = []
+    for seed in seeds:
+        (row,) = last_rows(agent, env, tmp_path, [seed])
+        outcomes.append(row["eval_average_return"] >= solved(env))
+        if outcomes.count(outcomes[-1]) == majority:
+            break
+    assert outcomes.count(True) == majority
 
 
 @pytest.mark.parametrize(

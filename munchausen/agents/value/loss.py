@@ -11,9 +11,11 @@ from munchausen.agents import extra_losses
 from munchausen.agents.extra_losses import ExtraLoss
 from munchausen.agents.protocols import Metrics, Report
 from munchausen.agents.value.augmentation import Augmentation, augment
+from munchausen.agents.value.ceiling import CEILING, Capped, raised_ceiling
 from munchausen.agents.value.forward import Forward, Passes
 from munchausen.agents.value.units import MagnifiedHead
 from munchausen.losses import Head, Masked, Operator, QValues, bellman_loss, discrete_cql_penalty
+from munchausen.losses.operators import checked_backup
 from munchausen.networks import QNetwork
 from munchausen.replay import Batch
 from munchausen.schedules import Clock, Schedule
@@ -31,6 +33,7 @@ class ValueLoss:
     augmentation: Augmentation | None = None
     # While the scale of rewards changes, priorities stay comparable by being measured on returns this much larger.
     priority_scale: Array | None = None
+    ceiling: Array | None = None  # Caps the values that are backed up. The metrics have it as the batch leaves it.
 
     def __call__(
         self, network: QNetwork, params: Tree, target_params: Tree, batch: Batch, clock: Clock, key: Array
@@ -39,22 +42,29 @@ class ValueLoss:
         passes = self.passes(network, params, target_params, batch, key)
         online, online_next, target, target_next = passes
         legal, next_legal = map(network.spec.legal_actions, (batch.state, batch.next_state))
+        operator = self.operator if legal is None else Masked(self.operator, legal, next_legal)
+        q_values = QValues(target.q_values, target_next.q_values, online_next.q_values)
+        metrics = {}
+        if self.ceiling is not None:
+            ceiling = raised_ceiling(self.ceiling, batch, checked_backup(operator, q_values, batch.action))
+            operator = Capped(operator, ceiling)
+            metrics[CEILING] = ceiling
         items_under = functools.partial(
             bellman_loss,
-            operator=self.operator if legal is None else Masked(self.operator, legal, next_legal),
+            operator=operator,
             prediction=online.prediction,
             action=batch.action,
             reward=batch.reward,
             discount=batch.discount,
             next_outputs=target_next.prediction.outputs,
-            q=QValues(target.q_values, target_next.q_values, online_next.q_values),
+            q=q_values,
         )
         items = items_under(self.head)
         if self.priority_scale is not None:
             items = items._replace(priority=items_under(MagnifiedHead(self.head, self.priority_scale)).priority)
         loss = (batch.weight * items.loss).mean()
         q = self.head.q_values(online.prediction.outputs)
-        metrics = {"loss": loss, "mean_q": q.mean(where=legal), "action_gap": action_gap(q, legal).mean()}
+        metrics |= {"loss": loss, "mean_q": q.mean(where=legal), "action_gap": action_gap(q, legal).mean()}
         metrics |= extra_losses.mean_metrics(self.head, items.metrics, taken=metrics)
         term_params = params.get(extra_losses.PARAMS)
         loss, metrics = extra_losses.add_terms(loss, metrics, self.terms, term_params, passes, batch, clock, key)

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 _ABSENT_IN_FORMAT: dict[int, Settings] = {
     1: {"Agent.random_action_length": 1.0, "Environment.action_mask": False},
     3: {
+        "Agent.cap_values": False,
         "Agent.cut_at_random_actions": False,
         "Agent.dueling_streams": "shared",
         "Agent.normalize_observations": False,
