@@ -1,7 +1,6 @@
 """Behaviour cloning."""
 
 import dataclasses
-from dataclasses import field
 from typing import Annotated
 
 import numpy as np
@@ -13,7 +12,7 @@ from munchausen.agents.optimizers import LearningRate, Optimizer, with_rate
 from munchausen.agents.protocols import POLICY, LearnerState, Report, require_data
 from munchausen.datasets.prepared import PreparedDataset
 from munchausen.losses import ItemLoss, bc_loss
-from munchausen.replay import Batch, Sampler, Steps, Uniform, Window
+from munchausen.replay import Batch, Steps, Window
 from munchausen.replay.dataset import DeviceReplay
 from munchausen.schedules import Clock
 from munchausen.settings import Range
@@ -27,7 +26,6 @@ class Bc(DirectAgent):
     learning_rate: LearningRate = 3e-4
     optimizer: Optimizer | None = None  # In place of Adam at that rate.
     top_share: Annotated[float, Range(0, 1, strict=True)] = 1.0
-    sampler: Sampler = field(default_factory=Uniform)
 
     def learner(self, spec: Spec, data: PreparedDataset | None = None) -> "BcLearner":
         require_data(self, data)

@@ -13,7 +13,7 @@ import optax
 from jax import Array
 
 from munchausen.agents.acting import mask_logits, push_frames, to_actions
-from munchausen.agents.extra_losses import ExtraLoss, add_terms
+from munchausen.agents.extra_losses import ExtraLoss, add_terms, without_parameters
 from munchausen.agents.hooks import Hook
 from munchausen.agents.optimizers import optimizer_step
 from munchausen.agents.protocols import POLICY, AnyActor, AnyAgent, AnyLearner, LearnerState, Metrics, Report, TimeStep
@@ -21,7 +21,7 @@ from munchausen.errors import InputError
 from munchausen.losses import ItemLoss
 from munchausen.networks import ConvNet, Mlp, Network
 from munchausen.networks.variables import VARIABLES, put_back, without
-from munchausen.replay import Batch
+from munchausen.replay import Batch, Sampler, Uniform
 from munchausen.schedules import Clock
 from munchausen.settings import Checked, PositiveCount
 from munchausen.spec import Spec, Tree, expect_shape
@@ -35,6 +35,7 @@ class DirectAgent(Checked, AnyAgent):
     encoder: nn.Module = field(default_factory=ConvNet)
     torso: nn.Module = field(default_factory=lambda: Mlp((256, 256), layer_norm=False))
     stack_size: PositiveCount = 1
+    sampler: Sampler = field(default_factory=Uniform)
     extra_losses: tuple[ExtraLoss, ...] = ()  # They are added to the policy's loss.
     hooks: tuple[Hook, ...] = ()
 
@@ -182,13 +183,3 @@ class DirectLearner(AnyLearner):
 
 def with_params(state: LearnerState, name: str, params: Tree) -> LearnerState:
     return state._replace(params=state.params | {name: params})
-
-
-def without_parameters(terms: tuple[ExtraLoss, ...]) -> tuple[ExtraLoss, ...]:
-    """Returns the terms, unless one is a Flax module."""
-    for term in terms:
-        if isinstance(term, nn.Module):
-            raise InputError(
-                f"{type(term).__name__} is a Flax module. Only a value-based agent's terms own parameters."
-            )
-    return terms

@@ -35,8 +35,9 @@ class ExtraLoss(Protocol):
         """Computes the term.
 
         Args:
-            passes: A value-based agent's `Passes`, or another agent's `PolicyPasses`.
-            batch: The transitions that the agent's own loss sees.
+            passes: A value-based agent's `Passes`, a Decision Transformer's `DecisionPasses`, or another agent's
+                `PolicyPasses`.
+            batch: The transitions that the agent's own loss sees, or a Decision Transformer's `Windows`.
             key: A fresh random key.
 
         Returns:
@@ -54,13 +55,23 @@ def init_terms(terms: Sequence[ExtraLoss], passes: Any, batch: Batch, key: Array
     }
 
 
+def without_parameters(terms: tuple[ExtraLoss, ...]) -> tuple[ExtraLoss, ...]:
+    """Returns the terms, unless one is a Flax module."""
+    for term in terms:
+        if isinstance(term, nn.Module):
+            raise InputError(
+                f"{type(term).__name__} is a Flax module. Only a value-based agent's terms own parameters."
+            )
+    return terms
+
+
 def add_terms(
     loss: Array,
     metrics: Metrics,
     terms: Sequence[ExtraLoss],
     params: Tree,
     passes: Any,
-    batch: Batch,
+    batch: Any,
     clock: Clock,
     key: Array,
 ) -> tuple[Array, Metrics]:

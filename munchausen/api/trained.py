@@ -19,9 +19,9 @@ from munchausen.runs.callbacks import policy_of
 from munchausen.runs.video import check_video_path, film
 from munchausen.settings import Count, PositiveCount, Share, checked
 from munchausen.storage import weights as weights_file
-from munchausen.storage.descriptions import without_secrets
 from munchausen.storage.directory import is_run
 from munchausen.storage.files import foreign_file
+from munchausen.storage.migrations.exports import without_secrets
 from munchausen.storage.weights import Weights
 from munchausen.suites import reference_scores
 

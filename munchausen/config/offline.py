@@ -317,7 +317,8 @@ def _ineffective_settings(agent: Any, spec: Spec) -> dict[str, str]:
     if not spec.continuous:
         causes["Dataset.clip_actions"] = "the actions are discrete"
     if all(field.is_image or np.dtype(field.dtype).kind != "f" for field in fields):
-        causes["Dataset.standardise"] = "the observations hold no vector of floats"
+        names = ["Dataset.standardise", "Dataset.deviation_offset"]
+        causes |= dict.fromkeys(names, "the observations hold no vector of floats")
     if isinstance(getattr(agent, "encoder", None), ConvNet) and not any(field.is_image for field in fields):
         causes |= {f"ConvNet.{each.name}": "the observations hold no image" for each in dataclasses.fields(ConvNet)}
 

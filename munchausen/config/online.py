@@ -60,9 +60,7 @@ def resolve_online(
         shares.stored_length(given),
         given.user,
     ]
-    lines = [binding for layer in order for binding in layer]
-    bound = bind(lines, bound)
-    bound = bind(lines + shares.in_steps(given, bound.values()), bound)
+    bound = shares.bind_in_steps(given, [binding for layer in order for binding in layer], bound)
 
     built = build("Experiment").agent if has_other_agent else build("Agent")
     experiment = Experiment(built, layers.build_environment(given), build("Runner"), build("ReplayBuffer"))
@@ -126,7 +124,8 @@ def resolve_user_parts(files: Files) -> list[Any]:
 def _bind_environment(given: Given, stored: Layer) -> tuple[dict[Key, Binding], Environment]:
     if not (given.env_function or given.sets("Environment", "id") or layers.last_value(stored, "Environment.id")):
         raise InputError("No environment is named. Give ENV, or bind Environment.id in a gin file.")
-    return layers.bind_task(given, stored, given.user), layers.build_environment(given)
+    user = [each for each in given.user if shares.percentage(each) is None]  # A share needs the domain's length.
+    return layers.bind_task(given, stored, user), layers.build_environment(given)
 
 
 def _shipped_layers(given: Given, domain: str | None, stored: Layer) -> Layer:

@@ -5,12 +5,11 @@ They become numbers of steps before the run starts, and are stored as those. So 
 
 import dataclasses
 import re
-from collections.abc import Iterable
 
 from munchausen.config import layers
-from munchausen.config.binding import build
+from munchausen.config.binding import bind, build
 from munchausen.config.layers import Given, Layer
-from munchausen.config.statements import Binding
+from munchausen.config.statements import Binding, Key
 from munchausen.errors import InputError
 
 LENGTH = "Runner.schedule_steps"
@@ -23,18 +22,26 @@ _PERIODS = (
 _SHARE = re.compile(r"\s*([0-9]+(?:\.[0-9]*)?)\s*%\s*")
 
 
-def in_steps(given: Given, bound: Iterable[Binding]) -> Layer:
-    """Bindings that replace each share among those `bound`, and one that records the length that they are shares of."""
-    periods = [each for each in bound if each.part and each.name in _PERIODS and isinstance(each.value, str)]
-    shares = [(each, float(match[1])) for each in periods if (match := _SHARE.fullmatch(each.value))]
+def percentage(binding: Binding) -> float | None:
+    """The binding's share of the run, if it is a period that is given as one."""
+    is_period = binding.part and binding.name in _PERIODS and isinstance(binding.value, str)
+    match = _SHARE.fullmatch(binding.value) if is_period else None
+    return float(match[1]) if match else None
+
+
+def bind_in_steps(given: Given, lines: Layer, already_bound: dict[Key, Binding]) -> dict[Key, Binding]:
+    """Binds the lines, with each share in steps, and records the length that those are shares of."""
+    winners = {each.key: each for each in lines}.values()
+    bound = bind((each for each in winners if percentage(each) is None), already_bound)
+    shares = [(each, percent) for each in winners if (percent := percentage(each)) is not None]
     if not shares:
-        return []
+        return bound
     runner = build("Runner")
     length = runner.schedule_steps or runner.num_iterations * runner.training_steps
     layer = [dataclasses.replace(each, value=round(percent * length / 100)) for each, percent in shares]
     if runner.schedule_steps is None:
         layer += layers.layer_of(given, {LENGTH: length}, layers.DEFAULT)
-    return layer
+    return bind([*bound.values(), *layer], bound)
 
 
 def stored_length(given: Given) -> Layer:

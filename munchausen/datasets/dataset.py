@@ -18,7 +18,7 @@ from munchausen.datasets.keys import ROLES
 from munchausen.datasets.own_replay import read_own_replay
 from munchausen.datasets.streams import NpyStream
 from munchausen.errors import InputError, listed, require_extra
-from munchausen.settings import Checked, PositiveCount, Range
+from munchausen.settings import Checked, Positive, PositiveCount, Range
 from munchausen.storage.directory import MANIFEST
 from munchausen.storage.files import reading
 from munchausen.storage.pickles import Unpickler
@@ -41,6 +41,7 @@ class Dataset(Checked):
         actions: "discrete", "continuous", or the codes of discrete actions. None leaves it to the environment,
             the data and the agent.
         ignored_keys: Keys that are not to be read as episode boundaries or as action masks.
+        deviation_offset: What `standardise` adds to each deviation. None adds TD3+BC's 0.001, but at most a tenth.
     """
 
     source: Any = dataclasses.field(repr=False)
@@ -52,6 +53,7 @@ class Dataset(Checked):
     reference_scores: tuple[float, ...] | None = None
     actions: Kind | Codes | None = None
     ignored_keys: tuple[str, ...] = ()
+    deviation_offset: Positive | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

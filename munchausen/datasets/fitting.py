@@ -16,7 +16,7 @@ from munchausen.errors import InputError, brief, listed
 from munchausen.spec import MASK, SEEN, Field, Spec, Tree
 
 _MOST_CLASSES = 100_000
-_LEAST_DEVIATION = 1e-3
+_USUAL_OFFSET = 1e-3  # TD3+BC adds this to each deviation.
 
 
 class Fitted(NamedTuple):
@@ -87,14 +87,17 @@ def fit(episodes: Episodes, spec: Spec, owner: str, reason: str, *, clip_actions
     return Fitted(episodes, spec, observations, actions, notes)
 
 
-def standardised(spec: Spec, observations: Tree, rows: np.ndarray) -> Spec:
-    """Gives each vector of floats its mean and deviation over `rows`."""
+def standardised(spec: Spec, observations: Tree, rows: np.ndarray, offset: float | None) -> Spec:
+    """Gives each vector of floats its mean over `rows`, and its deviation plus Dataset.deviation_offset."""
 
     def with_statistics(field: Field, array: np.ndarray) -> Field:
         if field.is_image or array.dtype.kind != "f":
             return field
         values = array[rows]
-        mean, deviation = values.mean(0, np.float64), values.std(0, np.float64) + _LEAST_DEVIATION
+        mean, deviation = values.mean(0, np.float64), values.std(0, np.float64)
+        # A fixed offset would drown a number that is logged in small units.
+        is_small = (deviation / 10 < _USUAL_OFFSET) & (np.ptp(values, axis=0) > 0)
+        deviation = deviation + (offset or np.where(is_small, deviation / 10, _USUAL_OFFSET))
         return dataclasses.replace(field, mean=mean.tolist(), deviation=deviation.tolist())
 
     return dataclasses.replace(spec, observation=jax.tree.map(with_statistics, spec.observation, observations))

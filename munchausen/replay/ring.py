@@ -161,7 +161,7 @@ class Ring:
     def load(self, dump: Tree) -> None:
         self.frames.write(dump["rows"], dump["frames"])
         for name, column in self.columns._asdict().items():
-            column[dump["rows"]] = dump.get(name, 0)  # Earlier releases did not mark random actions.
+            column[dump["rows"]] = dump[name]
 
     def _newest(self) -> np.ndarray:
         return ((self.written - 1) * self.streams + self._all_streams) % self.size

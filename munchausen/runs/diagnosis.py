@@ -13,7 +13,7 @@ _SLOW_STEP_SECONDS = 2e-4  # A worker's messages cost about half of this.
 
 
 def learning_faults(
-    row: Row, rewards: np.ndarray, gamma: float | None, time_limit: int | None, episodes_end: bool
+    row: Row, rewards: np.ndarray, gamma: float | None, time_limit: int | None, *, length: int, episodes_end: bool
 ) -> Iterator[tuple[str, str]]:
     """The kind and the explanation of each fault that shows after an iteration.
 
@@ -22,6 +22,7 @@ def learning_faults(
         rewards: All that the replay holds.
         gamma: The agent's largest discount, if it has one.
         time_limit: The environment's, if any.
+        length: The steps of the whole run.
         episodes_end: Whether an episode has ended, or the time limit will end one before the run does.
     """
     if not rewards.any():
@@ -37,6 +38,8 @@ def learning_faults(
         )  # fmt: skip
     value = row.get("mean_q")
     if value is None or gamma is None or not rewards.any() or (gamma == 1 and not time_limit):
+        return
+    if row["steps"] <= length / 2:  # Values often overshoot early on, and then settle.
         return
     horizon = 1 / (1 - gamma) if gamma < 1 else time_limit
     low, high = (horizon * float(end) for end in (rewards.min(initial=0), rewards.max(initial=0)))  # type: ignore[operator]

@@ -91,7 +91,7 @@ class OfflineExperiment(Checked):
         is_training = ~self._held_out(len(episodes))
         rewards = episodes.columns[REWARDS]
         if self.dataset.standardise:
-            spec = standardised(spec, observations, episodes.step_rows(is_training))
+            spec = standardised(spec, observations, episodes.step_rows(is_training), self.dataset.deviation_offset)
         if self.runner.clip_rewards:
             rewards = rewards.clip(-1, 1)
         is_clipped = self.runner.clip_rewards or episodes.origin.has_clipped_rewards

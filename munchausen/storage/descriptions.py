@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import importlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 
@@ -35,8 +35,6 @@ class MissingCodeError(InputError):
 
 def describe(value: Any) -> Any:
     """JSON for a part. Of anything but dataclasses and plain values it keeps only the name, and of a secret nothing."""
-    if isinstance(value, _Described):
-        return value.description
     if isinstance(value, redaction.Secret):
         return {"withheld": value.variable}
     if value is None or isinstance(value, str | int | float):
@@ -58,38 +56,6 @@ def describe(value: Any) -> Any:
     if not is_shipped or part == "Environment":  # Other shipped parts hold nothing that a user has named.
         fields = {name: redaction.marked(name, field, (part, name)) for name, field in fields.items()}
     return {"part" if is_shipped else "own_part": part, "fields": {name: describe(fields[name]) for name in names}}
-
-
-def without_secrets(description: Any) -> Any:
-    """A description that an earlier release wrote, as `describe` would write it now."""
-    match description:
-        case {"part": "Environment" as part, "fields": dict() as fields} | {"own_part": part, "fields": fields}:
-            withheld = {}
-            for name, field in fields.items():
-                value = redaction.marked(name, _plain(field), (part, name))
-                withheld[name] = describe(value) if redaction.has_secret(value) else without_secrets(field)
-            return description | {"fields": withheld}
-        case dict():
-            return {key: without_secrets(item) for key, item in description.items()}
-    return description
-
-
-class _Described(NamedTuple):
-    """Stands for a description that `describe` should repeat as it is."""
-
-    description: Any
-
-
-def _plain(description: Any) -> Any:
-    """The dicts, lists and tuples in a description, with nothing else built."""
-    match description:
-        case list():
-            return [*map(_plain, description)]
-        case {"tuple": items}:
-            return tuple(map(_plain, items))
-        case {"dict": items}:
-            return {key: _plain(item) for key, item in items.items()}
-    return _Described(description) if isinstance(description, dict) else description
 
 
 def _read_variable(variable: str) -> Any:

@@ -11,6 +11,7 @@ from munchausen.machine import nearest_existing
 from munchausen.replay import Ring
 from munchausen.spec import Tree
 from munchausen.storage.archive import read_archive
+from munchausen.storage.migrations.checkpoints import upgrade_segment
 
 WITHOUT_REPLAY = "Runner.checkpoint_replay = False"
 DISK_OVERHEAD = 1.3  # For the rows' indices, and segments that are partly overwritten.
@@ -69,7 +70,7 @@ class SavedReplay:
                     f"Bind {WITHOUT_REPLAY} to go on with an empty one."
                 )
             for name in listing["segments"]:
-                self.ring.load(read_archive(folder / name))
+                self.ring.load(upgrade_segment(read_archive(folder / name)))
         except (DamagedFileError, InputError):
             if self.is_saved:
                 raise
@@ -91,5 +92,5 @@ class SavedReplay:
 
     def _layout(self) -> list:
         ring = self.ring
-        needed_bytes = ring.row_bytes - ring.columns.is_random.itemsize  # A saved replay may lack that column.
+        needed_bytes = ring.row_bytes - ring.columns.is_random.itemsize  # The format does not count that column.
         return [ring.streams, ring.length, ring.stack_size, ring.horizon, needed_bytes, sorted(ring.sampler_state)]

@@ -17,7 +17,7 @@ from munchausen.errors import DamagedFileError, InputError
 from munchausen.spec import Spec, Tree
 from munchausen.storage.descriptions import describe, rebuild
 from munchausen.storage.files import check_version, reading, write_bytes
-from munchausen.storage.migrations.checkpoints import upgrade_export
+from munchausen.storage.migrations.exports import upgrade_export
 from munchausen.storage.trees import from_named
 
 FORMAT = 3

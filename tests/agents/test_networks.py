@@ -89,3 +89,12 @@ def test_images_come_out_with_channels_last(shape, channels):
 @pytest.mark.parametrize(("shape", "axes"), [((12, 8, 8), (1, 2)), ((8, 8, 12), (0, 1)), ((10, 10, 10), (0, 1))])
 def test_a_square_board_is_found_whatever_its_channels(shape, axes):
     assert Field(shape, "bool", 0, 1).image_axes == axes
+
+
+def test_a_noisy_layer_gives_a_row_the_same_output_in_a_small_batch_and_a_large_one():
+    layer, key = NoisyDense(3, 0.5), jax.random.key(0)
+    inputs = jax.random.normal(key, (6, 4))
+    variables = layer.init(key, inputs)
+    small, large = (layer.apply(variables, rows, rngs={"noise": key}) for rows in (inputs[:2], inputs))
+    np.testing.assert_allclose(small, large[:2], atol=1e-6)
+    assert not np.allclose(large, layer.apply(variables, inputs))

@@ -16,6 +16,7 @@ import munchausen
 from munchausen.agents import Agent, Clock, Policy, create_optimizer
 from munchausen.agents.normalization import ObservationStatistics
 from munchausen.agents.value.units import OBSERVATIONS, REWARDS
+from munchausen.datasets.fitting import standardised
 from munchausen.envs import Environment
 from munchausen.losses import Categorical, Munchausen, Quantile, Scalar
 from munchausen.networks import Hidden, Mlp
@@ -248,3 +249,12 @@ def test_a_hook_sees_inputs_and_rewards_as_the_network_does(tmp_path):
     row = munchausen.train("dqn", in_dollars, base_dir=tmp_path, gin_bindings=given).metrics[-1]
     assert 0.5 < row["inputs"] < 1.2
     assert 0.2 < row["rewards"] < 1.2
+
+
+@given(scale=SCALES)
+def test_logged_vectors_are_standardised_in_any_units(scale):
+    values = np.float32([[1, 5], [3, 5], [5, 5], [7, 5]]) * scale
+    field = standardised(SPEC, values, np.arange(4), offset=None).observation
+    inputs = (values - field.mean) / field.deviation
+    assert 0.9 < inputs[:, 0].std() <= 1
+    assert not inputs[:, 1].any()

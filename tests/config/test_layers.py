@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+import gin
 import pytest
 
 import munchausen
@@ -11,6 +12,7 @@ from munchausen.agents import NoisyLayers
 from munchausen.config import catalog
 from munchausen.replay import Prioritized, Uniform
 from tests.helpers import TINY, experiment, result, train
+from tests.offline import tasks
 
 
 @pytest.mark.parametrize("agent", catalog.files("train"))
@@ -123,3 +125,15 @@ def test_the_softmax_temperature_follows_a_bound_tau_unless_it_is_bound_too():
     stochastic = ["Agent.exploration = @Softmax()", "Munchausen.tau = 0.5"]
     assert experiment("m_dqn", "CartPole-v1", *stochastic).agent.exploration.temperature == 0.5
     assert experiment("m_dqn", "CartPole-v1", "Softmax.temperature = 2", *stochastic).agent.exploration.temperature == 2
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "ALE/Pong-v5", None], ids=["classic", "atari", "offline"])
+def test_no_parameter_is_bound_twice(env, monkeypatch):
+    keys = []
+    bind = gin.bind_parameter
+    monkeypatch.setattr(gin, "bind_parameter", lambda key, value: (keys.append(key), bind(key, value)))
+    if env:
+        experiment("rainbow", env, "Agent.gamma = 0.9", "Agent.epsilon_decay_period = '20%'")
+    else:
+        tasks.loop("cql", tasks.episodes([4, 3], actions=2), {"Agent.gamma": 0.9})
+    assert len(keys) == len(set(keys)) > 20

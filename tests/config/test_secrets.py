@@ -18,8 +18,9 @@ from munchausen.config.statements import literal
 from munchausen.envs import Environment
 from munchausen.errors import InputError
 from munchausen.storage.configuration import Configuration, to_json
-from munchausen.storage.descriptions import describe, rebuild, without_secrets
+from munchausen.storage.descriptions import describe, rebuild
 from munchausen.storage.directory import read_manifest
+from munchausen.storage.migrations.exports import without_secrets
 from munchausen.storage.migrations.runs import setting_from_text
 from tests import probes
 from tests.helpers import ROOT, bindings, result, train

@@ -78,7 +78,13 @@ class Halve:
     [
         ("dqn", "Agent", DISCRETE, tasks.MLP | {"Agent.sampler": Prioritized()}),
         ("td3_bc", "Td3Bc", CONTINUOUS, tasks.MLP | {"Td3Bc.sampler": Prioritized()}),
-        ("dt", "DecisionTransformer", DISCRETE, tasks.DT | {"DecisionTransformer.optimizer": optax.lion(0.01)}),
+        (
+            "dt",
+            "DecisionTransformer",
+            DISCRETE,
+            tasks.DT
+            | {"DecisionTransformer.optimizer": optax.lion(0.01), "DecisionTransformer.sampler": Prioritized()},
+        ),
     ],
 )
 def test_offline_hooks_run_on_time_and_resume_exactly_with_priorities_or_any_optimiser(
@@ -101,6 +107,36 @@ def test_offline_priorities_follow_the_loss():
     masses = np.asarray(run.state.sampler[0])
     assert masses[2] == pytest.approx(1_000, rel=0.01)
     assert np.flatnonzero(masses).tolist() == run.loop.replay.rows.tolist()
+
+
+@pytest.mark.parametrize(
+    ("agent", "owner", "more", "metric"),
+    [("awr", "Awr", tasks.MLP, "value_loss"), ("dt", "DecisionTransformer", tasks.DT, "loss")],
+)
+def test_awr_and_the_transformer_weigh_their_items_and_give_each_a_priority(agent, owner, more, metric):
+    loop = tasks.loop(agent, CONTINUOUS, more, NONE_HELD_OUT, {f"{owner}.sampler": Prioritized()})
+    phase, state = loop.learner.phase(0), loop.init(0).learner
+    state = phase.begin(state, loop.replay) if phase.begin else state
+    steps = tasks.steps(loop, range(4))
+    update = jax.jit(lambda weights: phase.update(state, steps._replace(weight=weights), Clock(), KEY)[1])
+    alone = [update(4 * weights).metrics[metric] for weights in np.eye(4, dtype=np.float32)]
+    report = update(np.ones(4, np.float32))
+    assert report.metrics[metric] == pytest.approx(np.mean(alone), rel=1e-5)
+    assert report.priorities.argmax() == np.argmax(alone) != report.priorities.argmin()
+
+
+def test_a_transformers_term_joins_its_gradient_and_its_metrics():
+    def head_bias(terms):
+        sgd = {"DecisionTransformer.optimizer": optax.sgd(0.1), "DecisionTransformer.extra_losses": terms}
+        run = Started(tasks.loop("dt", DISCRETE, tasks.DT, sgd))
+        state = run.loop.advance(run.state, until=1)
+        return state.learner.params["policy"]["head"]["bias"], state.pending[0].metrics
+
+    pulled, metrics = head_bias([Pull(lambda passes, windows: passes.prediction[:, 0, 1], "logit")])
+    plain, plain_metrics = head_bias([])
+    np.testing.assert_allclose(pulled - plain, [0, 0.2, 0], atol=1e-5)
+    assert metrics.keys() == {"loss", "logit"}
+    assert metrics["loss"] == pytest.approx(plain_metrics["loss"])
 
 
 @pytest.mark.parametrize("is_online", [True, False])

@@ -10,6 +10,7 @@ import pytest
 import munchausen
 from munchausen import runs
 from munchausen.agents import Agent, Clock, Learner, create_optimizer
+from munchausen.agents.optimizers import AdamW
 from munchausen.envs import Environment
 from munchausen.errors import InputError
 from munchausen.networks import Mlp
@@ -19,6 +20,7 @@ from munchausen.settings import Checked, Share, check_schedules
 from tests.agents.test_learner import KEY, SMALL, SPEC, STEPS
 from tests.extending.test_any_agent import Halve
 from tests.helpers import bindings, result
+from tests.offline import tasks
 from tests.replay.test_ring import Script
 from tests.replay.test_samplers import filled, frequencies
 
@@ -36,9 +38,10 @@ class MeanQ:
     [
         lambda value: {"gamma": value},
         lambda value: {"optimizer": create_optimizer("sgd", value)},
+        lambda value: {"optimizer": AdamW(learning_rate=value, warmup_updates=4, weight_decay=0.1)},
         lambda value: {"extra_losses": [MeanQ(value)]},
     ],
-    ids=["gamma", "rate", "weight"],
+    ids=["gamma", "rate", "adamw", "weight"],
 )
 def test_an_update_takes_the_value_that_the_schedule_has_at_its_step(setting):
     def updated(value):
@@ -154,3 +157,15 @@ def test_without_gin_another_schedule_is_a_change(tmp_path):
     train(0.99)
     with pytest.raises(InputError, match=r"Agent\.gamma"):
         train(0.95)
+
+
+def test_awr_labels_its_data_with_the_gamma_of_each_turn():
+    def returns(gamma):
+        loop = tasks.loop("awr", tasks.episodes([4, 3]), tasks.MLP, {"Awr.gamma": gamma, "Awr.td_lambda": 1})
+        state = loop.init(0).learner._replace(updates=250)
+        return jax.jit(loop.learner.phase(0).begin)(state, loop.replay).variables["labels"]
+
+    # The two have the same largest γ, which sets the scale of the values.
+    falling, stepping = optax.linear_schedule(0.9, 0.1, 1_000), optax.piecewise_constant_schedule(0.9, {100: 7 / 9})
+    np.testing.assert_allclose(returns(falling), returns(stepping), rtol=1e-5)
+    assert not np.allclose(returns(falling), returns(0.9))

@@ -71,7 +71,9 @@ def test_padding_affects_neither_the_loss_nor_its_gradient(recipe):
     windows = jax.tree.map(np.array, Windows.of(tasks.steps(loop, loop.replay.rows)))
     loss = jax.jit(
         jax.value_and_grad(
-            lambda own, each: loop.learner.loss(LearnerState({"policy": own}), each, Dropout(), with_extra=False)[0]
+            lambda own, each: loop.learner.loss(
+                LearnerState({"policy": own}), each, Dropout(), jax.random.key(0), with_extra=False
+            )[0]
         )
     )
     before, padding = jax.device_get(loss(params, windows)), ~windows.is_step
@@ -176,7 +178,9 @@ def test_the_objective_is_the_weighted_sum_and_costs_nothing_afterwards(language
     learner, state = loop.learner, loop.init(0).learner
     batch = tasks.steps(loop, range(4))
     objective = jax.jit(
-        lambda state: learner.loss(state, Windows.of(batch), Dropout(), with_extra=True, text=batch.extras["text"])
+        lambda state: learner.loss(
+            state, Windows.of(batch), Dropout(), jax.random.key(0), with_extra=True, text=batch.extras["text"]
+        )
     )
     for updates, share in {0: 0.9933, 2_500: 0.5, 4_999: 0.0067}.items():
         total, terms = objective(state._replace(updates=updates))

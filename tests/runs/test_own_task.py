@@ -111,7 +111,9 @@ def test_a_run_says_once_that_it_has_seen_no_reward_and_no_end(tmp_path, capsys)
 
 @pytest.mark.parametrize(("mean_q", "is_said"), [(99, False), (-20, False), (400, True), (-80, True)])
 def test_values_beyond_any_return_are_named(mean_q, is_said):
-    faults = dict(learning_faults({"steps": 9, "mean_q": mean_q}, np.float32([0, 1]), 0.99, None, episodes_end=True))
+    faults = dict(
+        learning_faults({"steps": 9, "mean_q": mean_q}, np.float32([0, 1]), 0.99, None, length=9, episodes_end=True)
+    )
     assert ("value" in faults) == is_said
 
 

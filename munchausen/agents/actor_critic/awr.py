@@ -18,13 +18,13 @@ from munchausen.agents.direct import (
     with_params,
 )
 from munchausen.agents.optimizers import LearningRate, Optimizer, with_rate
-from munchausen.agents.protocols import POLICY, LearnerState, Metrics, Phase, Report, require_data
+from munchausen.agents.protocols import POLICY, LearnerState, Phase, Report, require_data
 from munchausen.datasets.prepared import PreparedDataset
 from munchausen.losses import ItemLoss, awr_actor_loss
 from munchausen.losses.offline import gaussian_log_density, lambda_returns
 from munchausen.replay import Batch, Steps, Window
 from munchausen.replay.dataset import DatasetReplay
-from munchausen.schedules import Clock
+from munchausen.schedules import Clock, Schedule, extremes, value_at
 from munchausen.settings import NonNegative, Positive, PositiveCount, Share
 from munchausen.spec import Spec, Tree
 
@@ -39,7 +39,7 @@ class Awr(DirectAgent):
 
     action_kind = "continuous"
 
-    gamma: Share = 0.99
+    gamma: Share | Schedule = 0.99  # A schedule is read whenever a turn begins.
     td_lambda: Share = 0.95
     temperature: Positive = 1.0
     max_weight: Positive = 20.0
@@ -75,7 +75,7 @@ class AwrLearner(DirectLearner):
         # Plain SGD needs values of about 1, whatever the scale of the rewards.
         rewards = data.rewards[data.rows(self.window, data.is_training)]
         reward_scale = float(np.sqrt(np.square(rewards, dtype=np.float64).mean())) or 1.0
-        self._value_scale = reward_scale / max(1 - agent.gamma, 1 / _LONGEST_HORIZON)
+        self._value_scale = reward_scale / max(1 - extremes(agent.gamma)[1], 1 / _LONGEST_HORIZON)
 
     def init(self, key: Array, params: Tree = None) -> LearnerState:
         policy_key, value_key = jax.random.split(key)
@@ -86,7 +86,7 @@ class AwrLearner(DirectLearner):
         return self.new_state(networks)._replace(variables={"labels": jnp.zeros(self._num_rows)})
 
     def batch(self, steps: Steps, clock: Clock) -> Batch:
-        return steps.n_step_return(self._agent.gamma)
+        return steps.n_step_return(value_at(self._agent.gamma, clock.steps))
 
     def phase(self, updates: int) -> Phase:
         if updates % (self._agent.critic_updates + self._agent.actor_updates) < self._agent.critic_updates:
@@ -110,14 +110,14 @@ class AwrLearner(DirectLearner):
     def _update_value(self, state: LearnerState, steps: Steps, clock: Clock, key: Array) -> tuple[LearnerState, Report]:
         returns = state.variables["labels"][steps.extras["row"]]
 
-        def loss(params: Tree) -> tuple[Array, Metrics]:
+        def loss(params: Tree) -> tuple[Array, Report]:
             values = self._value.run(params, steps.state, training_key=key)[:, 0]
-            error = optax.l2_loss(values, returns / self._value_scale).mean()
-            return error, {"value_loss": error, "mean_q": self._value_scale * values.mean()}
+            errors = optax.l2_loss(values, returns / self._value_scale)
+            error = (steps.weight * errors).mean()
+            return error, Report({"value_loss": error, "mean_q": self._value_scale * values.mean()}, errors)
 
         state = with_params(state, _VALUE, self._value.update_variables(state.params[_VALUE], steps.state, None, key))
-        state, metrics = self.gradient_step(state, _VALUE, loss, clock)
-        return state, Report(metrics)
+        return self.gradient_step(state, _VALUE, loss, clock)
 
     def _label_returns(self, state: LearnerState, replay: DatasetReplay) -> LearnerState:
         return state._replace(variables={"labels": self._returns_and_values(state, replay)[0]})
@@ -140,7 +140,7 @@ class AwrLearner(DirectLearner):
         values = jax.lax.map(lambda rows: self._value.run(state.params[_VALUE], read(rows).state), chunks)
         values = self._value_scale * values.ravel()[:count]
         steps = read(jnp.arange(count))
-        batch = self.batch(steps, Clock())
+        batch = self.batch(steps, Clock(state.updates, state.updates))
         next_has_action = jnp.roll(steps.valid[:, 0], -1)
         returns = lambda_returns(
             batch.reward, batch.discount, jnp.roll(values, -1), next_has_action, self._agent.td_lambda

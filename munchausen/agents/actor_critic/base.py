@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from dataclasses import field
 from typing import Annotated, NamedTuple
 
 import flax.linen as nn
@@ -19,14 +18,13 @@ from munchausen.agents.direct import (
     PolicyPasses,
     require_continuous,
     with_params,
-    without_parameters,
 )
-from munchausen.agents.extra_losses import ExtraLoss
+from munchausen.agents.extra_losses import ExtraLoss, without_parameters
 from munchausen.agents.optimizers import LearningRate, Optimizer, with_rate
 from munchausen.agents.protocols import POLICY, LearnerState, Report
 from munchausen.losses.offline import squashed_log_density
 from munchausen.networks.variables import VARIABLES, put_back, without
-from munchausen.replay import Batch, Sampler, Steps, Uniform, Window
+from munchausen.replay import Batch, Steps, Window
 from munchausen.schedules import LAST_STEP, Clock, Schedule, value_at
 from munchausen.settings import Count, Range, Share
 from munchausen.spec import Spec, Tree
@@ -51,7 +49,6 @@ class ActorCritic(DirectAgent):
     critic_optimizer: Optimizer | None = None
     target_update_rate: Annotated[float, Range(0, 1, strict=True)] = 0.005
     critic_losses: tuple[ExtraLoss, ...] = ()  # They are added to the critics' loss.
-    sampler: Sampler = field(default_factory=Uniform)
     min_replay_history: Count = 1_000  # Online, actions are uniformly random for this many steps.
     update_period: Annotated[float, Range(0.001, 1e6)] = 1
 

@@ -36,6 +36,7 @@ from munchausen.storage.configuration import Configuration
 from munchausen.storage.directory import Departure
 from munchausen.storage.fingerprints import is_user_defined
 from munchausen.storage.metrics import Row
+from munchausen.storage.migrations.checkpoints import change_in_scores
 from munchausen.storage.segments import SavedReplay
 from munchausen.storage.trees import from_named
 from munchausen.storage.weights import Weights
@@ -122,12 +123,10 @@ class Loop(AnyLoop):
         time_limit = self.envs.time_limit
         runner = self.runner
         length = runner.num_iterations * runner.training_steps
-        will_end = bool(time_limit and time_limit * runner.num_envs <= length)
-        if state.steps <= length / 2:  # Values often overshoot early on, and then settle.
-            row = row | {"mean_q": None}
+        episodes_end = state.longest_episode > 0 or bool(time_limit and time_limit * runner.num_envs <= length)
         rewards = self.ring.columns.reward[: self.ring.written.max() * runner.num_envs]
         largest_gamma = None if gamma is None else extremes(gamma)[1]
-        return dict(learning_faults(row, rewards, largest_gamma, time_limit, will_end or state.longest_episode > 0))
+        return dict(learning_faults(row, rewards, largest_gamma, time_limit, length=length, episodes_end=episodes_end))
 
     def snapshot(self, state: RunState) -> Tree:
         envs = {"batch": self.envs.state(), "attributes": self.envs.backend.attributes()}
@@ -222,12 +221,8 @@ class Loop(AnyLoop):
         self._sampling = None
         saved = state.envs
         backend = self.envs.backend
-        departures = []
-        if saved["batch"]["progress"]["rewards"] is None and backend.looks_inside_wrappers:
-            change = (
-                "From here on, scores are measured inside any reward wrappers. Release 0.2.0 measured outside them."
-            )
-            departures.append(Departure("scores", change))
+        change = change_in_scores(saved["batch"])
+        departures = [Departure("scores", change)] if change and backend.looks_inside_wrappers else []
         if not self.ring.written.any():  # Learning from a handful of transitions would wreck the agent.
             change = "There is no saved replay: new episodes start, and learning waits for a fresh warm-up."
             state = state._replace(warm_up_start=state.steps, steps_without_update=(0, 1))

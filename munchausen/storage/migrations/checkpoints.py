@@ -1,7 +1,6 @@
-"""Upgrades the state in a checkpoint, and the description in an export."""
+"""Upgrades the state and the replay in a checkpoint."""
 
 import re
-from typing import Any
 
 import numpy as np
 
@@ -65,15 +64,16 @@ def upgrade_checkpoint(state: Tree, ring: Ring | None, support: tuple[float, flo
     return state | {"loop": upgraded, "metrics": metrics}
 
 
-def upgrade_export(description: dict[str, Any], version: int) -> dict[str, Any]:
-    """An export's description in the current format."""
-    network = description["actor"]["fields"]["network"]["fields"]
-    if version < 3 and description["environment"]:
-        # Earlier releases passed over some kinds of mask, or all, and such an agent still plays without them.
-        description["environment"]["fields"]["action_mask"] = network["spec"]["fields"].get("masked", False)
-    if "lent_positions" in network:
-        network["pretrained_positions"] = network.pop("lent_positions")
-    return description
+def upgrade_segment(segment: Tree) -> Tree:
+    """Until format 3, a replay did not mark its random actions."""
+    return {"is_random": np.zeros(len(segment["rows"]), bool)} | segment
+
+
+def change_in_scores(saved_batch: Tree) -> str | None:
+    """What to tell a run that has reward wrappers, given the saved state of its environments."""
+    if saved_batch["progress"]["rewards"] is not None:
+        return None
+    return "From here on, scores are measured inside any reward wrappers. Release 0.2.0 measured outside them."
 
 
 def _online(loop: Tree, ring: Ring | None) -> Tree:

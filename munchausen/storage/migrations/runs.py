@@ -44,6 +44,7 @@ _ABSENT_IN_FORMAT: dict[int, Settings] = {
         "Agent.dueling_streams": "shared",
         "Agent.normalize_observations": False,
         "Agent.normalize_rewards": False,
+        "Dataset.deviation_offset": 1e-3,
         "NoisyLayers.random_warm_up": False,
     },
 }

@@ -9,13 +9,14 @@ import flax.struct
 import jax
 from jax import Array
 
+from munchausen.agents.extra_losses import ExtraLoss
 from munchausen.agents.hooks import Hook
 from munchausen.agents.optimizers import AdamW, Optimizer
 from munchausen.agents.protocols import AnyAgent, require_data
 from munchausen.datasets.prepared import PreparedDataset
 from munchausen.networks import ConvNet
 from munchausen.networks.transformer import Transformer
-from munchausen.replay import Steps, Window
+from munchausen.replay import Sampler, Steps, Uniform, Window
 from munchausen.replay.dataset import DatasetReplay, read_text
 from munchausen.schedules import Clock
 from munchausen.settings import Checked, Positive, PositiveCount, Range
@@ -33,6 +34,8 @@ class DecisionTransformer(Checked, AnyAgent):
 
     transformer: Transformer | Pretrained = field(default_factory=Transformer)
     optimizer: Optimizer = field(default_factory=AdamW)
+    sampler: Sampler = field(default_factory=Uniform)
+    extra_losses: tuple[ExtraLoss, ...] = ()
     hooks: tuple[Hook, ...] = ()
     encoder: nn.Module = field(default_factory=ConvNet)  # The default passes vectors through.
     stack_size: PositiveCount = 1

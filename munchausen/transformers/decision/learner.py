@@ -11,6 +11,7 @@ import optax
 from jax import Array
 
 from munchausen.agents.acting import mask_logits
+from munchausen.agents.extra_losses import add_terms, without_parameters
 from munchausen.agents.optimizers import optimizer_step
 from munchausen.agents.protocols import POLICY, AnyActor, AnyLearner, LearnerState, Metrics, Phase, Report
 from munchausen.datasets.prepared import PreparedDataset
@@ -28,7 +29,7 @@ from munchausen.transformers.decision.actor import DecisionActor
 from munchausen.transformers.decision.network import DecisionNetwork
 from munchausen.transformers.decision.objective import LANGUAGE, ExtraTerms
 from munchausen.transformers.decision.pretrained import Pretrained
-from munchausen.transformers.decision.windows import AttentionMaps, Windows, returns_to_go
+from munchausen.transformers.decision.windows import AttentionMaps, DecisionPasses, Windows, returns_to_go
 from munchausen.transformers.microbatches import fit_together
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ class DecisionLearner(AnyLearner):
         self._agent = agent
         self._pretrained = agent.pretrained
         self._extra = ExtraTerms(self._pretrained) if self._pretrained else None
+        self._terms = without_parameters(agent.extra_losses)
         self.window = Window(agent.context, agent.stack_size, states="all")
         self.forward_passes = 3 * agent.context
         self.phase_period = self._extra.updates if self._extra else 0
@@ -86,6 +88,8 @@ class DecisionLearner(AnyLearner):
         self, state: LearnerState, steps: Steps, clock: Clock, key: Array, *, with_extra: bool = False
     ) -> tuple[LearnerState, Report]:
         grads, metrics = self.gradient(state, steps, key, with_extra=with_extra)
+        needs_priorities = getattr(self._agent.sampler, "needs_priorities", True)
+        priorities = self._priorities(state, Windows.of(steps)) if needs_priorities else None
         trainable = self._trainable(state.params, with_extra=with_extra)
         # Once the language loss has ended, its large tables cost the optimiser nothing.
         optimizer_state = state.optimizer_state if with_extra else without(LANGUAGE, state.optimizer_state)
@@ -94,7 +98,7 @@ class DecisionLearner(AnyLearner):
         )
         state = _with_trained(state, optax.apply_updates(trainable, changes))
         optimizer_state = put_back(LANGUAGE, optimizer_state, state.optimizer_state)
-        return state._replace(optimizer_state=optimizer_state), Report(metrics)
+        return state._replace(optimizer_state=optimizer_state), Report(metrics, priorities)
 
     def gradient(self, state: LearnerState, steps: Steps, key: Array, *, with_extra: bool) -> tuple[Tree, Metrics]:
         """The gradient of the whole batch's `loss`, taken in as many passes as its size needs."""
@@ -110,7 +114,7 @@ class DecisionLearner(AnyLearner):
 
             return jax.grad(loss_of, has_aux=True)(self._trainable(state.params, with_extra=with_extra))
 
-        without_text = functools.partial(self.loss, with_extra=with_extra)
+        without_text = functools.partial(self.loss, with_extra=with_extra, key=key)
         if self._extra is None or text is None:
             return microbatches.mean(functools.partial(differentiate, without_text), windows, Windows.real_steps)
         text_microbatches = self._extra.microbatches(text)
@@ -124,23 +128,30 @@ class DecisionLearner(AnyLearner):
         return optax.tree.add(grads, text_grads), metrics | terms
 
     def loss(
-        self, state: LearnerState, windows: Windows, dropout: Dropout, *, with_extra: bool, text: Array | None = None
+        self,
+        state: LearnerState,
+        windows: Windows,
+        dropout: Dropout,
+        key: Array,
+        *,
+        with_extra: bool,
+        text: Array | None = None,
     ) -> tuple[Array, Metrics]:
         """The metric "loss" is the actions' alone, so that it compares between starts."""
-        network = self._network.bind({"params": state.params[POLICY]})
-        tokens = windows.tokens(network)
-        prediction = network.predict(tokens, windows.first_timestep, dropout)
-        legal = network.spec.legal_actions(windows.stacks)
-        prediction = mask_logits(prediction, None if legal is None else legal.reshape(prediction.shape))
-        loss = windows.mean(bc_loss(prediction, windows.actions))
+        passes = self._passes(state, windows, dropout)
+        loss = windows.mean(bc_loss(passes.prediction, windows.actions))
+        clock = Clock(state.updates, state.updates)
+        key = jax.random.fold_in(key, dropout.first_item)
+        loss, metrics = add_terms(loss, {"loss": loss}, self._terms, None, passes, windows, clock, key)
         if not (self._extra and with_extra):
-            return loss, {"loss": loss}
-        extra, terms = self._extra(state, windows, tokens, text, dropout)
-        return loss + extra, terms | {"loss": loss}
+            return loss, metrics
+        extra, terms = self._extra(state, windows, passes.tokens, text, dropout)
+        return loss + extra, terms | metrics
 
     def held_out_losses(self, phase: Phase, state: LearnerState, steps: Steps, clock: Clock, key: Array) -> Metrics:
         def metrics(part: Windows, _: Array | int) -> Metrics:
-            return self.loss(state, part, Dropout(), with_extra=False)[1]
+            reported = self.loss(state, part, Dropout(), key, with_extra=False)[1]
+            return {name: value for name, value in reported.items() if name.endswith("loss")}
 
         windows = Windows.of(steps)
         return windows.microbatches(self._network).mean(metrics, windows, Windows.real_steps)
@@ -160,6 +171,19 @@ class DecisionLearner(AnyLearner):
 
     def attachments(self, state: LearnerState, replay: DatasetReplay) -> dict[str, Tree]:
         return {ATTENTION: self._attention(state.params[POLICY], replay)}
+
+    def _passes(self, state: LearnerState, windows: Windows, dropout: Dropout) -> DecisionPasses:
+        network = self._network.bind({"params": state.params[POLICY]})
+        tokens = windows.tokens(network)
+        prediction = network.predict(tokens, windows.first_timestep, dropout)
+        legal = network.spec.legal_actions(windows.stacks)
+        legal = None if legal is None else legal.reshape(prediction.shape)
+        return DecisionPasses(tokens, mask_logits(prediction, legal))
+
+    def _priorities(self, state: LearnerState, windows: Windows) -> Array:
+        """Each window's mean loss, from a pass without dropout."""
+        errors = bc_loss(self._passes(state, windows, Dropout()).prediction, windows.actions)
+        return errors.mean(-1, where=windows.is_step)
 
     def _update_with_extra(
         self, state: LearnerState, steps: Steps, clock: Clock, key: Array

@@ -19,18 +19,20 @@ _ATTENTION_WINDOWS = 8
 
 
 class Windows(NamedTuple):
-    """[batch, steps, ...], but for `stacks` [batch · steps, ...] and `first_timestep` [batch]."""
+    """[batch, steps, ...], but for `stacks` [batch · steps, ...] and the last two, which are [batch]."""
 
     returns: Array
     stacks: Tree
     actions: Array
-    first_timestep: Array
     is_step: Array  # The others pad a window that the episode's end has cut.
+    first_timestep: Array
+    weight: Array  # The sampler's.
 
     @classmethod
     def of(cls, steps: Steps) -> "Windows":
         stacks = jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:]), steps.state)
-        return cls(steps.extras["return_to_go"], stacks, steps.action, steps.extras["timestep"], steps.valid)
+        extras = steps.extras
+        return cls(extras["return_to_go"], stacks, steps.action, steps.valid, extras["timestep"], steps.weight)
 
     def tokens(self, network: DecisionNetwork) -> Array:
         states = network.states(self.stacks).reshape(*self.returns.shape, -1)
@@ -46,8 +48,15 @@ class Windows(NamedTuple):
         return Microbatches(batch_size, network.transformer.activations(3 * steps) + 2 * inputs)
 
     def mean(self, values: Array) -> Array:
-        """The mean of `values` [batch, steps] over the real steps."""
-        return values.mean(where=self.is_step)
+        """The mean of `values` [batch, steps] over the real steps, each times its window's weight."""
+        return (self.weight[:, None] * values).mean(where=self.is_step)
+
+
+class DecisionPasses(NamedTuple):
+    """What the Decision Transformer makes of a batch of windows, for an extra loss."""
+
+    tokens: Array  # [batch, 3 · steps, width]: each step's return-to-go, state and action.
+    prediction: Array  # [batch, steps, ...]: logits, or continuous actions in [−1, 1].
 
 
 def returns_to_go(data: PreparedDataset) -> np.ndarray:

@@ -1,0 +1,57 @@
+"""No value above any possible return is backed up, and no value that could be right is touched."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from munchausen.agents import Clock
+from munchausen.agents.value.ceiling import CEILING, raised_ceiling
+from munchausen.losses import Backup, Greedy, Quantile, Scalar
+from munchausen.replay import Batch
+from tests.agents.test_learner import KEY, SMALL, SPEC, STEPS, same
+
+
+def updated(agent, value, weights=None):
+    """One update from a target network that gives every action this `value`."""
+    learner = agent.learner(SPEC)
+
+    def update():
+        state = learner.init(KEY, weights)
+        outputs = jax.tree.map(lambda array: 0 * array, state.params["actions"])
+        outputs["bias"] += value
+        return learner.update(state._replace(target_params=state.params | {"actions": outputs}), STEPS, Clock(), KEY)[0]
+
+    return jax.jit(update)()
+
+
+@pytest.mark.parametrize("head", [Scalar(), Quantile(3)], ids=repr)
+def test_a_value_above_the_ceiling_is_backed_up_as_the_ceiling(head):
+    plain = dataclasses.replace(SMALL, head=head, gamma=0.5)
+    capped = dataclasses.replace(plain, cap_values=True)
+    state = updated(capped, 9.0)
+    assert state.variables[CEILING] == 4  # The best transition earns 2 at each step.
+    jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, atol=1e-6), state.params, updated(plain, 4.0).params)
+    assert same(updated(capped, 3.0).params, updated(plain, 3.0).params)
+
+
+def test_an_operators_bonus_raises_the_ceiling_and_initial_weights_lift_it():
+    def curious(q, action):
+        return Greedy()(q, action)._replace(reward_bonus=3.0)
+
+    agent = dataclasses.replace(SMALL, gamma=0.5, cap_values=True, operator=curious)
+    assert updated(agent, 0.0).variables[CEILING] == 10
+    assert updated(agent, 0.0, agent.network(SPEC).init_params(KEY)).variables[CEILING] == np.inf
+
+
+@given(st.lists(st.tuples(st.integers(-9, 9), st.sampled_from([0, 0.5, 0.99, 1])), min_size=6, max_size=6))
+def test_no_return_exceeds_the_ceiling(transitions):
+    rewards, discounts = np.float32(transitions).T
+    ceiling = raised_ceiling(0.0, Batch(None, None, rewards, discounts, None, None), Backup(None))
+    total = 0.0
+    for reward, discount in transitions * 50:
+        total = reward + discount * total
+        assert total <= ceiling * (1 + 1e-5)
