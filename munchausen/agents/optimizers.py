@@ -1,7 +1,6 @@
 """The papers' optimisers, made from optax's, and the one way in which a learner applies any of them."""
 
 import dataclasses
-import functools
 import inspect
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
@@ -79,10 +78,9 @@ class _RatedOptimizer(optax.GradientTransformationExtraArgs):
 
 def rate_of(optimizer: Any, clock: Clock) -> float | None:
     """The present learning rate of a shipped optimiser. optax's own do not tell theirs."""
-    if not isinstance(optimizer, AdamW | _RatedOptimizer):
-        return None
-    rate = value_at(optimizer.learning_rate, clock.steps)
-    return float(optimizer.warmed_and_decayed(rate, clock.updates) if isinstance(optimizer, AdamW) else rate)
+    if isinstance(optimizer, AdamW):
+        return float(optimizer.rate(clock.updates))
+    return float(value_at(optimizer.learning_rate, clock.steps)) if isinstance(optimizer, _RatedOptimizer) else None
 
 
 def with_rate(rate: Any, make: Callable, *arguments: Any, **keywords: Any) -> optax.GradientTransformation:
@@ -104,7 +102,7 @@ def with_rate(rate: Any, make: Callable, *arguments: Any, **keywords: Any) -> op
 class AdamW(Checked):
     """optax's AdamW after a clip, with a linear warm-up and any decay. The defaults are the Decision Transformer's."""
 
-    learning_rate: LearningRate = 1e-4  # The warm-up and the decay apply to a schedule too.
+    learning_rate: LearningRate = 1e-4  # A schedule counts updates, as the warm-up and the decay on top of it do.
     beta1: Annotated[float, Range(0, 0.9999)] = 0.9
     beta2: Annotated[float, Range(0, 0.999999)] = 0.999
     eps: Positive = 1e-8
@@ -124,9 +122,10 @@ class AdamW(Checked):
                 "Raise AdamW.decay_updates too; a run that has started needs --force for that."
             )
 
-    def warmed_and_decayed(self, rate: float, updates: Array) -> Array:
-        """What the warm-up and the decay leave of `rate` after this many updates."""
-        warmed = optax.linear_schedule(0, rate, max(self.warmup_updates, 1))(updates + 1)
+    def rate(self, updates: Array) -> Array:
+        """The learning rate after this many updates."""
+        peak = value_at(self.learning_rate, updates)
+        warmed = optax.linear_schedule(0, peak, max(self.warmup_updates, 1))(updates + 1)
         length = max(self.decay_updates - self.warmup_updates, 1)
         decays = {
             "none": optax.constant_schedule(1.0),
@@ -136,17 +135,16 @@ class AdamW(Checked):
         return warmed * jnp.maximum(decays[self.decay](jnp.maximum(updates - self.warmup_updates, 0)), self.least_scale)
 
     def init(self, params: Tree) -> Tree:
-        return with_rate(self.learning_rate, self._chain).init(params)
+        return self._chain().init(params)
 
-    def update(self, updates: Tree, state: Tree, params: Tree = None, **extra: Any) -> tuple[Tree, Tree]:
-        return with_rate(self.learning_rate, self._chain).update(updates, state, params, **extra)
+    def update(self, updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
+        return self._chain().update(updates, state, params)
 
-    def _chain(self, rate: float) -> optax.GradientTransformation:
+    def _chain(self) -> optax.GradientTransformation:
         def decayed(params: Tree) -> Tree:
             return jax.tree.map_with_path(lambda path, _: not self.decay_only_kernels or "kernel" in str(path), params)
 
-        schedule = functools.partial(self.warmed_and_decayed, rate)
-        adamw = optax.adamw(schedule, self.beta1, self.beta2, self.eps, weight_decay=self.weight_decay, mask=decayed)
+        adamw = optax.adamw(self.rate, self.beta1, self.beta2, self.eps, weight_decay=self.weight_decay, mask=decayed)
         return optax.chain(optax.clip_by_global_norm(self.clip_norm), adamw)
 
 
@@ -157,7 +155,7 @@ def optimizer_step(
     optimizer: Any, grads: Tree, optimizer_state: Tree, params: Tree, loss: Array, clock: Clock
 ) -> tuple[Tree, Tree]:
     """The changes to add to `params`, and the optimiser's new state. A user's optimiser is checked."""
-    update = optimizer.update if isinstance(optimizer, AdamW) else optax.with_extra_args_support(optimizer).update
+    update = optax.with_extra_args_support(optimizer).update
     result = update(grads, optimizer_state, params, value=loss, agent_steps=clock.steps)
     given, returned = jax.tree.map(lambda leaf: str(jnp.shape(leaf)), [(params, optimizer_state), tuple(result)])
     if given != returned:

@@ -17,6 +17,7 @@ from munchausen.spec import MASK, SEEN, Field, Spec, Tree
 
 _MOST_CLASSES = 100_000
 _USUAL_OFFSET = 1e-3  # TD3+BC adds this to each deviation.
+_ROUNDING_NOISE = 1e-6  # A number that varies by less than this share of its size counts as a constant.
 
 
 class Fitted(NamedTuple):
@@ -96,9 +97,11 @@ def standardised(spec: Spec, observations: Tree, rows: np.ndarray, offset: float
         values = array[rows]
         mean, deviation = values.mean(0, np.float64), values.std(0, np.float64)
         # A fixed offset would drown a number that is logged in small units.
-        is_small = (deviation / 10 < _USUAL_OFFSET) & (np.ptp(values, axis=0) > 0)
-        deviation = deviation + (offset or np.where(is_small, deviation / 10, _USUAL_OFFSET))
-        return dataclasses.replace(field, mean=mean.tolist(), deviation=deviation.tolist())
+        is_small = (offset is None) & (deviation / 10 < _USUAL_OFFSET) & (deviation > _ROUNDING_NOISE * abs(mean))
+        deviation = deviation + np.where(is_small, deviation / 10, offset or _USUAL_OFFSET)
+        # Such a number may also be mere noise around 0, and then a real value must not swamp the network.
+        is_clipped = bool(is_small.any())
+        return dataclasses.replace(field, mean=mean.tolist(), deviation=deviation.tolist(), is_clipped=is_clipped)
 
     return dataclasses.replace(spec, observation=jax.tree.map(with_statistics, spec.observation, observations))
 

@@ -10,9 +10,13 @@ from hypothesis import strategies as st
 
 from munchausen.agents import Clock
 from munchausen.agents.value.ceiling import CEILING, raised_ceiling
+from munchausen.agents.value.units import REWARDS
 from munchausen.losses import Backup, Greedy, Quantile, Scalar
 from munchausen.replay import Batch
 from tests.agents.test_learner import KEY, SMALL, SPEC, STEPS, same
+from tests.agents.test_units import SPEC as UNITS_SPEC
+from tests.agents.test_units import agent_of, steps_with
+from tests.helpers import train
 
 
 def updated(agent, value, weights=None):
@@ -55,3 +59,17 @@ def test_no_return_exceeds_the_ceiling(transitions):
     for reward, discount in transitions * 50:
         total = reward + discount * total
         assert total <= ceiling * (1 + 1e-5)
+
+
+def test_the_ceiling_keeps_its_meaning_when_the_scale_of_rewards_changes():
+    learner = agent_of(cap_values=True, gamma=0.5).learner(UNITS_SPEC)
+    update = jax.jit(lambda state, steps: learner.update(state, steps, Clock(), KEY)[0])
+    state = update(update(jax.jit(learner.init)(KEY), steps_with([2, 1, 1, 1])), steps_with([0, 0, 0, -800]))
+    assert state.variables[CEILING] * state.variables[REWARDS].scale == pytest.approx(4, rel=1e-4)
+
+
+def test_a_run_can_be_forced_to_drop_the_cap_and_to_take_it_up_again(tmp_path):
+    for iterations, is_capped in enumerate([True, False, True], start=1):
+        settings = {"Runner.num_iterations": iterations, "Agent.cap_values": is_capped}
+        run = train("dqn", "CartPole-v1", tmp_path, settings, force=True)
+    assert [row["updates"] for row in run.metrics] == [40, 90, 140]

@@ -20,6 +20,7 @@ from munchausen.datasets.fitting import standardised
 from munchausen.envs import Environment
 from munchausen.losses import Categorical, Munchausen, Quantile, Scalar
 from munchausen.networks import Hidden, Mlp
+from munchausen.networks.encoding import encode
 from munchausen.replay import Prioritized, ReplayBuffer, Steps
 from munchausen.runs import Experiment, Loop, Runner
 from munchausen.spec import Field, Spec
@@ -258,3 +259,10 @@ def test_logged_vectors_are_standardised_in_any_units(scale):
     inputs = (values - field.mean) / field.deviation
     assert 0.9 < inputs[:, 0].std() <= 1
     assert not inputs[:, 1].any()
+
+
+@pytest.mark.parametrize(("constant", "most"), [(0.3, 0.11), (0.0, 10)])
+def test_rounding_noise_in_a_log_is_not_blown_up(constant, most):
+    values = np.float32([[0, constant], [1, constant + 3e-8]])
+    field = standardised(SPEC, values, np.arange(2), offset=None).observation
+    assert 0 < encode(field, np.float32([[[0, constant + 1e-4]]]))[0, 1] <= most

@@ -1,6 +1,7 @@
 """Offline runs in a comparison."""
 
 from munchausen.analysis import Comparison, load_runs
+from munchausen.storage.migrations.runs import with_later_settings
 from tests.analysis.fakes import write_offline_run, write_run
 
 
@@ -33,3 +34,9 @@ def test_an_online_run_without_evaluation_does_not_push_offline_ones_out(tmp_pat
     write_run(tmp_path, "dqn", "Walk-v0", 0, [5])
     write_offline_run(tmp_path, "bc", [9])
     assert Comparison(load_runs(tmp_path)).scores["score"].tolist() == [9, 5]
+
+
+def test_an_earlier_run_is_pooled_with_a_seed_of_it_that_was_continued():
+    earlier = {"Dataset.share": 1.0}
+    continued = earlier | {"Dataset.deviation_offset": 1e-3}
+    assert with_later_settings([earlier, continued], {"Dataset.deviation_offset": None}) == [continued] * 2

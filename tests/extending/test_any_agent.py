@@ -123,6 +123,7 @@ def test_awr_and_the_transformer_weigh_their_items_and_give_each_a_priority(agen
     report = update(np.ones(4, np.float32))
     assert report.metrics[metric] == pytest.approx(np.mean(alone), rel=1e-5)
     assert report.priorities.argmax() == np.argmax(alone) != report.priorities.argmin()
+    assert jax.eval_shape(loop.learner.update, state, steps, Clock(), KEY)[1].priorities.shape == (4,)
 
 
 def test_a_transformers_term_joins_its_gradient_and_its_metrics():

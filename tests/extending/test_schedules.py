@@ -38,10 +38,9 @@ class MeanQ:
     [
         lambda value: {"gamma": value},
         lambda value: {"optimizer": create_optimizer("sgd", value)},
-        lambda value: {"optimizer": AdamW(learning_rate=value, warmup_updates=4, weight_decay=0.1)},
         lambda value: {"extra_losses": [MeanQ(value)]},
     ],
-    ids=["gamma", "rate", "adamw", "weight"],
+    ids=["gamma", "rate", "weight"],
 )
 def test_an_update_takes_the_value_that_the_schedule_has_at_its_step(setting):
     def updated(value):
@@ -169,3 +168,12 @@ def test_awr_labels_its_data_with_the_gamma_of_each_turn():
     falling, stepping = optax.linear_schedule(0.9, 0.1, 1_000), optax.piecewise_constant_schedule(0.9, {100: 7 / 9})
     np.testing.assert_allclose(returns(falling), returns(stepping), rtol=1e-5)
     assert not np.allclose(returns(falling), returns(0.9))
+
+
+def test_adamw_warms_up_a_schedule_of_its_updates():
+    optimizer = AdamW(learning_rate=optax.linear_schedule(0.8, 0.0, 4), warmup_updates=2, weight_decay=0)
+    state, steps = optimizer.init(0.0), []
+    for _ in range(4):
+        step, state = optimizer.update(1.0, state, 0.0)
+        steps.append(-float(step))
+    assert steps == pytest.approx([0.4, 0.6, 0.4, 0.2], rel=1e-4)

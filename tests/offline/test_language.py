@@ -14,12 +14,10 @@ import safetensors.numpy
 import scipy.special
 
 import munchausen
-from munchausen.agents.optimizers import rate_of
 from munchausen.cli.main import main
 from munchausen.errors import InputError
 from munchausen.networks.transformer import Dropout
 from munchausen.offline import AdamW, MarkovChain, Text
-from munchausen.schedules import Clock
 from munchausen.transformers.language.hub import fetch
 from munchausen.transformers.language.sources import PretrainedModel
 from tests.helpers import result
@@ -82,9 +80,8 @@ def test_the_markov_chain_follows_its_table():
 
 def test_the_rate_warms_up_and_decays_to_its_floor():
     cosine = AdamW(learning_rate=1, warmup_updates=4, decay="cosine", decay_updates=12, least_scale=0.1)
-    rates = [rate_of(cosine, Clock(updates, updates)) for updates in (0, 3, 8, 12, 99)]
-    assert rates == pytest.approx([0.25, 1, 0.5, 0.1, 0.1])
-    assert rate_of(AdamW(), Clock(10**6, 10**6)) == pytest.approx(1e-4)
+    assert [float(cosine.rate(updates)) for updates in (0, 3, 8, 12, 99)] == pytest.approx([0.25, 1, 0.5, 0.1, 0.1])
+    assert float(AdamW().rate(10**6)) == pytest.approx(1e-4)
 
 
 def gpt2_folder(folder, **changes):

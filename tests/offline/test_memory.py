@@ -30,11 +30,19 @@ def test_the_size_of_a_microbatch_follows_from_the_sizes_alone(batch_size, item_
     assert Microbatches(batch_size, item_activations).size == size
 
 
+class FirstAction:
+    weight = 1.0
+
+    def __call__(self, passes, windows, key):
+        return passes.prediction[:, 0, 0], {}
+
+
 def test_a_decision_transformers_gradient_is_the_whole_batchs(language_model, text, monkeypatch):
-    """With dropout, both extra terms, windows of unequal lengths, and a batch that the micro-batches do not divide."""
+    """With dropout, three extra terms, windows of unequal lengths, and a batch that the micro-batches do not divide."""
     start = {"Pretrained.source": str(language_model.directory), "Pretrained.text": str(text)}
     sizes = {"DecisionTransformer.context": 3, "OfflineRunner.held_out_share": 0}
-    loop = tasks.loop("dt_chibit", tasks.episodes([4, 1, 2]), start, sizes)
+    term = {"DecisionTransformer.extra_losses": [FirstAction()]}
+    loop = tasks.loop("dt_chibit", tasks.episodes([4, 1, 2]), start, sizes, term)
     learner = loop.learner
     state = loop.init(0).learner._replace(updates=2_500)
     key = jax.random.key(0)

@@ -103,7 +103,7 @@ class AwrLearner(DirectLearner):
             log_density = gaussian_log_density(batch.action, mean, math.log(agent.action_deviation))
             overshoot = jnp.square(jax.nn.relu(abs(mean) - 1)).sum(-1) / 2
             regression = awr_actor_loss(log_density, advantage, agent.temperature, agent.max_weight)
-            return ItemLoss(regression + agent.bound_weight * overshoot)
+            return ItemLoss(regression + agent.bound_weight * overshoot, priority=advantage**2)
 
         return self.update_policy(state, loss, batch, clock, key, metric="loss")
 
@@ -114,7 +114,9 @@ class AwrLearner(DirectLearner):
             values = self._value.run(params, steps.state, training_key=key)[:, 0]
             errors = optax.l2_loss(values, returns / self._value_scale)
             error = (steps.weight * errors).mean()
-            return error, Report({"value_loss": error, "mean_q": self._value_scale * values.mean()}, errors)
+            # In both turns, a priority is the squared advantage as a share of its usual size.
+            priorities = errors / (errors.mean() + 1e-12)
+            return error, Report({"value_loss": error, "mean_q": self._value_scale * values.mean()}, priorities)
 
         state = with_params(state, _VALUE, self._value.update_variables(state.params[_VALUE], steps.state, None, key))
         return self.gradient_step(state, _VALUE, loss, clock)

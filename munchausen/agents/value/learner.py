@@ -127,7 +127,7 @@ class Learner(AnyLearner):
             target_age=target_age % self._target_units,
         )
         metrics = report.metrics | {"gradient_norm": norm}
-        if CEILING in metrics:
+        if CEILING in state.variables:
             state = state._replace(variables=state.variables | {CEILING: metrics.pop(CEILING)})
         if self._scales_rewards:
             metrics |= {name: metrics[name] * state.variables[REWARDS].scale for name in ("mean_q", "action_gap")}

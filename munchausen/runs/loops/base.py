@@ -11,6 +11,7 @@ from jax import Array
 
 from munchausen.agents import AnyLearner, LearnerState, Report
 from munchausen.agents.protocols import Phase
+from munchausen.agents.value.ceiling import CEILING
 from munchausen.errors import InputError
 from munchausen.networks import ConvNet, Impala, Mlp
 from munchausen.replay import Steps
@@ -139,7 +140,7 @@ class AnyLoop(abc.ABC):
         agent = self.agent
         terms = [term for name in ("extra_losses", "critic_losses") for term in getattr(agent, name, ())]
         sampler = getattr(agent, "sampler", None)
-        for part in (agent, sampler, *terms):
+        for part in (agent, sampler, getattr(agent, "optimizer", None), *terms):
             check_schedules(part)
         for term in terms:
             if callable(term.weight):
@@ -200,6 +201,9 @@ class AnyLoop(abc.ABC):
         departures = []
         if jax.tree.leaves(self.state_shapes.variables) and not any(name.startswith("variables/") for name in arrays):
             arrays = dict(with_fresh(arrays, "variables/"))  # The learner's `fit` then sets them.
+        ceiling = f"variables/{CEILING}"
+        if (ceiling in arrays) != (CEILING in self.state_shapes.variables):  # Agent.cap_values was changed by force.
+            arrays = dict(with_fresh(arrays, ceiling))
         try:
             state = from_named(arrays, self.state_shapes)
         except InputError:  # If it is the weights that do not fit, this fails again.

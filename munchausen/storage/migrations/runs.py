@@ -122,7 +122,10 @@ def comparable_settings(manifest: "Manifest", configuration: Configuration) -> S
     Those formats took other digests of Python objects, so only the objects' names can be compared. For a run that was
     built without gin, they also wrote a dict as pairs, and a tuple of one item as that item.
     """
-    settings = dict(manifest.settings)
+    # To pass a later setting at the value that the run had without it is no change.
+    absent = absent_settings(manifest).items()
+    settings = {name: value for name, value in absent if configuration.settings.get(name) == value}
+    settings |= manifest.settings
     if manifest.format >= 3:
         return settings
     for name in settings.keys() & configuration.settings.keys():
@@ -142,8 +145,9 @@ def with_later_settings(runs: Sequence[Settings], defaults: Settings) -> list[Se
     """Gives each run of an agent the settings that only later runs have, so that a report can pool them.
 
     A setting that a run lacks, of a part that it has, was at its default. Where `defaults` does not have that, the
-    most common value stands in for it.
+    most common value stands in for it. An earlier run that was continued records what its release did, and that wins.
     """
+    earlier = {name: value for settings in _ABSENT_IN_FORMAT.values() for name, value in settings.items()}
     names = {name for settings in runs for name in settings} - UNSET_BY_DEFAULT
     assumed = {}
     for name in names:
@@ -151,7 +155,8 @@ def with_later_settings(runs: Sequence[Settings], defaults: Settings) -> list[Se
         if len(values) < len(runs):
             texts = [canonical(value) for value in values]
             most_common = values[texts.index(collections.Counter(texts).most_common(1)[0][0])]
-            assumed[name] = defaults.get(name, most_common)
+            is_recorded = name in earlier and earlier[name] in values
+            assumed[name] = earlier[name] if is_recorded else defaults.get(name, most_common)
     completed = []
     for settings in runs:
         parts = {name.rpartition(".")[0] for name in settings}

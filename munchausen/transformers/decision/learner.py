@@ -89,7 +89,7 @@ class DecisionLearner(AnyLearner):
     ) -> tuple[LearnerState, Report]:
         grads, metrics = self.gradient(state, steps, key, with_extra=with_extra)
         needs_priorities = getattr(self._agent.sampler, "needs_priorities", True)
-        priorities = self._priorities(state, Windows.of(steps)) if needs_priorities else None
+        priorities = self._priorities(state, steps) if needs_priorities else None
         trainable = self._trainable(state.params, with_extra=with_extra)
         # Once the language loss has ended, its large tables cost the optimiser nothing.
         optimizer_state = state.optimizer_state if with_extra else without(LANGUAGE, state.optimizer_state)
@@ -140,13 +140,16 @@ class DecisionLearner(AnyLearner):
         """The metric "loss" is the actions' alone, so that it compares between starts."""
         passes = self._passes(state, windows, dropout)
         loss = windows.mean(bc_loss(passes.prediction, windows.actions))
+        total, metrics = loss, {"loss": loss}
+        if self._extra and with_extra:
+            extra, terms = self._extra(state, windows, passes.tokens, text, dropout)
+            total, metrics = total + extra, terms | metrics
+        # Each window counts by its real steps, as it does when micro-batches are added up.
+        lengths = windows.is_step.sum(-1)
+        windows = windows._replace(weight=windows.weight * lengths / lengths.mean())
         clock = Clock(state.updates, state.updates)
         key = jax.random.fold_in(key, dropout.first_item)
-        loss, metrics = add_terms(loss, {"loss": loss}, self._terms, None, passes, windows, clock, key)
-        if not (self._extra and with_extra):
-            return loss, metrics
-        extra, terms = self._extra(state, windows, passes.tokens, text, dropout)
-        return loss + extra, terms | metrics
+        return add_terms(total, metrics, self._terms, None, passes, windows, clock, key)
 
     def held_out_losses(self, phase: Phase, state: LearnerState, steps: Steps, clock: Clock, key: Array) -> Metrics:
         def metrics(part: Windows, _: Array | int) -> Metrics:
@@ -180,10 +183,16 @@ class DecisionLearner(AnyLearner):
         legal = None if legal is None else legal.reshape(prediction.shape)
         return DecisionPasses(tokens, mask_logits(prediction, legal))
 
-    def _priorities(self, state: LearnerState, windows: Windows) -> Array:
+    def _priorities(self, state: LearnerState, steps: Steps) -> Array:
         """Each window's mean loss, from a pass without dropout."""
-        errors = bc_loss(self._passes(state, windows, Dropout()).prediction, windows.actions)
-        return errors.mean(-1, where=windows.is_step)
+
+        def priority(item: Steps) -> Array:
+            window = Windows.of(jax.tree.map(lambda array: array[None], item))
+            errors = bc_loss(self._passes(state, window, Dropout()).prediction, window.actions)
+            return errors.mean(where=window.is_step)
+
+        steps = steps._replace(extras=without("text", steps.extras))
+        return jax.lax.map(priority, steps, batch_size=Windows.of(steps).microbatches(self._network).size)
 
     def _update_with_extra(
         self, state: LearnerState, steps: Steps, clock: Clock, key: Array
