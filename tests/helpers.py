@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import munchausen
 from munchausen.config.isolation import isolated
 from munchausen.config.online import resolve_online
@@ -37,6 +39,11 @@ def bindings(*layers):
     return [
         f"{name} = {value if str(value).lstrip('[').startswith('@') else repr(value)}" for name, value in merged.items()
     ]
+
+
+def slow_but(values, *quick):
+    """Cases for `parametrize`. Compiling each one takes seconds, so only the `quick` ones run by default."""
+    return [value if value in quick else pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
 def train(agent, env, directory, *layers, **options):

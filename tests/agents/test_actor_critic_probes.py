@@ -144,6 +144,7 @@ def conservative_values(rewards, behaviour, alpha):
     return optimize.minimize(loss_and_gradient, rewards, jac=True, tol=1e-10).x
 
 
+@pytest.mark.slow
 def test_cql_stops_short_of_actions_that_the_data_hardly_has(tmp_path):
     """The reward is highest at the bound, but the conservative values peak well inside it. Their mean is unchanged."""
     alpha = 1.0

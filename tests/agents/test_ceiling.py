@@ -53,7 +53,7 @@ def test_an_operators_bonus_raises_the_ceiling_and_initial_weights_lift_it():
 
 @given(st.lists(st.tuples(st.integers(-9, 9), st.sampled_from([0, 0.5, 0.99, 1])), min_size=6, max_size=6))
 def test_no_return_exceeds_the_ceiling(transitions):
-    rewards, discounts = np.float32(transitions).T
+    rewards, discounts = jax.device_put(np.float32(transitions)).T
     ceiling = raised_ceiling(0.0, Batch(None, None, rewards, discounts, None, None), Backup(None))
     total = 0.0
     for reward, discount in transitions * 50:

@@ -24,7 +24,7 @@ from munchausen.networks.encoding import encode
 from munchausen.replay import Prioritized, ReplayBuffer, Steps
 from munchausen.runs import Experiment, Loop, Runner
 from munchausen.spec import Field, Spec
-from tests.helpers import Started, bindings, train
+from tests.helpers import Started, bindings, slow_but, train
 
 
 @dataclasses.dataclass
@@ -179,7 +179,7 @@ def in_dollars():
     return Signs(DOLLARS)
 
 
-@pytest.mark.parametrize("agent", ["m_dqn", "c51"])
+@pytest.mark.parametrize("agent", slow_but(["m_dqn", "c51"], "c51"))
 def test_the_statistics_travel_with_the_weights(agent, tmp_path):
     seen = []
     observations = DOLLARS.shown(PROBES)

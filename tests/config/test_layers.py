@@ -11,11 +11,11 @@ from munchausen import losses
 from munchausen.agents import NoisyLayers
 from munchausen.config import catalog
 from munchausen.replay import Prioritized, Uniform
-from tests.helpers import TINY, experiment, result, train
+from tests.helpers import TINY, experiment, result, slow_but, train
 from tests.offline import tasks
 
 
-@pytest.mark.parametrize("agent", catalog.files("train"))
+@pytest.mark.parametrize("agent", slow_but(catalog.files("train"), "dqn", "m_dqn", "c51", "m_iqn"))
 def test_every_agent_trains_and_its_config_alone_repeats_the_run(agent, tmp_path):
     rows = train(agent, "CartPole-v1", tmp_path / "first", seed=3).metrics
     assert all(math.isfinite(row["loss"]) for row in rows)
@@ -24,7 +24,9 @@ def test_every_agent_trains_and_its_config_alone_repeats_the_run(agent, tmp_path
     assert (tmp_path / "again/config.gin").read_text() == (tmp_path / "first/config.gin").read_text()
 
 
-@pytest.mark.parametrize("env", ["FrozenLake-v1", "Blackjack-v1", "MinAtar/Seaquest-v0", "ALE/Pong-v5"])
+@pytest.mark.parametrize(
+    "env", slow_but(["FrozenLake-v1", "Blackjack-v1", "MinAtar/Seaquest-v0", "ALE/Pong-v5"], "Blackjack-v1")
+)
 def test_each_kind_of_environment_trains_from_its_id(env, tmp_path):
     assert math.isfinite(train("rainbow", env, tmp_path, TINY if "ALE" in env else {}).metrics[-1]["loss"])
 
@@ -69,6 +71,7 @@ def plain_weights(tmp_path_factory):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_one_binding_changes_what_is_learnt(extension, plain_weights, tmp_path):
     train("dqn", "CartPole-v1", tmp_path, extension)
     assert result(tmp_path)["weights"][-20_000:] != plain_weights[-20_000:]

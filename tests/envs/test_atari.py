@@ -47,6 +47,7 @@ def test_the_shipped_protocol():
     assert (shipped.runner.max_steps_per_episode, shipped.runner.clip_rewards) == (27_000, True)
 
 
+@pytest.mark.slow
 def test_no_limit_fires_before_the_runners():
     envs = games("Breakout", max_steps=27_100)  # Without FIRE the ball never comes.
     while not (step := envs.step(np.int32([NOOP]))).finished[0]:

@@ -172,8 +172,9 @@ def test_awr_labels_its_data_with_the_gamma_of_each_turn():
 
 def test_adamw_warms_up_a_schedule_of_its_updates():
     optimizer = AdamW(learning_rate=optax.linear_schedule(0.8, 0.0, 4), warmup_updates=2, weight_decay=0)
-    state, steps = optimizer.init(0.0), []
+    weight = np.zeros((), np.float32)
+    state, steps = optimizer.init(weight), []
     for _ in range(4):
-        step, state = optimizer.update(1.0, state, 0.0)
+        step, state = optimizer.update(weight + 1, state, weight)
         steps.append(-float(step))
     assert steps == pytest.approx([0.4, 0.6, 0.4, 0.2], rel=1e-4)

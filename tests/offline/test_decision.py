@@ -55,7 +55,8 @@ def model(recipe):
 def test_neither_the_future_nor_its_own_action_affects_a_prediction(recipe, step, seed):
     _, loop, _, predict = model(recipe)
     windows = jax.tree.map(np.array, Windows.of(tasks.steps(loop, [seed % 4])))
-    before, rng = predict(windows), np.random.default_rng(seed)
+    before = np.array(predict(windows))  # This waits for the prediction, which reads the arrays that change below.
+    rng = np.random.default_rng(seed)
     windows.returns[:, step + 1 :], windows.stacks[step + 1 :] = rng.normal(size=2) * 100
     windows.actions[:, step:] = (windows.actions[:, step:] + 1) % 3
     after = predict(windows)
@@ -147,6 +148,7 @@ def from_language(language_model, **more):
     return {"DecisionTransformer.context": 3} | {f"Pretrained.{name}": value for name, value in given.items()}
 
 
+@pytest.mark.slow
 def test_the_extra_terms_end_on_schedule_and_a_resume_crosses_that_end(language_model, text, reach, tmp_path, capsys):
     start, longer = from_language(language_model, text=str(text)), {"OfflineRunner.num_iterations": 3}
     rows = tasks.train("dt_chibit", reach, tmp_path / "whole", start, longer).metrics
@@ -204,6 +206,7 @@ def test_the_objective_is_the_weighted_sum_and_costs_nothing_afterwards(language
         ({"random_weights": True, "text": None}, False, False, set()),
     ],
 )
+@pytest.mark.slow
 def test_each_part_of_the_start_is_one_binding(binding, blocks, positions, terms, language_model, text, reach):
     loop = tasks.loop("dt_chibit", reach, from_language(language_model, **{"text": str(text)} | binding))
     state, lent = loop.init(0).learner, loop.runner.agent.transformer.model.params

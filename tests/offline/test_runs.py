@@ -139,6 +139,7 @@ def test_masks_in_the_data_bind_the_policy(tmp_path):
         assert policy.act(3, action_mask=np.arange(6) == legal) == legal
 
 
+@pytest.mark.slow
 def test_mujoco_gets_d4rls_scores_and_the_papers_targets(tmp_path):
     data = munchausen.collect("random", "Hopper-v5", steps=100, out=tmp_path / "data")
     row = train("dt", data, tmp_path / "run", DT).metrics[-1]
@@ -149,6 +150,7 @@ def test_mujoco_gets_d4rls_scores_and_the_papers_targets(tmp_path):
     assert gymnasium.make("Hopper-v5").action_space.contains(munchausen.load(tmp_path / "run").act(np.zeros(11)))
 
 
+@pytest.mark.slow
 def test_atari_takes_its_own_recipe(tmp_path):
     data = munchausen.collect("random", "ALE/Breakout-v5", steps=40, out=tmp_path / "data")
     tiny = {"ConvNet.filters": (2,), "ConvNet.kernel_sizes": (8,), "ConvNet.strides": (8,)}
@@ -186,6 +188,7 @@ def test_an_offline_agent_is_not_for_train():
             munchausen.train(agent, "CartPole-v1")
 
 
+@pytest.mark.slow
 def test_a_sweep_over_data_sets_is_planned_run_and_reported(cartpole, tmp_path, capsys):
     np.savez(own := tmp_path / "own.npz", **tasks.flat(tasks.episodes([9, 9], shape=(4,), actions=2)))
     shared = {

@@ -99,6 +99,7 @@ def test_a_run_that_is_made_longer_keeps_its_schedules_and_says_so(tmp_path, cap
         train("dqn", "CartPole-v1", tmp_path, {"Agent.epsilon_decay_period": "25%", "Runner.num_iterations": 5})
 
 
+@pytest.mark.slow
 def test_seeds_added_to_a_longer_sweep_inherit_its_schedules(tmp_path):
     for iterations, seeds in ((1, 1), (2, 2), (2, 2)):
         given = own_length({"Runner.num_iterations": iterations})

@@ -14,7 +14,7 @@ from munchausen.replay import Window
 from munchausen.runs.loops.state import PendingUpdate
 from munchausen.schedules import Clock
 from tests import probes
-from tests.helpers import TINY, events, started_loop, train
+from tests.helpers import TINY, events, slow_but, started_loop, train
 
 PLACEMENTS = pytest.mark.parametrize("placement", ["host", "device"])
 
@@ -85,7 +85,7 @@ def test_rewards_are_clipped_only_for_learning(clip, stored):
         assert [*run.loop.recent_returns] == [5] * 4
 
 
-@pytest.mark.parametrize("agent", ["rainbow", "compact_rainbow", "qr_dqn", "dqn"])
+@pytest.mark.parametrize("agent", slow_but(["rainbow", "compact_rainbow", "qr_dqn", "dqn"], "compact_rainbow", "dqn"))
 def test_prioritized_agents_really_prioritize(agent):
     with started_loop(agent, "CartPole-v1", {"Agent.sampler": "@Prioritized()"} if agent == "dqn" else {}) as run:
         for _ in range(70):
@@ -185,7 +185,7 @@ def test_a_round_acts_before_it_learns_and_reads_only_the_round_befores_results(
     assert order == ["step", "act", *middle, "read step 160"]
 
 
-@pytest.mark.parametrize("agent", catalog.files("train"))
+@pytest.mark.parametrize("agent", slow_but(catalog.files("train"), "m_dqn", "rainbow", "m_iqn"))
 def test_every_agents_atari_step_lowers_for_cuda_and_tpu(agent):
     with started_loop(agent, "ALE/Pong-v5", TINY, {"Runner.num_envs": 1, "Agent.update_period": 0.5}) as run:
         loop, state = run.loop, run.state

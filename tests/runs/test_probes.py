@@ -9,7 +9,7 @@ import munchausen
 from munchausen.errors import RunError
 from munchausen.storage.weights import Weights
 from tests import probes
-from tests.helpers import train
+from tests.helpers import slow_but, train
 
 LEARN = {
     "Runner.num_envs": 8,
@@ -37,7 +37,10 @@ def test_a_time_limit_is_bootstrapped_through(agent, horizon, tmp_path):
     np.testing.assert_allclose(policy.q_values([0]), 10, atol=0.3)
 
 
-@pytest.mark.parametrize("agent", ["dqn", "double_dqn", "c51", "qr_dqn", "iqn", "rainbow", "compact_rainbow"])
+@pytest.mark.parametrize(
+    "agent",
+    slow_but(["dqn", "double_dqn", "c51", "qr_dqn", "iqn", "rainbow", "compact_rainbow"], "dqn", "compact_rainbow"),
+)
 def test_the_last_reward_flows_back_to_the_right_state_and_action(agent, tmp_path):
     policy = learn(agent, probes.Chain, tmp_path, NARROW)
     np.testing.assert_allclose([policy.q_values([sign]) for sign in (-1, 1)], [[0.9, 0], [0, 0.9]], atol=0.15)
@@ -89,6 +92,7 @@ def test_an_unset_support_is_fitted_to_the_rewards(tmp_path):
     assert Weights.read(heir.directory).actor().head == head
 
 
+@pytest.mark.slow
 def test_targets_that_keep_missing_the_support_stop_the_run(tmp_path):
     settings = {"Categorical.vmin": -10, "Categorical.vmax": 10, "Runner.training_steps": 5000}
     with pytest.raises(RunError, match=r"Categorical\.vmin and Categorical\.vmax"):

@@ -147,6 +147,7 @@ def test_sigterm_saves_while_a_second_process_is_refused_and_a_resume_reapplies_
     assert [entry["cpu_threads"] for entry in json.loads((tmp_path / "run.json").read_text())["versions"]] == [3]
 
 
+@pytest.mark.slow
 def test_a_few_kills(tmp_path):
     agent, env, settings = CASES["classic"]
     settings = settings | {"Runner.num_iterations": 25}

@@ -77,6 +77,7 @@ def wait_for(condition, process):
         time.sleep(0.05)
 
 
+@pytest.mark.slow
 def test_a_sweep_that_gets_more_iterations_and_seeds_is_the_same_experiment(workdir, monkeypatch, no_rehearsal):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     monkeypatch.setattr(slots, "usable_cores", lambda: 3)
