@@ -63,7 +63,7 @@ class Agent(EpsilonSettings, AnyAgent):
 
     normalize_observations: bool = False  # Standardises vectors by running statistics, in place of their bounds.
     normalize_rewards: bool = False  # Divides rewards by their typical size. Scores and Q-values keep their units.
-    cap_values: bool = False  # Backs up no value above what the rewards seen so far could add up to.
+    cap_values: bool = False  # Backs up no value beyond what the rewards seen so far could add up to.
 
     optimizer: Optimizer = field(default_factory=create_optimizer)
     # After warm-up the optimiser's steps shrink linearly to the final scale; a period of 0 keeps them.

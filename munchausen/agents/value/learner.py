@@ -16,7 +16,7 @@ from munchausen.agents.normalization import ObservationStatistics, RewardStatist
 from munchausen.agents.optimizers import optimizer_step, rate_of
 from munchausen.agents.protocols import AnyLearner, LearnerState, Report
 from munchausen.agents.value import support, units
-from munchausen.agents.value.ceiling import CEILING
+from munchausen.agents.value.bounds import BOUNDS
 from munchausen.agents.value.loss import ValueLoss
 from munchausen.agents.value.support import IS_FITTED, SUPPORT
 from munchausen.agents.value.units import OBSERVATIONS, REWARDS
@@ -71,7 +71,7 @@ class Learner(AnyLearner):
             variables[REWARDS] = params.pop(REWARDS, RewardStatistics.starting_at(None))
         if self._agent.cap_values and self._outputs_are_returns:
             # Given weights may know of rewards that this run has yet to see.
-            variables[CEILING] = jnp.float32(jnp.inf if weights else 0)
+            variables[BOUNDS] = jnp.array([-jnp.inf, jnp.inf]) if weights else jnp.zeros(2)
         if self._agent.normalize_observations and (statistics := ObservationStatistics.of(self.network.spec)):
             variables[OBSERVATIONS] = statistics
         return LearnerState(
@@ -127,8 +127,8 @@ class Learner(AnyLearner):
             target_age=target_age % self._target_units,
         )
         metrics = report.metrics | {"gradient_norm": norm}
-        if CEILING in state.variables:
-            state = state._replace(variables=state.variables | {CEILING: metrics.pop(CEILING)})
+        if BOUNDS in state.variables:
+            state = state._replace(variables=state.variables | {BOUNDS: metrics.pop(BOUNDS)})
         if self._scales_rewards:
             metrics |= {name: metrics[name] * state.variables[REWARDS].scale for name in ("mean_q", "action_gap")}
         return state, report._replace(metrics=metrics)
@@ -247,8 +247,8 @@ class Learner(AnyLearner):
                 units.rescale_outputs(each, factor) for each in (state.params, state.target_params)
             )
             state = state._replace(params=params, target_params=target_params)
-            if CEILING in variables:
-                variables[CEILING] = variables[CEILING] * factor
+            if BOUNDS in variables:
+                variables[BOUNDS] = variables[BOUNDS] * factor
         elif head.vmin is None and head.vmax is None:
             variables[SUPPORT] = variables[SUPPORT] * jnp.where(before.has_seen_reward, 1, after.scale)
         return state._replace(variables=variables)
@@ -259,7 +259,7 @@ class Learner(AnyLearner):
         growth = None
         if rewards and self._outputs_are_returns and getattr(self._agent.sampler, "needs_priorities", True):
             growth = rewards.scale / jnp.where(rewards.has_seen_reward, rewards.first_scale, 1)
-        return dataclasses.replace(self._loss, head=head, priority_scale=growth, ceiling=state.variables.get(CEILING))
+        return dataclasses.replace(self._loss, head=head, priority_scale=growth, bounds=state.variables.get(BOUNDS))
 
     def _fitted_head(self, state: LearnerState) -> Any:
         is_fitted = state.variables.get(IS_FITTED, False)

@@ -11,7 +11,7 @@ from munchausen.agents import extra_losses
 from munchausen.agents.extra_losses import ExtraLoss
 from munchausen.agents.protocols import Metrics, Report
 from munchausen.agents.value.augmentation import Augmentation, augment
-from munchausen.agents.value.ceiling import CEILING, Capped, raised_ceiling
+from munchausen.agents.value.bounds import BOUNDS, bounded, widened
 from munchausen.agents.value.forward import Forward, Passes
 from munchausen.agents.value.units import MagnifiedHead
 from munchausen.losses import Head, Masked, Operator, QValues, bellman_loss, discrete_cql_penalty
@@ -33,7 +33,7 @@ class ValueLoss:
     augmentation: Augmentation | None = None
     # While the scale of rewards changes, priorities stay comparable by being measured on returns this much larger.
     priority_scale: Array | None = None
-    ceiling: Array | None = None  # Caps the values that are backed up. The metrics have it as the batch leaves it.
+    bounds: Array | None = None  # On the returns that are backed up. The metrics have them as the batch leaves them.
 
     def __call__(
         self, network: QNetwork, params: Tree, target_params: Tree, batch: Batch, clock: Clock, key: Array
@@ -44,11 +44,11 @@ class ValueLoss:
         legal, next_legal = map(network.spec.legal_actions, (batch.state, batch.next_state))
         operator = self.operator if legal is None else Masked(self.operator, legal, next_legal)
         q_values = QValues(target.q_values, target_next.q_values, online_next.q_values)
+        next_outputs = target_next.prediction.outputs
         metrics = {}
-        if self.ceiling is not None:
-            ceiling = raised_ceiling(self.ceiling, batch, checked_backup(operator, q_values, batch.action))
-            operator = Capped(operator, ceiling)
-            metrics[CEILING] = ceiling
+        if self.bounds is not None:
+            metrics[BOUNDS] = widened(self.bounds, batch, checked_backup(operator, q_values, batch.action))
+            operator, next_outputs = bounded(operator, next_outputs, metrics[BOUNDS])
         items_under = functools.partial(
             bellman_loss,
             operator=operator,
@@ -56,7 +56,7 @@ class ValueLoss:
             action=batch.action,
             reward=batch.reward,
             discount=batch.discount,
-            next_outputs=target_next.prediction.outputs,
+            next_outputs=next_outputs,
             q=q_values,
         )
         items = items_under(self.head)

@@ -11,7 +11,7 @@ from jax import Array
 
 from munchausen.agents import AnyLearner, LearnerState, Report
 from munchausen.agents.protocols import Phase
-from munchausen.agents.value.ceiling import CEILING
+from munchausen.agents.value.bounds import BOUNDS
 from munchausen.errors import InputError
 from munchausen.networks import ConvNet, Impala, Mlp
 from munchausen.replay import Steps
@@ -201,9 +201,9 @@ class AnyLoop(abc.ABC):
         departures = []
         if jax.tree.leaves(self.state_shapes.variables) and not any(name.startswith("variables/") for name in arrays):
             arrays = dict(with_fresh(arrays, "variables/"))  # The learner's `fit` then sets them.
-        ceiling = f"variables/{CEILING}"
-        if (ceiling in arrays) != (CEILING in self.state_shapes.variables):  # Agent.cap_values was changed by force.
-            arrays = dict(with_fresh(arrays, ceiling))
+        bounds = f"variables/{BOUNDS}"
+        if (bounds in arrays) != (BOUNDS in self.state_shapes.variables):  # Agent.cap_values was changed by force.
+            arrays = dict(with_fresh(arrays, bounds))
         try:
             state = from_named(arrays, self.state_shapes)
         except InputError:  # If it is the weights that do not fit, this fails again.

@@ -1,4 +1,4 @@
-"""No value above any possible return is backed up, and no value that could be right is touched."""
+"""No value beyond any possible return is backed up, and no value that could be right is touched."""
 
 import dataclasses
 
@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from munchausen.agents import Clock
-from munchausen.agents.value.ceiling import CEILING, raised_ceiling
+from munchausen.agents.value.bounds import BOUNDS, widened
 from munchausen.agents.value.units import REWARDS
 from munchausen.losses import Backup, Greedy, Quantile, Scalar
 from munchausen.replay import Batch
@@ -37,9 +37,16 @@ def test_a_value_above_the_ceiling_is_backed_up_as_the_ceiling(head):
     plain = dataclasses.replace(SMALL, head=head, gamma=0.5)
     capped = dataclasses.replace(plain, cap_values=True)
     state = updated(capped, 9.0)
-    assert state.variables[CEILING] == 4  # The best transition earns 2 at each step.
+    assert state.variables[BOUNDS].tolist() == [0, 4]  # The best transition earns 2 at each step.
     jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, atol=1e-6), state.params, updated(plain, 4.0).params)
     assert same(updated(capped, 3.0).params, updated(plain, 3.0).params)
+
+
+def test_each_quantile_is_bounded_although_their_mean_is_right():
+    plain = dataclasses.replace(SMALL, head=Quantile(3), gamma=0.5)
+    capped = dataclasses.replace(plain, cap_values=True)
+    wide, clipped = (np.tile(np.float32(quantiles), 3) for quantiles in ([-50, 1, 52], [0, 1, 4]))
+    assert same(updated(capped, wide).params, updated(plain, clipped).params)
 
 
 def test_an_operators_bonus_raises_the_ceiling_and_initial_weights_lift_it():
@@ -47,25 +54,25 @@ def test_an_operators_bonus_raises_the_ceiling_and_initial_weights_lift_it():
         return Greedy()(q, action)._replace(reward_bonus=3.0)
 
     agent = dataclasses.replace(SMALL, gamma=0.5, cap_values=True, operator=curious)
-    assert updated(agent, 0.0).variables[CEILING] == 10
-    assert updated(agent, 0.0, agent.network(SPEC).init_params(KEY)).variables[CEILING] == np.inf
+    assert updated(agent, 0.0).variables[BOUNDS][1] == 10
+    assert updated(agent, 0.0, agent.network(SPEC).init_params(KEY)).variables[BOUNDS][1] == np.inf
 
 
 @given(st.lists(st.tuples(st.integers(-9, 9), st.sampled_from([0, 0.5, 0.99, 1])), min_size=6, max_size=6))
-def test_no_return_exceeds_the_ceiling(transitions):
+def test_no_return_lies_beyond_the_bounds(transitions):
     rewards, discounts = jax.device_put(np.float32(transitions)).T
-    ceiling = raised_ceiling(0.0, Batch(None, None, rewards, discounts, None, None), Backup(None))
-    total = 0.0
+    low, high = widened(np.zeros(2), Batch(None, None, rewards, discounts, None, None), Backup(None))
+    low, high, total = float(low), float(high), 0.0
     for reward, discount in transitions * 50:
         total = reward + discount * total
-        assert total <= ceiling * (1 + 1e-5)
+        assert low * (1 + 1e-5) <= total <= high * (1 + 1e-5)
 
 
 def test_the_ceiling_keeps_its_meaning_when_the_scale_of_rewards_changes():
     learner = agent_of(cap_values=True, gamma=0.5).learner(UNITS_SPEC)
     update = jax.jit(lambda state, steps: learner.update(state, steps, Clock(), KEY)[0])
     state = update(update(jax.jit(learner.init)(KEY), steps_with([2, 1, 1, 1])), steps_with([0, 0, 0, -800]))
-    assert state.variables[CEILING] * state.variables[REWARDS].scale == pytest.approx(4, rel=1e-4)
+    assert state.variables[BOUNDS][1] * state.variables[REWARDS].scale == pytest.approx(4, rel=1e-4)
 
 
 def test_a_run_can_be_forced_to_drop_the_cap_and_to_take_it_up_again(tmp_path):
