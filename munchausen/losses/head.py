@@ -94,7 +94,7 @@ def bellman_loss(
     chex.assert_shape(next_outputs, (*batch, num_actions, None))
 
     backup = checked_backup(operator, q, action)
-    shift = reward + backup.reward_bonus + discount * backup.next_bonus
+    shift = backup.shift(reward, discount)
     target = jax.lax.stop_gradient(Target(next_outputs, backup.weights, shift, discount))
     taken = jnp.take_along_axis(prediction.outputs, action[..., None, None], axis=-2)[..., 0, :]
     items = head.loss(prediction._replace(outputs=taken), target)

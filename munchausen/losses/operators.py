@@ -30,6 +30,10 @@ class Backup(NamedTuple):
     reward_bonus: Array | float = 0.0
     next_bonus: Array | float = 0.0
 
+    def shift(self, reward: Array, discount: Array) -> Array:
+        """What the target adds to the discounted next return: the reward and both bonuses."""
+        return reward + self.reward_bonus + discount * self.next_bonus
+
 
 @runtime_checkable
 class Operator(Protocol):

@@ -22,7 +22,7 @@ def widened(bounds: Array, batch: Batch, backup: Backup) -> Array:
     No return lies beyond those. They always include 0, which leaves new networks optimistic where every reward is
     a cost.
     """
-    gain = batch.reward + backup.reward_bonus + batch.discount * backup.next_bonus
+    gain = backup.shift(batch.reward, batch.discount)
     repeated = jnp.where(gain == 0, 0, gain / (1 - batch.discount))
     return jnp.stack([jnp.minimum(bounds[0], repeated.min()), jnp.maximum(bounds[1], repeated.max())])
 
