@@ -34,7 +34,7 @@ def _is_classic(env: str) -> bool:
 def munchausen(agent: str, env: str, *bindings: str) -> Subject:
     from munchausen.config.isolation import isolated
     from munchausen.config.online import resolve_online
-    from munchausen.runs import Loop
+    from munchausen.runs import loop_for
 
     common = [f"Agent.min_replay_history = {WARM_UP}", "Agent.epsilon_decay_period = 1"]
     if agent == "rainbow":
@@ -42,7 +42,7 @@ def munchausen(agent: str, env: str, *bindings: str) -> Subject:
     if _is_classic(env):  # Dopamine's network, in place of the smaller default.
         common += ["Mlp.hidden_sizes = (512, 512)", "Mlp.layer_norm = False"]
     with isolated():
-        loop = Loop(resolve_online(agent, env, bindings=[*common, *bindings]).experiment)
+        loop = loop_for(resolve_online(agent, env, bindings=[*common, *bindings]).experiment)
     return training(loop)
 
 

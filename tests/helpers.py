@@ -12,7 +12,7 @@ import pytest
 import munchausen
 from munchausen.config.isolation import isolated
 from munchausen.config.online import resolve_online
-from munchausen.runs import Loop
+from munchausen.runs import loop_for
 
 ROOT = Path(__file__).parents[1]
 
@@ -73,7 +73,7 @@ class Started:
 @contextlib.contextmanager
 def started_loop(agent, env, *layers, objects=None):
     with isolated():
-        loop = Loop(resolve_online(agent, env, bindings=[*bindings(*layers), objects or {}]).experiment)
+        loop = loop_for(resolve_online(agent, env, bindings=[*bindings(*layers), objects or {}]).experiment)
         yield Started(loop)
 
 

@@ -15,11 +15,13 @@ from munchausen.agents.value.exploration import EpsilonGreedy, EpsilonSettings, 
 from munchausen.agents.value.forward import Forward, Passes
 from munchausen.agents.value.learner import Learner
 from munchausen.agents.value.loss import Conservative
+from munchausen.agents.value.rollout import Rollout
 from munchausen.schedules import Clock
 
 __all__ = [
     "Actor", "ActorCritic", "ActorCriticLearner", "AdamW", "Agent", "AnyActor", "AnyAgent", "AnyLearner",
     "Augmentation", "Awr", "Bc", "Brac", "Clock", "Conservative", "Cql", "EpsilonGreedy", "EpsilonSettings",
     "Exploration", "ExtraLoss", "Forward", "Gaussian", "Hook", "HookTools", "Learner", "LearnerState", "NoisyLayers",
-    "Passes", "Policy", "PolicyPasses", "RandomShift", "Report", "Softmax", "Td3Bc", "TimeStep", "create_optimizer",
+    "Passes", "Policy", "PolicyPasses", "RandomShift", "Report", "Rollout", "Softmax", "Td3Bc", "TimeStep",
+    "create_optimizer",
 ]  # fmt: skip

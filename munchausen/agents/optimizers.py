@@ -25,13 +25,14 @@ from munchausen.settings import (
 )
 from munchausen.spec import Tree
 
-_ONLY_FOR = {"beta1": "adam", "beta2": "adam", "rmsprop_decay": "rmsprop", "centered": "rmsprop"}
+_ADAMS = {"adam": optax.adam, "radam": optax.radam}
+_ONLY_FOR = {"beta1": [*_ADAMS], "beta2": [*_ADAMS], "rmsprop_decay": ["rmsprop"], "centered": ["rmsprop"]}
 
 LearningRate = Positive | Schedule
 
 
 def create_optimizer(
-    name: Literal["adam", "rmsprop", "sgd"] = "adam",
+    name: Literal["adam", "radam", "rmsprop", "sgd"] = "adam",
     learning_rate: LearningRate = 6.25e-5,
     beta1: Share = 0.9,
     beta2: Share = 0.999,
@@ -43,7 +44,7 @@ def create_optimizer(
     """The optimisers of the value-based papers.
 
     Args:
-        name: Adam, the Nature agent's RMSProp, or plain SGD.
+        name: Adam, PQN's rectified Adam, the Nature agent's RMSProp, or plain SGD.
         learning_rate: A number, or a schedule of the agent's steps.
         beta1: The decay of Adam's first moment.
         beta2: The decay of Adam's second moment.
@@ -55,10 +56,11 @@ def create_optimizer(
     given = dict(locals())
     for argument, parameter in inspect.signature(create_optimizer).parameters.items():
         checked(f"create_optimizer.{argument}", given[argument], parameter.annotation)
-        if _ONLY_FOR.get(argument, name) != name and given[argument] != parameter.default:
-            raise InputError(f"create_optimizer.{argument} has no effect: it is for {_ONLY_FOR[argument]}, not {name}.")
-    if name == "adam":
-        optimizer = with_rate(learning_rate, optax.adam, beta1, beta2, eps)
+        if name not in _ONLY_FOR.get(argument, [name]) and given[argument] != parameter.default:
+            owner = _ONLY_FOR[argument][0]
+            raise InputError(f"create_optimizer.{argument} has no effect: it is for {owner}, not {name}.")
+    if name in _ADAMS:
+        optimizer = with_rate(learning_rate, _ADAMS[name], beta1, beta2, eps)
     elif name == "rmsprop":
         optimizer = with_rate(learning_rate, optax.rmsprop, rmsprop_decay, eps, centered=centered)
     else:

@@ -65,7 +65,7 @@ class AnyActor(Protocol):
         """The memory once these `actions` have been taken in place of the actor's own."""
         return memory
 
-    def took_random(self, memory: Tree) -> np.ndarray | bool:
+    def took_random(self, memory: Tree) -> Any:
         """Which of the actions that came with this memory were random, for a window that ends before those."""
         return False
 

@@ -89,7 +89,7 @@ def set_up(
     environment = resolved.experiment.environment
     if fields and describe(WithoutText) in fields["wrappers"]["tuple"]:  # Text was left out of the agent's data.
         environment = dataclasses.replace(environment, wrappers=(*environment.wrappers, WithoutText))
-    if fields and not callable(env):
+    if fields and isinstance(env, str | None):
         _check_nothing_dropped(fields, environment)
     if (source / CONFIG).exists():
         _say_if_edited(source, resolved.configuration().settings)

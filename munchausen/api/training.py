@@ -20,6 +20,7 @@ from munchausen.config.online import resolve_online
 from munchausen.config.reader import RunConfig
 from munchausen.config.resolved import ResolvedConfig
 from munchausen.config.statements import OBJECT_NOTE
+from munchausen.envs.jax_env import as_function
 from munchausen.errors import InputError
 from munchausen.offline import OfflineLoop
 from munchausen.redaction import WITHHELD
@@ -53,7 +54,8 @@ def train(
 
     Args:
       agent: A shipped agent's name, or a gin file. `gin_files` may name the agent instead.
-      env: A Gymnasium id, or a function that makes an environment. `gin_files` may name it instead.
+      env: A Gymnasium id, `gymnax/ID`, a function that makes an environment, or a JAX environment, alone or as a pair
+        with its parameters. `gin_files` may name it instead.
       base_dir: The run's directory; by default a new one under `runs/`. If it holds a run, that run is continued,
         from its own config.gin if neither `agent` nor `gin_files` is given.
       seed: The seed of everything; by default 0.
@@ -159,9 +161,10 @@ class Request:
                 "The agent must be a name or a gin file. Its parts can be objects: gin_bindings={name: part}. So can "
                 "a whole agent, under the name 'Experiment.agent', or offline 'OfflineRunner.agent'."
             )
-        if not (self.env is None or isinstance(self.env, str) or callable(self.env)):
+        if not (self.env is None or isinstance(self.env, str) or callable(as_function(self.env))):
             raise InputError(
-                "The environment must be an id or a function that makes one, as a run needs several copies."
+                "The environment must be an id or a function that makes one, as a run needs several copies. Only a JAX "
+                "environment, which has no state, can be given as it is."
             )
         if not all(isinstance(each, str | Mapping) for each in as_list(self.gin_bindings)):
             raise InputError("A binding must be text, or a dict of values by name.")
@@ -216,7 +219,7 @@ def _build(
     in_sweep = request.planned_digest is not None
     if request.kind == "online":
         online = resolve_online(agent, env, files, bindings, seed=seed, continued=manifest, in_sweep=in_sweep)
-        return online, runs.Loop(with_masks_as_trained(online.experiment, directory, manifest))
+        return online, runs.loop_for(with_masks_as_trained(online.experiment, directory, manifest))
     if request.kind == "pretraining":
         resolved = resolve_pretraining(agent, as_list(request.dataset), files, bindings, seed=seed, continued=manifest)
         return resolved, OfflineLoop(resolved.experiment)
@@ -229,7 +232,7 @@ def _build(
 
 def _greeting(request: Request, title: str, directory: Path, configuration: Configuration, notes: list[str]) -> str:
     has_arrays = request.kind == "offline" and not isinstance(request.dataset, PathLike | None)
-    if callable(request.env) or has_arrays or OBJECT_NOTE in str(configuration.gin_text):
+    if not isinstance(request.env, str | None) or has_arrays or OBJECT_NOTE in str(configuration.gin_text):
         again = f"the same call with base_dir={str(directory)!r}"  # No command can pass Python objects.
     else:
         again = f"munchausen {_COMMANDS[request.kind]} --base_dir {shlex.quote(str(directory))}"

@@ -19,6 +19,7 @@ from munchausen.config.names import SHIPPED
 from munchausen.config.reader import Reader, RunConfig
 from munchausen.config.statements import MACRO, Binding, Key, PythonObject, Reference, Statement, leaves, map_leaves
 from munchausen.envs import Environment
+from munchausen.envs.jax_env import as_function
 from munchausen.errors import InputError, unknown
 from munchausen.redaction import WITHHELD
 from munchausen.spec import Spec
@@ -107,6 +108,7 @@ def read_given(
 
     `in_sweep` says that the files and bindings are shared with other agents, and may be meant for them.
     """
+    env = as_function(env)
     reader = Reader(skip_unknown=in_sweep)
     agent_file = [] if agent is None else _read_agent(reader, os.fspath(agent), kind)
     lines = agent_file + [binding for file in files for binding in reader.file(file)]
@@ -177,7 +179,7 @@ def default_parts(given: Given) -> Layer:
 def domain_of(environment: Environment | None, spec: Callable[[], Spec]) -> str:
     """Which domain's files apply. `spec` is called only if the environment's name does not tell."""
     if environment and (environment.is_atari or environment.is_minatar):
-        environment.registration()  # This refuses an unknown game.
+        environment.check_known()
         return "atari" if environment.is_atari else "minatar"
     sides = [field.shape[axis] for field in spec().fields if field.is_image for axis in field.image_axes]
     if not sides:

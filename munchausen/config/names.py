@@ -29,7 +29,7 @@ SHIPPED: dict[str, Callable] = {
     part.__name__: _configurable(part, part.__name__, "munchausen")
     for part in (
         *(agents.Agent, agents.EpsilonGreedy, agents.NoisyLayers, agents.Softmax),
-        *(agents.RandomShift, agents.create_optimizer),
+        *(agents.RandomShift, agents.Rollout, agents.create_optimizer),
         *(losses.Categorical, losses.ImplicitQuantile, losses.Quantile, losses.Scalar),
         *(losses.AdvantageLearning, losses.Greedy, losses.Munchausen),
         *(networks.ConvNet, networks.Hidden, networks.Impala, networks.Mlp, networks.Transformer),

@@ -19,6 +19,12 @@ from munchausen.storage.directory import Manifest
 _NAME = layers.NAME_BINDINGS["online"]  # It names the run, whatever the class of the agent is.
 _TIME_LIMIT = "Runner.max_steps_per_episode"
 
+# An agent that learns from rollouts reads none of these.
+_FOR_REPLAY = frozenset(
+    ["ReplayBuffer.max_capacity", "ReplayBuffer.batch_size"]
+    + [f"Agent.{name}" for name in ("update_period", "target_update_period", "target_update_rate")]
+)
+
 
 class Playing(NamedTuple):
     """What it takes to play without learning."""
@@ -77,6 +83,7 @@ def resolve_online(
         environment=experiment.environment,
         given=given,
         bound=bound,
+        ignored=_FOR_REPLAY if getattr(built, "rollout", None) else frozenset(),
         also_read={("", "munchausen.Agent", "name"): name} if has_other_agent else {},
     )
 

@@ -202,7 +202,7 @@ def _put(parent: Any, name: str, value: Tree) -> None:
 def _env_spec(spec: Spec, environment: Environment, max_steps: int | None) -> str | None:
     """The Gymnasium `EnvSpec` as JSON, if `gymnasium.make` alone can recreate the environment."""
     # Gymnasium's own Atari games show other frames, and it keeps masks out of observations.
-    if not environment.is_plain or environment.is_atari or spec.masked:
+    if not environment.is_plain or environment.is_atari or environment.is_gymnax or spec.masked:
         return None
     if has_secret(marked("kwargs", environment.kwargs)):
         return None

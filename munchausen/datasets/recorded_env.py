@@ -134,7 +134,10 @@ def known_environment(description: Any) -> Environment | None:
     """An environment, given as itself or as a description, if it is registered here and needs no user code."""
     try:
         environment = rebuild(description)
-        return environment if environment and environment.is_plain and environment.registration() else None
+        if not (environment and environment.is_plain):
+            return None
+        environment.check_known()
+        return environment
     except InputError:
         return None
 

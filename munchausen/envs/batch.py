@@ -10,6 +10,7 @@ import numpy as np
 from munchausen.envs.atari import ATARI_TIME_LIMIT
 from munchausen.envs.backend import Backend
 from munchausen.envs.environment import Environment
+from munchausen.envs.jax_env import JaxEnv
 from munchausen.errors import RunError
 from munchausen.spec import MASK, Spec, Tree
 
@@ -38,6 +39,7 @@ class AnyEnvs(Protocol):
     count: int
     time_limit: int | None
     backend: Backend
+    traced: JaxEnv | None  # One copy as pure functions, if it is written in JAX.
 
     def reset(self, rng: np.random.Generator) -> Tree:
         """Starts every row afresh, with seeds from `rng`, and returns the observations."""
@@ -70,8 +72,9 @@ class EnvBatch(AnyEnvs):
         render: bool = False,
         workers: int = 0,
     ) -> None:
-        self.backend = environment.open(count, own_time_limit=max_steps is None, render=render, workers=workers)
+        self.backend = environment.open(count, max_steps=max_steps, render=render, workers=workers)
         self.spec = self.backend.spec
+        self.traced = getattr(self.backend, "traced", None)
         self.count = count
         self._open = functools.partial(EnvBatch, environment, max_steps=max_steps, workers=workers)
         self.time_limit = min(filter(None, [max_steps, self.backend.time_limit]), default=None)

@@ -16,6 +16,8 @@ from munchausen.envs import tasks
 from munchausen.envs.atari import Atari, AtariBackend
 from munchausen.envs.backend import Backend
 from munchausen.envs.gymnasium_backend import GymnasiumBackend
+from munchausen.envs.jax_backend import JaxBackend
+from munchausen.envs.jax_env import GYMNAX, JaxEnv, gymnax_maker, is_jax_environment
 from munchausen.envs.spaces import WithoutText, has_only_numbers_and_text, text_parts, with_bounds
 from munchausen.envs.workers import WorkersBackend
 from munchausen.errors import InputError, import_or_refuse, missing_extra, unknown
@@ -27,7 +29,7 @@ class Environment(Checked):
     """The description of an environment, from which copies can be opened.
 
     Args:
-        id: A Gymnasium id, `module:id` to import a module first, or a function that makes an environment.
+        id: A Gymnasium id, `module:id` to import a module first, `gymnax/id`, or a function that makes an environment.
         kwargs: The arguments that it is made with.
         wrappers: Functions from an environment to an environment, the innermost first.
         action_mask: Whether to keep to the environment's action masks, if it has any.
@@ -52,7 +54,13 @@ class Environment(Checked):
 
     @property
     def is_minatar(self) -> bool:
-        return self.name.rpartition(":")[2].startswith("MinAtar/")
+        return self.name.rpartition(":")[2].startswith("MinAtar/") or (
+            self.is_gymnax and self.name.endswith("-MinAtar")
+        )
+
+    @property
+    def is_gymnax(self) -> bool:
+        return self.name.startswith(GYMNAX)
 
     @property
     def is_minigrid(self) -> bool:
@@ -63,12 +71,14 @@ class Environment(Checked):
         """Whether it opens without importing or calling code that it names, so that a stored file may choose it."""
         return isinstance(self.id, str) and ":" not in self.id and not self.id.startswith("GymV") and not self.wrappers
 
-    def open(self, count: int, *, own_time_limit: bool = True, render: bool = False, workers: int = 0) -> Backend:
-        """`count` copies, with or without the time limit that the id was registered with, here or in `workers`."""
+    def open(self, count: int, *, max_steps: int | None = None, render: bool = False, workers: int = 0) -> Backend:
+        """`count` copies, here or in `workers`. `max_steps` takes the place of the environment's own time limit."""
         if workers and self.is_atari:
             raise InputError("Runner.num_workers is for Gymnasium environments. Atari already uses all the cores.")
+        if workers and self.is_gymnax:
+            raise InputError("Runner.num_workers is for Gymnasium environments. gymnax's run inside the compiled loop.")
         try:
-            open_rows: Any = functools.partial(self._open, own_time_limit=own_time_limit, render=render)
+            open_rows: Any = functools.partial(self._open, max_steps=max_steps, render=render)
             return WorkersBackend(open_rows, count, workers) if workers else open_rows(count)
         except gymnasium.error.DependencyNotInstalled as error:
             for extra in ("box2d", "mujoco"):
@@ -82,9 +92,21 @@ class Environment(Checked):
         backend.close()
         return backend
 
-    def _open(self, count: int, own_time_limit: bool, render: bool) -> Backend:
-        if callable(self.id):
-            return self._copies(self.id, count)
+    def check_known(self) -> None:
+        """Refuses an id that nothing is registered under."""
+        if self.is_gymnax:
+            gymnax_maker(self.name)
+        else:
+            self.registration()
+
+    def _open(self, count: int, max_steps: int | None, render: bool) -> Backend:
+        if callable(self.id) or self.is_gymnax:
+            make: Any = gymnax_maker(self.name) if self.is_gymnax else self.id
+            first = make(**self.kwargs)
+            if is_jax_environment(first):
+                return self._jax_copies(first, count, max_steps)
+            unused = [first]  # A simulator may be slow to open, so this one is the first of the copies.
+            return self._copies(lambda **kwargs: unused.pop() if unused else make(**kwargs), count)
         registered = self.registration()
         if self.is_atari:
             if self.kwargs or self.wrappers or self.observation_bounds:
@@ -101,7 +123,7 @@ class Environment(Checked):
         make = functools.partial(
             gymnasium.make,
             registered,
-            max_episode_steps=None if own_time_limit else -1,
+            max_episode_steps=-1 if max_steps else None,
             disable_env_checker=True,
             **({"render_mode": "rgb_array"} if can_render else {}),
         )
@@ -132,6 +154,14 @@ class Environment(Checked):
             raise InputError(f"{name} needs mujoco-py, which Gymnasium has dropped. Use '{_game(name)}-v4'.")
         return registered
 
+    def _jax_copies(self, made: Any, count: int, max_steps: int | None) -> Backend:
+        if self.observation_bounds:
+            raise InputError("Environment.observation_bounds is for Gymnasium. Change this one's observation_space.")
+        env, params = made if isinstance(made, tuple) else (made, made.default_params)
+        for wrapper in self.wrappers:
+            env = wrapper(env)
+        return JaxBackend(JaxEnv(env, params, max_steps, use_masks=self.action_mask, is_minatar=self.is_minatar), count)
+
     def _copies(self, make: Callable[..., gymnasium.Env], count: int) -> Backend:
         return GymnasiumBackend(functools.partial(self._wrapped, make), count, use_masks=self.action_mask)
 
@@ -140,7 +170,7 @@ class Environment(Checked):
             warnings.filterwarnings("ignore", ".*is out of date")  # MinAtar's v0 is not old: it has all actions.
             env = make(**self.kwargs)
         if not isinstance(env, gymnasium.Env):
-            raise InputError(f"{self.name} must return a gymnasium.Env, not {type(env).__name__}.")
+            raise InputError(f"{self.name} must return a gymnasium.Env or a JAX environment, not {type(env).__name__}.")
         if self.is_minatar:
             env = ForgetActionWhenSeeded(env)
         for wrapper in self.wrappers:

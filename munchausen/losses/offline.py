@@ -140,7 +140,7 @@ def awr_actor_loss(log_density: Array, advantage: Array, temperature: float = 1.
 
 
 def lambda_returns(reward: Array, discount: Array, next_value: Array, goes_on: Array, td_lambda: float) -> Array:
-    """Gₜ = rₜ + discountₜ · ((1 − λ) V(sₜ₊₁) + λ Gₜ₊₁), over steps [time]. λ counts as 0 unless a step `goes_on`."""
+    """Gₜ = rₜ + discountₜ · ((1 − λ) V(sₜ₊₁) + λ Gₜ₊₁), over steps [time, ...]. λ is 0 unless a step `goes_on`."""
     chex.assert_equal_shape([reward, discount, next_value, goes_on])
     carried = discount * td_lambda * goes_on
 

@@ -14,10 +14,11 @@ from munchausen.errors import InputError
 from munchausen.settings import check_fields
 from munchausen.spec import expect_shape
 
-Initializer = Literal["xavier", "fan_in"]
+Initializer = Literal["xavier", "fan_in", "he"]
 INITIALIZERS = {
     "xavier": nn.initializers.xavier_uniform(),
     "fan_in": nn.initializers.variance_scaling(3**-0.5, "fan_in", "uniform"),
+    "he": nn.initializers.he_normal(),
 }
 
 

@@ -56,6 +56,7 @@ class ConvNet(ImageTorso):
     strides: tuple[PositiveCount, ...] = (4, 2, 1)
     padding: Literal["SAME", "VALID"] = "SAME"
     initializer: Initializer = "xavier"
+    layer_norm: bool = False  # Over the channels of each pixel, before the ReLU.
 
     @nn.nowrap
     def image_features(self, x: Array) -> Array:
@@ -64,7 +65,8 @@ class ConvNet(ImageTorso):
         for layer in zip(self.filters, self.kernel_sizes, self.strides, strict=True):
             if self.padding == "VALID" and min(x.shape[1:3]) < layer[1]:
                 raise InputError("The image is too small for ConvNet.kernel_sizes with VALID padding.")
-            x = nn.relu(Conv(*layer, self.padding, INITIALIZERS[self.initializer])(x))
+            x = Conv(*layer, self.padding, INITIALIZERS[self.initializer])(x)
+            x = nn.relu(nn.LayerNorm()(x) if self.layer_norm else x)
         return x
 
 
@@ -72,9 +74,11 @@ class Hidden(CheckedModule):
     """ReLU layers between the torso and the outputs. `dense(size)` is noisy when the agent is."""
 
     sizes: tuple[PositiveCount, ...] = (512,)
+    layer_norm: bool = False
 
     @nn.compact
     def __call__(self, x: Array, dense: Callable[[int], nn.Module]) -> Array:
         for size in self.sizes:
-            x = nn.relu(dense(size)(x))
+            x = dense(size)(x)
+            x = nn.relu(nn.LayerNorm()(x) if self.layer_norm else x)
         return x

@@ -10,6 +10,7 @@ from munchausen.machine import usable_memory
 from munchausen.replay.frames import DeviceFrames, HostFrames
 from munchausen.replay.ring import Ring, row_bytes
 from munchausen.replay.samplers import Sampler, check_sampler
+from munchausen.replay.steps import Window
 from munchausen.settings import Checked, PositiveCount
 from munchausen.spec import Spec
 
@@ -24,6 +25,13 @@ class ReplayBuffer(Checked):
     max_capacity: PositiveCount = 1_000_000
     batch_size: PositiveCount = 32
     placement: Literal["auto", "host", "device"] = "auto"
+
+    def for_window(self, window: Window, streams: int) -> "ReplayBuffer":
+        """These settings, unless the learner reads rollouts. Then a batch is one, and the ring holds no more."""
+        if not window.rollout:
+            return self
+        rows = 2 * window.rollout + window.stack_size + 2  # A step that times out takes two.
+        return dataclasses.replace(self, max_capacity=streams * rows, batch_size=streams * window.rollout)
 
     def create(self, spec: Spec, *, streams: int, stack_size: int, horizon: int, sampler: Sampler) -> Ring:
         """An empty ring with one stream for each environment. The arguments are as for `Ring`."""

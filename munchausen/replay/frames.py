@@ -60,7 +60,7 @@ class DeviceFrames:
     """Frames on the default device."""
 
     def __init__(self, spec: Spec, num_rows: int) -> None:
-        self._spec = spec
+        self.spec = spec
         # Flat frames keep a device from padding their small last axes.
         self.resident = jax.tree.map(
             lambda field: jnp.zeros((num_rows, _width(math.prod(field.shape))), field.dtype), spec.observation
@@ -83,18 +83,21 @@ class DeviceFrames:
         return rows.astype(np.int32)
 
     def resolve(self, resident: Tree, reference: jax.Array) -> Tree:
-        return read_flat(self._spec, resident, reference)
+        return read_flat(self.spec, resident, reference)
 
 
-@functools.partial(jax.jit, donate_argnums=0)
-def write_in_place(storage: Tree, rows: jax.Array, frames: Tree) -> Tree:
-    """Writes in a call of its own: one that also gathered could compile in a copy of the ring."""
+def write_flat(storage: Tree, rows: jax.Array, frames: Tree) -> Tree:
+    """The storage [rows, size] with these frames in it. Those for rows beyond its end are dropped."""
 
     def write(array: jax.Array, new: jax.Array) -> jax.Array:
         flat = new.reshape(len(rows), -1)
-        return array.at[rows].set(jnp.pad(flat, ((0, 0), (0, array.shape[1] - flat.shape[1]))))
+        return array.at[rows].set(jnp.pad(flat, ((0, 0), (0, array.shape[1] - flat.shape[1]))), mode="drop")
 
     return jax.tree.map(write, storage, frames)
+
+
+# The host writes in a call of its own: one that also gathered could compile in a copy of the ring.
+write_in_place = jax.jit(write_flat, donate_argnums=0)
 
 
 def read_flat(spec: Spec, storage: Tree, rows: jax.Array) -> Tree:

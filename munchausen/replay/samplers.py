@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -23,13 +23,17 @@ _LEAST_MASS = 1e-30
 _MOST_MASS = 1e15
 _UNSEEN_MASS = 1e25
 
+# A row beyond any array. It pads arrays of rows in compiled code, where what is written to it is dropped.
+NOWHERE = 2**31 - 1
+
 
 @runtime_checkable
 class Sampler(Protocol):
     """Draws row numbers. The ring tells it whenever a row becomes valid or stops being so.
 
-    To work offline too, it needs a method `traced()` that returns a `TracedSampler`. If it has `needs_priorities =
-    True`, a learner that reports no priorities is refused.
+    To work offline too, it needs a method `traced()` that returns a `TracedSampler`. With a method `compiled()` that
+    returns a `CompiledSampler`, a run on a JAX environment is compiled whole. If it has `needs_priorities = True`, a
+    learner that reports no priorities is refused.
     """
 
     def init(self, num_rows: int) -> SamplerState: ...
@@ -69,10 +73,35 @@ class TracedSampler(Protocol):
         """Some of the `valid_rows` and their loss weights, both of that shape."""
 
 
+class ValidRows(NamedTuple):
+    """The rows of a ring that can be drawn, in compiled code."""
+
+    mask: Array
+    filled: Array  # Only this many rows have been written, and they are the first ones.
+    one: Array  # One valid row, to fall back on.
+
+
+class CompiledSampler(Protocol):
+    """A ring's sampler as pure functions of the NumPy form's own state, in 32 bits. It must be hashable."""
+
+    def renew(self, state: Tree, admitted: Array, evicted: Array) -> Tree:
+        """The state after one step. Both arrays are padded with `NOWHERE`."""
+
+    def update(self, state: Tree, rows: Array, priorities: Array) -> Tree: ...
+
+    def draw(
+        self, state: Tree, valid: ValidRows, shape: tuple[int, int], step: Array, key: Array
+    ) -> tuple[Array, Array]: ...
+
+
+def has_own(sampler: Any, method: str) -> bool:
+    """An inherited `traced` or `compiled` does not count, as it would ignore whatever the subclass has changed."""
+    return method in vars(type(sampler))
+
+
 def traced_form(sampler: Any) -> TracedSampler:
     """The sampler for the compiled loop. One that has only a NumPy form is refused."""
-    # An inherited `traced` would ignore whatever the subclass has changed.
-    if "traced" not in vars(type(sampler)):
+    if not has_own(sampler, "traced"):
         raise InputError(
             f"{type(sampler).__name__} draws with NumPy, which works only online: offline, batches are drawn in "
             "compiled code. Bind @Uniform() or @Prioritized(), or give it a method traced()."
@@ -132,6 +161,9 @@ class Uniform:
     def traced(self) -> TracedSampler:
         return _TracedUniform()
 
+    def compiled(self) -> CompiledSampler:
+        return _CompiledUniform()
+
 
 @dataclasses.dataclass(frozen=True)
 class Prioritized(Checked):
@@ -185,6 +217,46 @@ class Prioritized(Checked):
     def traced(self) -> TracedSampler:
         return _TracedPrioritized(self)
 
+    def compiled(self) -> CompiledSampler:
+        return _CompiledPrioritized(self)
+
+    def traced_masses(self, priorities: Array) -> Array:
+        return ((priorities + 1e-10) ** self.exponent).clip(_LEAST_MASS, _MOST_MASS)
+
+
+@dataclasses.dataclass(frozen=True)
+class Newest:
+    """The `count` rows that were admitted last, in order. If sequences are single steps, those are a rollout."""
+
+    count: int
+
+    def init(self, num_rows: int) -> SamplerState:
+        return {"rows": np.zeros(self.count, np.int64)}
+
+    def admit(self, state: SamplerState, rows: np.ndarray) -> None:
+        state["rows"] = np.concatenate([state["rows"], rows])[-self.count :]
+
+    def evict(self, state: SamplerState, rows: np.ndarray) -> None:
+        pass
+
+    def update(self, state: SamplerState, rows: np.ndarray, priorities: np.ndarray) -> None:
+        pass
+
+    def draw(
+        self,
+        state: SamplerState,
+        valid: np.ndarray,
+        shape: tuple[int, int],
+        step: int,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A batch of another size, which a hook may ask for, is a random sample of the rollout."""
+        rows = state["rows"][None] if shape == (1, self.count) else rng.choice(state["rows"], shape)
+        return rows, np.ones(shape, np.float32)
+
+    def compiled(self) -> CompiledSampler:
+        return _CompiledNewest()
+
 
 @dataclasses.dataclass(frozen=True)
 class _TracedUniform:
@@ -214,11 +286,65 @@ class _TracedPrioritized:
         return sum_tree.from_leaves(_UNSEEN_MASS * np.bincount(valid_rows, minlength=num_rows))
 
     def update(self, state: Tree, rows: Array, priorities: Array) -> Tree:
-        masses = ((priorities + 1e-10) ** self.settings.exponent).clip(_LEAST_MASS, _MOST_MASS)
-        return sum_tree.traced_assign(state, rows, masses)
+        return sum_tree.traced_assign(state, rows, self.settings.traced_masses(priorities))
 
     def draw(
         self, state: Tree, valid_rows: Array, shape: tuple[int, ...], step: Array, key: Array
     ) -> tuple[Array, Array]:
         rows = sum_tree.traced_draw(state, math.prod(shape), key).reshape(shape)
         return rows, self.settings.weights(state[0][rows], step)
+
+
+@dataclasses.dataclass(frozen=True)
+class _CompiledUniform:
+    def renew(self, state: Tree, admitted: Array, evicted: Array) -> Tree:
+        return state
+
+    def update(self, state: Tree, rows: Array, priorities: Array) -> Tree:
+        return state
+
+    def draw(
+        self, state: Tree, valid: ValidRows, shape: tuple[int, int], step: Array, key: Array
+    ) -> tuple[Array, Array]:
+        wanted = math.prod(shape)
+        rows = jax.random.randint(key, (wanted + wanted // 4,), 0, valid.filled)
+        is_valid = valid.mask[rows]
+        places = jnp.where(is_valid, is_valid.cumsum() - 1, wanted)
+        found = jnp.full(wanted, valid.one).at[places].set(rows, mode="drop")
+        # If too few were valid, they are repeated, which leaves every row equally likely.
+        return found[jnp.arange(wanted) % jnp.maximum(is_valid.sum(), 1)].reshape(shape), jnp.ones(shape)
+
+
+@dataclasses.dataclass(frozen=True)
+class _CompiledPrioritized:
+    settings: Prioritized
+
+    def renew(self, state: Tree, admitted: Array, evicted: Array) -> Tree:
+        leaves, *sums = state["tree"]
+        leaves = leaves.at[admitted].set(state["largest"], mode="drop").at[evicted].set(0, mode="drop")
+        return state | {"tree": sum_tree.traced_sums([leaves, *sums], jnp.concatenate([admitted, evicted]))}
+
+    def update(self, state: Tree, rows: Array, priorities: Array) -> Tree:
+        masses = self.settings.traced_masses(priorities)
+        largest = jnp.maximum(state["largest"], masses.max())
+        return {"tree": sum_tree.traced_assign(state["tree"], rows, masses), "largest": largest}
+
+    def draw(
+        self, state: Tree, valid: ValidRows, shape: tuple[int, int], step: Array, key: Array
+    ) -> tuple[Array, Array]:
+        rows = sum_tree.traced_draw(state["tree"], math.prod(shape), key).reshape(shape)
+        return rows, self.settings.weights(state["tree"][0][rows], step)
+
+
+@dataclasses.dataclass(frozen=True)
+class _CompiledNewest:
+    def renew(self, state: Tree, admitted: Array, evicted: Array) -> Tree:
+        return {"rows": jnp.concatenate([state["rows"][len(admitted) :], admitted])}
+
+    def update(self, state: Tree, rows: Array, priorities: Array) -> Tree:
+        return state
+
+    def draw(
+        self, state: Tree, valid: ValidRows, shape: tuple[int, int], step: Array, key: Array
+    ) -> tuple[Array, Array]:
+        return state["rows"].reshape(shape), jnp.ones(shape)

@@ -27,6 +27,9 @@ class Window(NamedTuple):
     states: Literal["first", "ends", "all"] | None = "ends"
     horizon: Schedule | None = None  # Ends each sequence after this many steps, if that is less than `length`.
     ends_before_random: bool = False  # Whether only a sequence's first action may be a random one.
+    # If set, a batch is not sampled. It holds the last so many steps of every environment, in the order [time,
+    # environment], and the extra `goes_on`: whether an item's episode continues in the next item of its environment.
+    rollout: int = 0
 
 
 class Batch(NamedTuple):
@@ -133,7 +136,10 @@ def read_steps(
         # The row after a termination belongs to another episode.
         next_state = read_frames(xp.where(terminated.any(-1, keepdims=True), size, next_rows))
     reward = xp.where(valid, columns.reward[step_rows], 0)
-    return Steps(state, columns.action[step_rows], reward, terminated, valid, next_state, weights, {})
+    extras = {}
+    if window.rollout:
+        extras["goes_on"] = ~terminated[..., 0] & (columns.outcome[(rows + stride) % size] != NO_ACTION)
+    return Steps(state, columns.action[step_rows], reward, terminated, valid, next_state, weights, extras)
 
 
 def read_rewards(replay: AnyReplay, rows: np.ndarray, length: int) -> Steps:

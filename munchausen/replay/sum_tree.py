@@ -65,12 +65,17 @@ def traced_assign(levels: list[Array], leaves: Array, masses: Array) -> list[Arr
     # A GPU writes repeated indices in any order, so each repeat is given the last one's value.
     order = jnp.argsort(leaves, stable=True)
     last = order[jnp.searchsorted(leaves[order], leaves, side="right") - 1]
-    assigned = [levels[0].at[leaves].set(masses[last])]
-    nodes = leaves
+    return traced_sums([levels[0].at[leaves].set(masses[last], mode="drop"), *levels[1:]], leaves)
+
+
+def traced_sums(levels: list[Array], leaves: Array) -> list[Array]:
+    """The tree with the sums above these leaves made afresh. A leaf beyond the tree changes nothing."""
+    summed = [levels[0]]
+    nodes = jnp.minimum(leaves, len(levels[0]) - 1)
     for parents in levels[1:]:
         nodes = nodes // _FAN_OUT
-        assigned.append(parents.at[nodes].set(assigned[-1].reshape(-1, _FAN_OUT)[nodes].sum(1)))
-    return assigned
+        summed.append(parents.at[nodes].set(summed[-1].reshape(-1, _FAN_OUT)[nodes].sum(1)))
+    return summed
 
 
 def traced_draw(levels: list[Array], count: int, key: Array) -> Array:

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,13 +11,17 @@ from typing import Any
 import jax
 import numpy as np
 import scipy.special
+from jax import Array
 
 from munchausen.agents import AnyActor, TimeStep
 from munchausen.agents.policy import BatchPolicy
 from munchausen.envs import EnvBatch, Environment, Step
 from munchausen.envs.gymnasium_backend import CannotCopyError, cannot_copy
+from munchausen.envs.jax_backend import numbers_of
+from munchausen.envs.jax_env import JaxEnv
 from munchausen.runs.experiment import BaseRunner
 from munchausen.runs.loops.state import EVALUATION, MOST_METRICS, RunState
+from munchausen.schedules import Clock
 from munchausen.spec import Tree
 
 # How many environments play a given number of episodes.
@@ -27,6 +32,7 @@ _COPYING_STEPS = 5_000
 # and any is given this many times the longest that is known to have ended.
 PATIENCE_STEPS = 100_000
 _PATIENCE_FACTOR = 4
+_STEPS_AHEAD = 128
 
 
 # Whose table it is, and the returns that count as 0 and as 100.
@@ -101,6 +107,48 @@ class Player:
         self.policy.memory, self._timestep = kept
 
 
+class CompiledPlayer:
+    """A `Player` for a JAX environment. It plays many steps ahead in one compiled call, and shows no observations."""
+
+    def __init__(self, actor: AnyActor, params: Tree, envs: EnvBatch, rng: np.random.Generator) -> None:
+        self.envs = envs
+        self._play = functools.partial(_play_ahead, actor, envs.traced, params)
+        self._carry = _start_playing(actor, envs.traced, envs.count, rng.integers(2**32, dtype=np.uint32))
+        self._steps: collections.deque[Step] = collections.deque()
+
+    def step(self) -> Step:
+        if not self._steps:
+            self._carry, played = self._play(self._carry)
+            *columns, info = jax.device_get(played)
+            for time, (reward, terminated, truncated, returns, lengths) in enumerate(zip(*columns, strict=True)):
+                finished = terminated | truncated
+                infos = numbers_of({name: each[time] for name, each in info.items()}, np.flatnonzero(finished))
+                self._steps.append(Step(reward, terminated, truncated, (), (), finished, returns, lengths, infos))
+        return self._steps.popleft()
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _start_playing(actor: AnyActor, env: JaxEnv, count: int, seed: Array) -> Tree:
+    key, reset_key = jax.random.split(jax.random.key(seed))
+    states, observation = jax.vmap(env.reset)(jax.random.split(reset_key, count))
+    timestep = TimeStep(observation, np.zeros(count, np.float32), np.ones(count, bool))
+    return states, actor.initial_memory(count), timestep, key
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _play_ahead(actor: AnyActor, env: JaxEnv, params: Tree, carry: Tree) -> tuple[Tree, Tree]:
+    def play(carry: Tree, _: None) -> tuple[Tree, Tree]:
+        states, memory, timestep, key = carry
+        key, action_key = jax.random.split(key)
+        actions, memory = actor.act(params, memory, timestep, Clock(), action_key, training=False)
+        states, step = jax.vmap(env.step)(states, actions)
+        timestep = TimeStep(step.observation, step.reward, step.terminated | step.truncated)
+        shown = step.reward, step.terminated, step.truncated, step.returns, step.lengths, step.info
+        return (states, memory, timestep, key), shown
+
+    return jax.lax.scan(play, carry, length=_STEPS_AHEAD)
+
+
 def evaluate(
     actor: AnyActor,
     params: Tree,
@@ -118,11 +166,11 @@ def evaluate(
     that reaches `cut_at` steps counts with its return so far.
     """
     cut_at = math.inf if envs.time_limit else cut_at
-    player = Player.of(actor, params, envs, rng)
+    player: Any = (CompiledPlayer if envs.traced else Player.of)(actor, params, envs, rng)
     counted = np.arange(envs.count) < episodes  # The rows whose current episode counts.
     started = counted.sum()
     played = cut = 0
-    wasted = 0.0  # The steps of the other rows.
+    wasted = -math.inf if envs.traced else 0.0  # The steps of the other rows, where those are worth saving.
     result = Evaluation([], [])
     numbers = collections.defaultdict(list)
     with contextlib.ExitStack() as copies:

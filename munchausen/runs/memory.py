@@ -1,5 +1,7 @@
 """Refuses a run that cannot fit in memory, where XLA would hang or the system would kill it."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -44,10 +46,28 @@ def check_memory(state_shapes: Tree, temporary_bytes: int, batch: str) -> None:
 
 def largest_product(program: Any) -> int:
     """The bytes of the largest matrix product or convolution in a jaxpr: a lower bound that needs no compiling."""
-    largest = 0
+    return max((tree_bytes(product.outvars[0].aval) for product, _ in _products(program)), default=0)
+
+
+def multiplications(program: Any) -> int:
+    """About how many a jaxpr's products and convolutions make. A loop whose length is not known counts once."""
+    total = 0
+    for product, repeats in _products(program):
+        kernel = product.invars[1].aval
+        axes = product.params["dimension_numbers"]
+        if product.primitive.name == "dot_general":
+            per_output = math.prod(kernel.shape[axis] for axis in axes[0][1])
+        else:
+            per_output = kernel.size // kernel.shape[axes.rhs_spec[0]]
+        total += repeats * per_output * product.outvars[0].aval.size
+    return total
+
+
+def _products(program: Any, repeats: int = 1) -> Iterator[tuple[Any, int]]:
+    """Each matrix product and convolution in a jaxpr, with the number of times that it runs."""
     for equation in program.eqns:
         if equation.primitive.name in ("dot_general", "conv_general_dilated"):
-            largest = max(largest, tree_bytes(equation.outvars[0].aval))
-        inner = [value for value in equation.params.values() if hasattr(value, "eqns")]
-        largest = max([largest, *map(largest_product, inner)])
-    return largest
+            yield equation, repeats
+        for inner in equation.params.values():
+            if hasattr(inner, "eqns"):
+                yield from _products(inner, repeats * equation.params.get("length", 1))

@@ -26,6 +26,11 @@ def request_cpu_threads(count: int | None) -> None:
         os.environ["PJRT_NPROC"] = str(count or cpu_threads())
 
 
+def multiplications_per_call() -> int:
+    """A compiled call does about this much arithmetic, so that a stop never waits long for it."""
+    return 85 * 10**9 if jax.default_backend() == "cpu" else 15 * 10**11
+
+
 @functools.cache
 def learner_compiler_options(*, fuse_reductions: bool = False) -> dict[str, str]:
     """On a CPU, leaves convolutions to Eigen, which spreads their gradients over the cores; YNNPACK does not.

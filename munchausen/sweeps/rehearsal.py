@@ -16,7 +16,7 @@ from munchausen.config.isolation import isolated
 from munchausen.errors import MunchausenError
 from munchausen.machine import usable_memory
 from munchausen.offline import Dataset, OfflineLoop
-from munchausen.runs import Experiment, Loop, xla
+from munchausen.runs import Experiment, loop_for, xla
 from munchausen.runs.loops.base import AnyLoop
 from munchausen.runs.memory import tree_bytes
 from munchausen.storage.weights import Weights
@@ -56,7 +56,7 @@ def _rehearse(
             if is_new and offline.runner.initial_weights:  # The rest of its start is the trace that was just made.
                 _start(offline, known[key])
             return known[key]
-    with contextlib.closing(Loop(_smaller(resolved.experiment))) as online:
+    with contextlib.closing(loop_for(_smaller(resolved.experiment))) as online:
         footprint = _footprint(online)
         # Starting takes seconds on Atari, where only initial weights can be refused by it.
         if is_new and (online.runner.initial_weights or not resolved.experiment.environment.is_atari):
@@ -68,6 +68,8 @@ def _smaller(experiment: Experiment) -> Experiment:
     """With few environments and hardly any replay: this machine may only be the one that submits the jobs."""
     runner = experiment.runner
     capacity = min(experiment.replay.max_capacity, _ENVS * _ROWS)
+    if getattr(experiment.agent, "rollout", None):  # The environments make up its batch, and it has no replay.
+        return experiment
     return dataclasses.replace(
         experiment,
         runner=dataclasses.replace(runner, num_envs=min(runner.num_envs, _ENVS)),

@@ -108,6 +108,7 @@ def _online(resolved: ResolvedConfig, task_name: str) -> RunSummary:
     if isinstance(agent, Agent):  # Any other agent is checked only by its rehearsal.
         agent.network(spec)  # This refuses actions that the agent cannot choose.
         horizon = 1 if callable(agent.update_horizon) else agent.update_horizon  # A schedule would need the device.
+        replay = replay.for_window(agent.window(), runner.num_envs) if agent.rollout else replay
         replay.check_capacity(streams=runner.num_envs, stack_size=agent.stack_size, horizon=horizon)
     rows = min(runner.num_iterations * runner.training_steps, replay.max_capacity)
     return dataclasses.replace(

@@ -58,30 +58,29 @@ def solved(name):
     return (total - 0.05 * abs(total)) / 200
 
 
+def is_solved_by_median(agent, env, directory, seeds):
+    """That is decided once most seeds have solved the task, or have not."""
+    outcomes = []
+    for seed in seeds:
+        (row,) = last_rows(agent, env, directory, [seed])
+        outcomes.append(row["eval_average_return"] >= solved(env))
+        if outcomes.count(outcomes[-1]) > len(seeds) / 2:
+            break
+    return outcomes[-1]
+
+
 @pytest.mark.parametrize("env", SUITES["control"])
 @pytest.mark.parametrize("agent", ["dqn", "m_dqn", *DISTRIBUTIONAL])
 def test_the_control_suite(agent, env, tmp_path):
-    """The median over the seeds solves the task. That is decided once most seeds have solved it, or have not.
-
-    Choose defaults on other seeds than these.
-    """
-    seeds = [100] if agent in DISTRIBUTIONAL else range(100, 105)
-    majority = len(seeds) // 2 + 1
-    outcomes = []
-    for seed in seeds:
-        (row,) = last_rows(agent, env, tmp_path, [seed])
-        outcomes.append(row["eval_average_return"] >= solved(env))
-        if outcomes.count(outcomes[-1]) == majority:
-            break
-    assert outcomes.count(True) == majority
+    """Choose defaults on other seeds than these."""
+    assert is_solved_by_median(agent, env, tmp_path, [100] if agent in DISTRIBUTIONAL else range(100, 105))
 
 
 @pytest.mark.parametrize(
     "agent", sorted(catalog.files("train").keys() - {"der", "drq", "dqn", "m_dqn", *DISTRIBUTIONAL})
 )
 def test_the_other_agents_on_cartpole(agent, tmp_path):
-    rows = last_rows(agent, "CartPole-v1", tmp_path, range(100, 103))
-    assert sum(row["eval_average_return"] >= 475 for row in rows) >= 2
+    assert is_solved_by_median(agent, "CartPole-v1", tmp_path, range(100, 103))
 
 
 def test_minigrid_trains_by_its_id(tmp_path):

@@ -102,8 +102,8 @@ class Actor(AnyActor):
             raise InputError(f"This agent's head, {type(self.head).__name__}, predicts no distribution of returns.")
         return self._compiled_distribution(params, stacks)
 
-    def took_random(self, memory: Memory) -> np.ndarray:
-        return np.asarray(memory.held_action) != NOT_HELD
+    def took_random(self, memory: Memory) -> Any:
+        return memory.held_action != NOT_HELD
 
     def deterministic(self) -> "Actor":
         return _GreedyActor(self.network, self.head, EpsilonGreedy(), epsilon_eval=0.0, reward_scale=self.reward_scale)

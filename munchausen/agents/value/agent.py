@@ -16,6 +16,7 @@ from munchausen.agents.value.augmentation import Augmentation
 from munchausen.agents.value.exploration import EpsilonGreedy, EpsilonSettings, Exploration, NoisyExploration
 from munchausen.agents.value.forward import ImplicitHead
 from munchausen.agents.value.learner import Learner
+from munchausen.agents.value.rollout import Rollout, RolloutLearner
 from munchausen.datasets.prepared import PreparedDataset
 from munchausen.errors import InputError
 from munchausen.losses import Double, Greedy, Head, Operator, Scalar
@@ -46,6 +47,7 @@ class Agent(EpsilonSettings, AnyAgent):
     # Whether an n-step return ends before a random action, whose results say little of the policy. With None it does
     # if random actions are held.
     cut_at_random_actions: bool | None = None
+    rollout: Rollout | None = None  # Takes the place of the replay and of the target network, as in PQN.
     exploration: Exploration = field(default_factory=EpsilonGreedy)
     augmentation: Augmentation | None = None
     extra_losses: tuple[ExtraLoss, ...] = ()
@@ -80,6 +82,14 @@ class Agent(EpsilonSettings, AnyAgent):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.backup_operator()  # Refuses a pair that has no meaning.
+        for_replay = {
+            "Agent.sampler": self.sampler != Uniform(),
+            "Agent.update_horizon": self.update_horizon != 1,
+            "Agent.cap_values": self.cap_values,
+        }
+        for name, is_set in for_replay.items():
+            if self.rollout and is_set:
+                raise InputError(f"{name} is for agents with a replay, and this one has Agent.rollout in its place.")
 
     def backup_operator(self) -> Operator:
         return Double(self.operator) if self.double else self.operator
@@ -101,6 +111,8 @@ class Agent(EpsilonSettings, AnyAgent):
 
     def window(self) -> Window:
         """The sequences that the learner reads: as long as n ever gets."""
+        if self.rollout:
+            return Window(stack_size=self.stack_size, rollout=self.rollout.length)
         longest = math.floor(extremes(self.update_horizon)[1] + 0.5)
         horizon = self.update_horizon if callable(self.update_horizon) else None
         is_cut = self.random_action_length > 1 if self.cut_at_random_actions is None else self.cut_at_random_actions
@@ -135,7 +147,11 @@ class Agent(EpsilonSettings, AnyAgent):
 
     def learner(self, spec: Spec, data: PreparedDataset | None = None) -> Learner:
         if not data:
-            return Learner(self, spec)
+            return RolloutLearner(self, spec) if self.rollout else Learner(self, spec)
+        if self.rollout:
+            raise InputError(
+                "An agent with Agent.rollout learns from its own latest steps, so it is for `munchausen train`."
+            )
         # A data set brings the statistics of its own observations.
         return Learner(
             dataclasses.replace(self, min_replay_history=0, update_period=1, normalize_observations=False), spec

@@ -17,7 +17,7 @@ from munchausen.agents.optimizers import optimizer_step, rate_of
 from munchausen.agents.protocols import AnyLearner, LearnerState, Report
 from munchausen.agents.value import support, units
 from munchausen.agents.value.bounds import BOUNDS
-from munchausen.agents.value.loss import ValueLoss
+from munchausen.agents.value.loss import Bootstrap, ValueLoss
 from munchausen.agents.value.support import IS_FITTED, SUPPORT
 from munchausen.agents.value.units import OBSERVATIONS, REWARDS
 from munchausen.errors import InputError
@@ -99,12 +99,28 @@ class Learner(AnyLearner):
 
     def update(self, state: LearnerState, steps: Steps, clock: Clock, key: Array) -> tuple[LearnerState, Report]:
         state = self._with_statistics_of(steps, state)
-        network = self.scaled_network(state)
         batch = self.batch(self.scaled(state, steps), clock)
+        state, report = self._gradient_step(state, batch, clock, key, self._rate_scale(clock))
+        target_age = state.target_age + self._update_units
+        is_due = target_age >= self._target_units
+        params, target_params = update_target_if(is_due, self._update_target, state.params, state.target_params)
+        state = state._replace(params=params, target_params=target_params, target_age=target_age % self._target_units)
+        return state, report
+
+    def _gradient_step(
+        self,
+        state: LearnerState,
+        batch: Batch,
+        clock: Clock,
+        key: Array,
+        rate_scale: Any,
+        bootstrap: Bootstrap | None = None,
+    ) -> tuple[LearnerState, Report]:
+        network = self.scaled_network(state)
         loss = self._loss_in_units_of(state)
 
         def loss_of(trainable: Tree) -> tuple[Array, tuple[Report, Tree]]:
-            return loss(network, state.params | trainable, state.target_params, batch, clock, key)
+            return loss(network, state.params | trainable, state.target_params, batch, clock, key, bootstrap)
 
         trainable = without(VARIABLES, state.params)
         (value, (report, network_variables)), grads = jax.value_and_grad(loss_of, has_aux=True)(trainable)
@@ -114,18 +130,9 @@ class Learner(AnyLearner):
         norm = global_norm(grads)
         # The scale is 0 only in a run that is about to stop. But depending on the whole gradient puts
         # each write after every read of the old weights, without which XLA would copy them first.
-        scale = jnp.where(jnp.isfinite(norm), self._rate_scale(clock.updates), 0.0)
+        scale = jnp.where(jnp.isfinite(norm), rate_scale, 0.0)
         params = optax.apply_updates(trainable, optax.tree.scale(scale, changes)) | network_variables
-
-        target_age = state.target_age + self._update_units
-        is_due = target_age >= self._target_units
-        params, target_params = update_target_if(is_due, self._update_target, params, state.target_params)
-        state = state._replace(
-            params=params,
-            target_params=target_params,
-            optimizer_state=optimizer_state,
-            target_age=target_age % self._target_units,
-        )
+        state = state._replace(params=params, optimizer_state=optimizer_state)
         metrics = report.metrics | {"gradient_norm": norm}
         if BOUNDS in state.variables:
             state = state._replace(variables=state.variables | {BOUNDS: metrics.pop(BOUNDS)})
@@ -188,7 +195,7 @@ class Learner(AnyLearner):
         metrics = self.actor.metrics(clock)
         rate = rate_of(self._agent.optimizer, clock)
         if rate is not None:
-            metrics["learning_rate"] = rate * float(self._rate_scale(clock.updates))
+            metrics["learning_rate"] = rate * float(self._rate_scale(clock))
         if self._scales_rewards:
             metrics["reward_scale"] = float(jax.device_get(state.variables[REWARDS]).scale)
         return metrics
@@ -272,12 +279,16 @@ class Learner(AnyLearner):
         # Variables are copied: they are averages already, or counts.
         return params | optax.incremental_update(without(VARIABLES, params), without(VARIABLES, target_params), rate)
 
-    def _rate_scale(self, updates: Any) -> Any:
+    def _rate_scale(self, clock: Clock) -> Any:
+        return self._decayed(clock.updates, self._agent.update_period)
+
+    def _decayed(self, count: Any, steps_each: float) -> Any:
+        """The scale of the learning rate, `count` × `steps_each` steps after the warm-up."""
         agent = self._agent
         if not agent.learning_rate_decay_period:
             return 1.0
-        xp = jnp if isinstance(updates, Array) else np
-        progress = xp.minimum(updates * (agent.update_period / agent.learning_rate_decay_period), 1)
+        xp = jnp if isinstance(count, Array) else np
+        progress = xp.minimum(count * (steps_each / agent.learning_rate_decay_period), 1)
         return 1 - (1 - agent.final_learning_rate_scale) * progress
 
 

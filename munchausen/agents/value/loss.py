@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +15,25 @@ from munchausen.agents.value.augmentation import Augmentation, augment
 from munchausen.agents.value.bounds import BOUNDS, bounded, widened
 from munchausen.agents.value.forward import Forward, Passes
 from munchausen.agents.value.units import MagnifiedHead
-from munchausen.losses import Head, Masked, Operator, QValues, bellman_loss, discrete_cql_penalty
+from munchausen.losses import Backup, Head, Masked, Operator, QValues, bellman_loss, discrete_cql_penalty
 from munchausen.losses.operators import checked_backup
 from munchausen.networks import QNetwork
 from munchausen.replay import Batch
 from munchausen.schedules import Clock, Schedule
 from munchausen.settings import Checked, NonNegative
-from munchausen.spec import Tree
+from munchausen.spec import Spec, Tree
+
+
+class Bootstrap(NamedTuple):
+    """The networks' values that a batch's targets are made of. Under jit, one that is not read is not computed."""
+
+    q: QValues
+    next_outputs: Array  # The target network's, at the next state.
+
+    @classmethod
+    def of(cls, passes: Passes) -> Self:
+        q = QValues(passes.target.q_values, passes.target_next.q_values, passes.online_next.q_values)
+        return cls(q, passes.target_next.prediction.outputs)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,18 +49,27 @@ class ValueLoss:
     bounds: Array | None = None  # On the returns that are backed up. The metrics have them as the batch leaves them.
 
     def __call__(
-        self, network: QNetwork, params: Tree, target_params: Tree, batch: Batch, clock: Clock, key: Array
+        self,
+        network: QNetwork,
+        params: Tree,
+        target_params: Tree,
+        batch: Batch,
+        clock: Clock,
+        key: Array,
+        bootstrap: Bootstrap | None = None,
     ) -> tuple[Array, tuple[Report, Tree]]:
-        """Returns the loss, and with it the report and the network's `updated_variables`."""
+        """Returns the loss, and with it the report and the network's `updated_variables`.
+
+        A `bootstrap` that has been worked out beforehand saves the passes that it comes from.
+        """
         passes = self.passes(network, params, target_params, batch, key)
-        online, online_next, target, target_next = passes
-        legal, next_legal = map(network.spec.legal_actions, (batch.state, batch.next_state))
-        operator = self.operator if legal is None else Masked(self.operator, legal, next_legal)
-        q_values = QValues(target.q_values, target_next.q_values, online_next.q_values)
-        next_outputs = target_next.prediction.outputs
+        online = passes.online
+        legal = network.spec.legal_actions(batch.state)
+        operator = self._masked_operator(network.spec, batch)
+        q_values, next_outputs = bootstrap or Bootstrap.of(passes)
         metrics = {}
         if self.bounds is not None:
-            metrics[BOUNDS] = widened(self.bounds, batch, checked_backup(operator, q_values, batch.action))
+            metrics[BOUNDS] = widened(self.bounds, batch, self.backup(network.spec, batch, q_values))
             operator, next_outputs = bounded(operator, next_outputs, metrics[BOUNDS])
         items_under = functools.partial(
             bellman_loss,
@@ -69,6 +91,13 @@ class ValueLoss:
         term_params = params.get(extra_losses.PARAMS)
         loss, metrics = extra_losses.add_terms(loss, metrics, self.terms, term_params, passes, batch, clock, key)
         return loss, (Report(metrics | {"loss": loss}, items.priority), online.updated_variables())
+
+    def backup(self, spec: Spec, batch: Batch, q: QValues) -> Backup:
+        return checked_backup(self._masked_operator(spec, batch), q, batch.action)
+
+    def _masked_operator(self, spec: Spec, batch: Batch) -> Operator:
+        legal, next_legal = map(spec.legal_actions, (batch.state, batch.next_state))
+        return self.operator if legal is None else Masked(self.operator, legal, next_legal)
 
     def passes(self, network: QNetwork, params: Tree, target_params: Tree, batch: Batch, key: Array) -> Passes:
         inputs = network.encode(batch.state)

@@ -17,15 +17,12 @@ from munchausen.replay.dataset import DeviceReplay
 from munchausen.runs.loops.base import AnyLoop, is_slow_in_a_loop, update_once
 from munchausen.runs.loops.state import PendingUpdate, RunState, seeds_of, update_key
 from munchausen.runs.memory import check_memory
-from munchausen.runs.xla import learner_compiler_options
+from munchausen.runs.xla import learner_compiler_options, multiplications_per_call
 from munchausen.schedules import Clock
 from munchausen.spec import Tree
 from munchausen.storage.directory import Departure
 from munchausen.storage.trees import from_named
 
-# A call does about this much arithmetic, so that a stop never waits long for it.
-_CPU_FLOPS = 1.7e11
-_ACCELERATOR_FLOPS = 3e12
 _MOST_PER_CALL = 250
 _HELD_OUT_BATCHES = 16
 _PERIODS_SEARCHED = 10_000  # For a run's phases. Those that take turns have all come up by then.
@@ -93,8 +90,8 @@ class CompiledLoop(AnyLoop):
         if is_slow_in_a_loop(learner.actor):
             return 1
         parameters = sum(leaf.size for leaf in jax.tree.leaves(learner.acting_params(self.state_shapes)))
-        flops = 6 * parameters * learner.forward_passes * self.batch_size
-        most = min((_CPU_FLOPS if jax.default_backend() == "cpu" else _ACCELERATOR_FLOPS) // flops, _MOST_PER_CALL)
+        multiplications = 3 * parameters * learner.forward_passes * self.batch_size
+        most = min(multiplications_per_call() // multiplications, _MOST_PER_CALL)
         whole = math.gcd(self.runner.training_steps, *self._periods)
         return max((count for count in range(1, int(most) + 1) if whole % count == 0), default=1)
 

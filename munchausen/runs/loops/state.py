@@ -78,10 +78,14 @@ class MetricSums:
         self.total_length += int(step.lengths[step.finished].sum())
         for info in step.last_infos:
             for name, value in info.items():
-                metric = f"train_info_{name}"
-                if metric in self.counts or len(self.counts) < MOST_METRICS:
-                    self.totals[metric] = self.totals.get(metric, 0.0) + value
-                    self.counts[metric] = self.counts.get(metric, 0) + 1
+                self.add_info(name, value)
+
+    def add_info(self, name: str, total: float, count: int = 1) -> None:
+        """Adds a number from the last `info` of `count` episodes."""
+        metric = f"train_info_{name}"
+        if metric in self.counts or len(self.counts) < MOST_METRICS:
+            self.totals[metric] = self.totals.get(metric, 0.0) + total
+            self.counts[metric] = self.counts.get(metric, 0) + count
 
     def add_metrics(self, metrics: dict[str, np.ndarray]) -> None:
         """A metric may be NaN where it has no meaning, such as a mean over no items. Those values are left out."""
@@ -141,12 +145,12 @@ class RunState(NamedTuple):
     scaling: Any = None  # A description of the spaces, if they are scaled as the initial weights' were.
     longest_episode: int = 0  # The length of the longest episode that is known to have ended.
 
-    # Only the compiled loop uses these.
+    # Only offline runs use these.
     sampler: Tree = ()
     best_return: float | None = None
 
-    # Only the host loop uses these.
-    envs: Tree = None  # An emulator holds its own state, so this is filled in only for a checkpoint.
+    # Only online runs use these.
+    envs: Tree = None  # An emulator holds its own state, so the host loop fills this in only for a checkpoint.
     memory: Tree = ()  # What the actor carries from step to step.
     actions: Any = None  # The actions that the next step takes.
     warm_up_start: int = 0
