@@ -32,13 +32,26 @@ TINY = {"ConvNet.filters": (2,), "ConvNet.kernel_sizes": (4,), "ConvNet.strides"
 
 
 def bindings(*layers):
-    """The small settings, overridden by `layers`. Text that starts with @ or [@ is gin's."""
+    """The small settings, overridden by `layers`. Text that starts with @ or [@ is gin's, and ... unbinds."""
     merged = SMALL.copy()
     for layer in layers:
         merged |= layer
+    merged = {name: value for name, value in merged.items() if value is not ...}
     return [
         f"{name} = {value if str(value).lstrip('[').startswith('@') else repr(value)}" for name, value in merged.items()
     ]
+
+
+def for_agent(agent):
+    """What the small settings must change for an agent that learns from rollouts."""
+    if agent not in ("pqn", "quick"):
+        return {}
+    return {
+        "ReplayBuffer.max_capacity": ...,
+        "ReplayBuffer.batch_size": ...,
+        "Rollout.length": 4,
+        "Rollout.minibatches": 2,
+    }
 
 
 def slow_but(values, *quick):

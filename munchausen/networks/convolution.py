@@ -1,11 +1,15 @@
-"""A convolution whose gradient stays fast inside a compiled loop.
+"""A convolution that stays fast inside a compiled loop, in one of two forms.
 
-On a CPU, XLA has fast kernels only for NHWC × HWIO convolutions. It rewrites other layouts to that
-one at the top level of a program but not inside a loop, where the layouts that autodiff produces
-run ten times slower. So the gradient is written out here in the fast layout.
+As a matrix product on the image's patches, it is faster on a CPU for a grid with few channels. On a GPU it then stays
+within one CUDA graph, which each call of cuDNN would cut in two.
+
+Otherwise it is XLA's own. On a CPU, XLA has fast kernels only for NHWC × HWIO convolutions. It rewrites other layouts
+to that one at the top level of a program but not inside a loop, where the layouts that autodiff produces run ten times
+slower. So the gradient is written out here in the fast layout.
 """
 
 import functools
+import math
 
 import flax.linen as nn
 import jax
@@ -15,6 +19,10 @@ from jax import Array, lax
 from munchausen.networks.layers import spectrally_normalised
 
 Padding = tuple[tuple[int, int], ...]
+
+_LARGEST_CPU_PATCH = 64
+_LARGEST_GRID = 2_048
+MOST_PATCH_NUMBERS = 2**24  # On a GPU, larger patches are left to cuDNN, which needs no memory for them.
 
 _convolve = functools.partial(lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
 
@@ -35,7 +43,36 @@ class Conv(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         padding = lax.padtype_to_pads(x.shape[1:3], kernel.shape[:2], (self.stride,) * 2, self.padding)
         kernel = spectrally_normalised(kernel) if self.spectral_norm else kernel
-        return convolve(x, kernel, self.stride, tuple(padding)) + bias
+        as_product = functools.partial(convolve_patches, stride=self.stride, padding=tuple(padding))
+
+        def directly(x: Array, kernel: Array, bias: Array) -> Array:
+            return convolve(x, kernel, self.stride, tuple(padding)) + bias
+
+        if (
+            self.stride == 1
+            and self.size**2 * x.shape[-1] <= _LARGEST_CPU_PATCH
+            and math.prod(x.shape[1:]) <= _LARGEST_GRID
+        ):
+            return as_product(x, kernel, bias)
+        if self.size % self.stride or x.size * (self.size // self.stride) ** 2 > MOST_PATCH_NUMBERS:
+            return directly(x, kernel, bias)
+        return lax.platform_dependent(x, kernel, bias, cuda=as_product, default=directly)
+
+
+def convolve_patches(x: Array, kernel: Array, bias: Array, stride: int, padding: Padding) -> Array:
+    """The convolution and its bias as one matrix product. The kernel's size must be a multiple of the stride."""
+    size, _, channels, features = kernel.shape
+    tiles = size // stride
+    x = jnp.pad(x, [(0, 0), *padding, (0, 0)])
+    height, width = ((length - size) // stride + 1 for length in x.shape[1:3])
+    # With each stride × stride block of pixels as one pixel, the stride is 1, and a patch takes only a few slices.
+    x = x[:, : (height + tiles - 1) * stride, : (width + tiles - 1) * stride]
+    blocks = x.reshape(len(x), -1, stride, width + tiles - 1, stride * channels).swapaxes(2, 3)
+    blocks = blocks.reshape(*blocks.shape[:3], -1)
+    slices = [blocks[:, row : row + height, column : column + width] for row in range(tiles) for column in range(tiles)]
+    patches = jnp.concatenate(slices, axis=-1)
+    matrix = kernel.reshape(tiles, stride, tiles, stride * channels, features).swapaxes(1, 2).reshape(-1, features)
+    return (patches.reshape(-1, len(matrix)) @ matrix + bias).reshape(len(x), height, width, features)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))

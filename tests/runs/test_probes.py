@@ -92,6 +92,19 @@ def test_an_unset_support_is_fitted_to_the_rewards(tmp_path):
     assert Weights.read(heir.directory).actor().head == head
 
 
+def test_a_fitted_support_grows_to_rewards_that_come_after_the_warm_up(tmp_path):
+    class Rising(probes.Probe):
+        steps = 0
+
+        def respond(self, action):
+            self.steps += 1
+            return 1.0 if self.steps < 20 else 30.0, True
+
+    policy = learn("c51", Rising, tmp_path, NARROW)
+    np.testing.assert_allclose(policy.q_values([0]), 30, rtol=0.05)
+    assert 29 < Weights.read(tmp_path).actor().head.vmax < 60
+
+
 @pytest.mark.slow
 def test_targets_that_keep_missing_the_support_stop_the_run(tmp_path):
     settings = {"Categorical.vmin": -10, "Categorical.vmax": 10, "Runner.training_steps": 5000}

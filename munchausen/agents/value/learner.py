@@ -136,6 +136,9 @@ class Learner(AnyLearner):
         metrics = report.metrics | {"gradient_norm": norm}
         if BOUNDS in state.variables:
             state = state._replace(variables=state.variables | {BOUNDS: metrics.pop(BOUNDS)})
+        if SUPPORT in state.variables and OUTSIDE_SUPPORT in metrics:
+            ends = support.grown(self._agent.head, state.variables[SUPPORT], metrics[OUTSIDE_SUPPORT])  # type: ignore[arg-type]
+            state = state._replace(variables=state.variables | {SUPPORT: ends})
         if self._scales_rewards:
             metrics |= {name: metrics[name] * state.variables[REWARDS].scale for name in ("mean_q", "action_gap")}
         return state, report._replace(metrics=metrics)

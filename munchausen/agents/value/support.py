@@ -1,4 +1,4 @@
-"""Fits a categorical head's support to the rewards, and keeps it from clipping returns unnoticed."""
+"""Fits a categorical head's support to the rewards, and keeps it from clipping returns."""
 
 import dataclasses
 from typing import Any, Protocol, runtime_checkable
@@ -18,6 +18,7 @@ _MARGIN_WITHOUT_REWARDS = 10  # The published support for rewards of about 1.
 _WINDOW_UPDATES = 500
 _TOLERATED_SHARE = 0.005
 _STRIKES = 4
+_GROWTH = 0.05  # Of the support, in an update whose targets all fall outside it.
 
 
 @runtime_checkable
@@ -54,8 +55,8 @@ def with_support(head: Any, support: Any) -> Any:
 def fit_support(head: SupportHead, replay: AnyReplay, gamma: float, episode_limit: int, unit: float) -> np.ndarray:
     """A support for the rewards in the replay, around any end that the head sets.
 
-    Each end is what the largest rewards could add up to, unless that is far beyond both the
-    returns seen and what common rewards add up to: rare spikes would waste most of the atoms.
+    Each end is what the largest rewards could add up to, unless that is far beyond both the returns seen and what
+    common rewards add up to. Rare spikes would waste most of the atoms. If it proves too narrow, it is `grown`.
     `unit` is the size of a typical reward, or 1 if that is not known.
     """
     rows = np.asarray(replay.valid_rows())
@@ -78,6 +79,15 @@ def fit_support(head: SupportHead, replay: AnyReplay, gamma: float, episode_limi
     low, high = -reach(-rewards), reach(rewards)
     margin = max(0.1 * (high - low), unit) if rewards.any() else _MARGIN_WITHOUT_REWARDS * unit
     return np.array([min(low, head.vmax or 0.0) - margin, max(high, head.vmin or 0.0) + margin], np.float32)
+
+
+def grown(head: SupportHead, support: Any, share_outside: Any) -> Any:
+    """The support after an update. If both its ends were fitted, it widens for as long as targets fall outside it.
+
+    All predictions grow with it, but by so little at a time that learning takes that back.
+    """
+    is_free = head.vmin is None and head.vmax is None and not head.allow_clipping
+    return support * (1 + _GROWTH * share_outside) if is_free else support
 
 
 def count_clipping(counts: dict[str, Any], shares: np.ndarray, head: SupportHead, support: Any) -> dict[str, Any]:

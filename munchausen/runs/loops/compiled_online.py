@@ -109,7 +109,7 @@ class CompiledOnlineLoop(OnlineLoop):
     def trace(self, updates_done: int = 0) -> jax.stages.Traced:
         envs, actor_memory, actions, _ = self._start_shapes
         state = RunState(0, self.state_shapes, None, envs=envs, memory=actor_memory, actions=actions)  # type: ignore[arg-type]
-        return self.compiled.trace(self.learner.phase(updates_done), False, *self._inputs(state, _as_plan([])))
+        return self.compiled.trace(self.learner.phase(updates_done), False, *self._inputs(state, []))
 
     @property
     def _env(self) -> JaxEnv:
@@ -121,7 +121,10 @@ class CompiledOnlineLoop(OnlineLoop):
 
     def _compile(self) -> None:
         self.compiled = jax.jit(
-            self._stages, static_argnums=(0, 1), donate_argnums=(2, 3), compiler_options=learner_compiler_options()
+            self._stages,
+            static_argnums=(0, 1),
+            donate_argnums=(2, 3),
+            compiler_options=learner_compiler_options(fuse_reductions=True),
         )
         self._compiled_start = jax.jit(self._start)
         params = self.learner.acting_params(self.state_shapes)
@@ -168,13 +171,12 @@ class CompiledOnlineLoop(OnlineLoop):
         stages, after = self._plan(state, until)
         # On an accelerator, the host would wait to learn each loop's length. So the usual stages get fixed loops.
         is_regular = jax.default_backend() != "cpu" and set(stages) == {self._usual_stage}
-        plan = _as_plan(stages)
-        inputs = self._inputs(state, plan)
+        inputs = self._inputs(state, stages)
         (learner, acting), report = self.compiled(self.learner.phase(state.updates), is_regular, *inputs)
         acting.ring.give_back(self.ring)
         state.sums.steps += after.steps - state.steps
         state = self._count_episodes(after, jax.device_get(acting.episodes))
-        was_made = np.arange(self.per_call) < plan.updates[:, None]
+        was_made = np.arange(self.per_call) < _as_plan(stages).updates[:, None]
         metrics = {name: np.asarray(values)[was_made] for name, values in report.metrics.items()}
         pending = (PendingUpdate(state.steps, metrics),) if was_made.any() else ()
         return state._replace(
@@ -209,7 +211,7 @@ class CompiledOnlineLoop(OnlineLoop):
             waiting -= count * parts_per_update
         return stages, state._replace(steps=steps, updates=updates, steps_without_update=(waiting, parts_per_step))
 
-    def _inputs(self, state: RunState, plan: Plan) -> tuple:
+    def _inputs(self, state: RunState, stages: list[tuple[int, int]]) -> tuple:
         """The arguments of `compiled` that follow the static ones."""
         floats, counts = functools.partial(np.zeros, dtype=np.float32), functools.partial(np.zeros, dtype=np.int32)
         size = self.envs.count
@@ -220,7 +222,7 @@ class CompiledOnlineLoop(OnlineLoop):
         ring = TracedRing.lent_by(self.ring)
         key: Any = key_data(seeds.acting, state.steps)
         acting = Acting(state.envs, state.memory, state.actions, ring, state.clock.as_argument().steps, key, episodes)
-        return state.learner, acting, plan, np.uint32(seeds.updates)
+        return state.learner, acting, _as_plan(stages), np.uint32(seeds.updates)
 
     def _count_episodes(self, state: RunState, episodes: Episodes) -> RunState:
         for name, is_finite in episodes.finite.items():
