@@ -115,7 +115,7 @@ class JaxEnv:
         observation = self._observed(observation)
         reward = _single("reward", reward, jnp.float32)
         terminated = _single("terminated", endings[0], bool)
-        truncated = _single("truncated", endings[1], bool) if len(endings) == 2 else jnp.False_
+        truncated = _single("truncated", endings[1], bool) if len(endings) == 2 else jnp.array(False)
         state = jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), before.state, state)
 
         length = before.length + 1

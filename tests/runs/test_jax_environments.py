@@ -79,7 +79,7 @@ class Count:
 
 
 @pytest.mark.parametrize("agent", slow_but(["compact_rainbow", "pqn"], "compact_rainbow"))
-def test_a_run_that_is_stopped_at_every_call_equals_an_unbroken_one(agent, tmp_path, monkeypatch):
+def test_a_run_that_is_stopped_three_times_equals_an_unbroken_one(agent, tmp_path, monkeypatch, capsys):
     given = [*bindings(for_agent(agent), {"Runner.evaluation_steps": 20}), {"Agent.hooks": [Count()]}]
     given.append("Agent.update_period = 1" if agent != "pqn" else "Rollout.length = 2")
     whole = munchausen.train(agent, jax_probes.Chain(), base_dir=tmp_path / "whole", gin_bindings=given)
@@ -92,14 +92,13 @@ def test_a_run_that_is_stopped_at_every_call_equals_an_unbroken_one(agent, tmp_p
     def stopping(loop, state, until):
         if stops and state.steps >= stops[0]:
             stops.pop(0)
-            raise Stopped(2)
+            raise Stopped
         return advance(loop, state, until)
 
     monkeypatch.setattr(CompiledOnlineLoop, "advance", stopping)
-    for _ in range(3):
-        with pytest.raises(Stopped):
-            munchausen.train(agent, jax_probes.Chain(), base_dir=tmp_path / "broken", gin_bindings=given)
-    munchausen.train(agent, jax_probes.Chain(), base_dir=tmp_path / "broken", gin_bindings=given)
+    for _ in range(4):
+        munchausen.train(agent, jax_probes.Chain(), base_dir=tmp_path / "broken", gin_bindings=given)
+    assert capsys.readouterr().out.count("Resuming at step") == 3
     assert result(tmp_path / "broken") == result(whole)
 
 
@@ -112,8 +111,9 @@ def test_other_parameters_do_not_continue_a_run(tmp_path):
 
 def test_the_fixed_loops_of_an_accelerator_make_the_same_updates():
     with started_loop("dqn", jax_probes.Chain(), {"Agent.update_period": 2}) as run:
-        run.round()
         loop = run.loop
+        while run.state.steps < 60:
+            run.state = loop.advance(run.state, 60)
         stages, _ = loop._plan(run.state, 100)
         assert set(stages) == {loop._usual_stage}
         inputs = loop._inputs(run.state, stages)
