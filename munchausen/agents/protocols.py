@@ -4,6 +4,7 @@ Each protocol starts with the members that a class must supply. The rest have de
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
@@ -155,6 +156,14 @@ class AnyLearner(Protocol):
     def phase(self, updates: int) -> Phase:
         """The kind of update that follows this many."""
         return Phase(self.update)
+
+    def updates_ahead(self, updates: int) -> float:
+        """How many updates, after this many, `look_ahead` may be given at once."""
+        return math.inf
+
+    def look_ahead(self, state: LearnerState, batches: Steps, clock: Clock, keys: Array) -> Steps:
+        """The batches [updates, ...] of a round, with any `extras` that are quicker to work out for all at once."""
+        return batches
 
     def initial_params(self, weights: Weights | None) -> Tree:
         """What `init` starts from, given the run's `initial_weights`. It runs on the host."""

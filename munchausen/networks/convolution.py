@@ -53,7 +53,8 @@ class Conv(nn.Module):
             and self.size**2 * x.shape[-1] <= _LARGEST_CPU_PATCH
             and math.prod(x.shape[1:]) <= _LARGEST_GRID
         ):
-            return as_product(x, kernel, bias)
+            # Without the barrier, XLA would gather and convert each pixel again for each patch that it is in.
+            return as_product(lax.optimization_barrier(x), kernel, bias)
         if self.size % self.stride or x.size * (self.size // self.stride) ** 2 > MOST_PATCH_NUMBERS:
             return directly(x, kernel, bias)
         return lax.platform_dependent(x, kernel, bias, cuda=as_product, default=directly)
@@ -65,13 +66,15 @@ def convolve_patches(x: Array, kernel: Array, bias: Array, stride: int, padding:
     tiles = size // stride
     x = jnp.pad(x, [(0, 0), *padding, (0, 0)])
     height, width = ((length - size) // stride + 1 for length in x.shape[1:3])
-    # With each stride × stride block of pixels as one pixel, the stride is 1, and a patch takes only a few slices.
+    # Among blocks of stride × stride pixels the stride is 1, so a patch takes only a few slices.
     x = x[:, : (height + tiles - 1) * stride, : (width + tiles - 1) * stride]
     blocks = x.reshape(len(x), -1, stride, width + tiles - 1, stride * channels).swapaxes(2, 3)
-    blocks = blocks.reshape(*blocks.shape[:3], -1)
-    slices = [blocks[:, row : row + height, column : column + width] for row in range(tiles) for column in range(tiles)]
-    patches = jnp.concatenate(slices, axis=-1)
-    matrix = kernel.reshape(tiles, stride, tiles, stride * channels, features).swapaxes(1, 2).reshape(-1, features)
+    rows = [
+        jnp.concatenate([blocks[:, row : row + height, column : column + width] for column in range(tiles)], axis=-1)
+        for row in range(tiles)
+    ]
+    patches = jnp.concatenate([row.reshape(len(x), height, width, -1) for row in rows], axis=-1)
+    matrix = kernel.reshape(-1, features)
     return (patches.reshape(-1, len(matrix)) @ matrix + bias).reshape(len(x), height, width, features)
 
 

@@ -136,6 +136,13 @@ def test_minatar_breakout(tmp_path):
     assert sum(row["train_average_return"] for row in rows) / 3 >= 12
 
 
+def test_pqn_beats_the_minatar_papers_dqn(tmp_path):
+    """At 10M steps, against that DQN's scores at 5M (Young and Tian 2019)."""
+    published = {"Breakout": 10, "Asterix": 17, "SpaceInvaders": 44, "Freeway": 50, "Seaquest": 20}
+    rows = {game: last_rows("pqn", f"gymnax/{game}-MinAtar", tmp_path / game, [0])[0] for game in published}
+    assert sum(rows[game]["train_average_return"] > score for game, score in published.items()) >= 4
+
+
 @pytest.mark.parametrize("agent", SIX)
 def test_pong_has_finite_losses(agent, tmp_path):
     short = ["Runner.num_iterations = 1", "Runner.training_steps = 1088", "Agent.min_replay_history = 1024"]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +34,9 @@ from munchausen.storage.weights import Weights
 
 if TYPE_CHECKING:
     from munchausen.agents.value.agent import Agent
+
+_BOOTSTRAP = "bootstrap"  # Among the extras of steps.
+_STEADY_UPDATES = 200
 
 
 class Learner(AnyLearner):
@@ -100,12 +104,44 @@ class Learner(AnyLearner):
     def update(self, state: LearnerState, steps: Steps, clock: Clock, key: Array) -> tuple[LearnerState, Report]:
         state = self._with_statistics_of(steps, state)
         batch = self.batch(self.scaled(state, steps), clock)
-        state, report = self._gradient_step(state, batch, clock, key, self._rate_scale(clock))
+        bootstrap = steps.extras.get(_BOOTSTRAP)
+        state, report = self._gradient_step(state, batch, clock, key, self._rate_scale(clock), bootstrap)
         target_age = state.target_age + self._update_units
         is_due = target_age >= self._target_units
         params, target_params = update_target_if(is_due, self._update_target, state.params, state.target_params)
         state = state._replace(params=params, target_params=target_params, target_age=target_age % self._target_units)
         return state, report
+
+    def updates_ahead(self, updates: int) -> float:
+        """Those that share one target network."""
+        if not self._looks_ahead:
+            return math.inf
+        age = (self._agent.min_replay_history * self._step_units + updates * self._update_units) % self._target_units
+        return -((age - self._target_units) // self._update_units)
+
+    def look_ahead(self, state: LearnerState, batches: Steps, clock: Clock, keys: Array) -> Steps:
+        """Makes the target network's passes of all the updates as one large batch."""
+        if not self._looks_ahead:
+            return batches
+
+        def bootstrap(steps: Steps, key: Array) -> Bootstrap:
+            loss = self._loss_in_units_of(state)
+            passes = loss.passes(self.network, state.params, state.target_params, self.batch(steps, clock), key)
+            return Bootstrap.of(passes, is_online_known=False)
+
+        return batches._replace(extras={**batches.extras, _BOOTSTRAP: jax.vmap(bootstrap)(batches, keys)})
+
+    @functools.cached_property
+    def _looks_ahead(self) -> bool:
+        """Not where statistics or a support move between updates, the target often does, or the passes are large."""
+        agent = self._agent
+        head: Any = agent.head
+        has_statistics = self._scales_rewards or (
+            agent.normalize_observations and ObservationStatistics.of(self.network.spec)
+        )
+        is_moving = has_statistics or (self._has_support and None in (head.vmin, head.vmax))
+        is_target_steady = self._target_units >= _STEADY_UPDATES * self._update_units
+        return is_target_steady and not (is_moving or self._loss.terms or self.network.embedding_dim)
 
     def _gradient_step(
         self,
@@ -320,4 +356,10 @@ def global_norm(tree: Tree) -> Array:
         parts = leaf.reshape(8 if leaf.size > 50_000 and leaf.size % 8 == 0 else 1, -1)
         return jnp.sum(sum(part * part for part in parts))
 
-    return jnp.sqrt(sum(map(squares, jax.tree.leaves(tree))))
+    def leaf_by_leaf(*leaves: Array) -> Array:
+        return sum(map(squares, leaves))  # type: ignore[return-value]
+
+    def all_at_once(*leaves: Array) -> Array:  # On a GPU each sum is a launch or two.
+        return jnp.square(jnp.concatenate([leaf.ravel() for leaf in leaves])).sum()
+
+    return jnp.sqrt(jax.lax.platform_dependent(*jax.tree.leaves(tree), cuda=all_at_once, default=leaf_by_leaf))

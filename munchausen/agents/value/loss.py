@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -31,8 +31,10 @@ class Bootstrap(NamedTuple):
     next_outputs: Array  # The target network's, at the next state.
 
     @classmethod
-    def of(cls, passes: Passes) -> Self:
-        q = QValues(passes.target.q_values, passes.target_next.q_values, passes.online_next.q_values)
+    def of(cls, passes: Passes, *, is_online_known: bool = True) -> Self:
+        """Without the online network's values, it holds for as long as the target network stays the same."""
+        online_next: Any = passes.online_next.q_values if is_online_known else None
+        q = QValues(passes.target.q_values, passes.target_next.q_values, online_next)
         return cls(q, passes.target_next.prediction.outputs)
 
 
@@ -67,6 +69,8 @@ class ValueLoss:
         legal = network.spec.legal_actions(batch.state)
         operator = self._masked_operator(network.spec, batch)
         q_values, next_outputs = bootstrap or Bootstrap.of(passes)
+        if q_values.online_next is None:
+            q_values = q_values._replace(online_next=passes.online_next.q_values)
         metrics = {}
         if self.bounds is not None:
             metrics[BOUNDS] = widened(self.bounds, batch, self.backup(network.spec, batch, q_values))

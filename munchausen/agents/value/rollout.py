@@ -37,6 +37,8 @@ class Rollout(Checked):
 class RolloutLearner(Learner):
     """One update is all the gradient steps on one rollout. The weights that it starts with are its target network."""
 
+    _looks_ahead = False
+
     def update(self, state: LearnerState, steps: Steps, clock: Clock, key: Array) -> tuple[LearnerState, Report]:
         rollout = self._agent.rollout
         assert rollout

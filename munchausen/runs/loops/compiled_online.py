@@ -124,7 +124,7 @@ class CompiledOnlineLoop(OnlineLoop):
             self._stages,
             static_argnums=(0, 1),
             donate_argnums=(2, 3),
-            compiler_options=learner_compiler_options(fuse_reductions=True),
+            compiler_options=learner_compiler_options(),
         )
         self._compiled_start = jax.jit(self._start)
         params = self.learner.acting_params(self.state_shapes)

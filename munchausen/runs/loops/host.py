@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -76,20 +77,35 @@ class Loop(OnlineLoop):
         """At most two programs are compiled for a phase: a round's usual number of updates, and a single one."""
         learner = self.learner
         frames = self.ring.frames
+        self._looks_ahead = jax.default_backend() != "cpu"  # It saves launches, and a CPU gains nothing by it.
 
         def updates(
             phase: Phase, state: LearnerState, resident: Tree, batches: Steps, agent_steps: Array, seed: Array
         ) -> tuple[LearnerState, Report]:
-            def update(state: LearnerState, steps: Steps) -> tuple[LearnerState, Report]:
+            def resolved(steps: Steps) -> Steps:
                 states = [
                     each if each is None else frames.resolve(resident, each) for each in (steps.state, steps.next_state)
                 ]
-                steps = steps._replace(state=states[0], next_state=states[1])
+                return steps._replace(state=states[0], next_state=states[1])
+
+            names: list[str] = []
+
+            def update(state: LearnerState, steps: Steps) -> tuple[LearnerState, Tree]:
                 clock = Clock(agent_steps, state.updates)
                 key = update_key(seed, state.updates)
-                return update_once(phase, state, steps, clock, key, needs_priorities=self._needs_priorities)
+                state, report = update_once(
+                    phase, state, resolved(steps), clock, key, needs_priorities=self._needs_priorities
+                )
+                names[:] = report.metrics  # As one array, they take one write.
+                return state, (jnp.array([*report.metrics.values()], jnp.float32), report.priorities)
 
-            return jax.lax.scan(update, state, batches, unroll=len(batches.weight) == 1)
+            count = len(batches.weight)
+            if self._looks_ahead:
+                keys = jax.vmap(update_key, (None, 0))(seed, state.updates + jnp.arange(count))
+                ahead = learner.look_ahead(state, resolved(batches), Clock(agent_steps, state.updates), keys)
+                batches = batches._replace(extras=ahead.extras)
+            state, (metrics, priorities) = jax.lax.scan(update, state, batches, unroll=count == 1)
+            return state, Report(dict(zip(names, metrics.T, strict=True)), priorities)
 
         self.compiled = jax.jit(
             updates, static_argnums=0, donate_argnums=1, compiler_options=learner_compiler_options()
@@ -189,7 +205,8 @@ class Loop(OnlineLoop):
         done = state.updates
         for size in [self.per_call] * (count // self.per_call) + [1] * (count % self.per_call):
             rows, weights = self.ring.draw((size, self.batch_size), state.steps, rng)
-            if any(done % period + size > period for period in self._periods):
+            is_cut = self._looks_ahead and size > self.learner.updates_ahead(done)
+            if is_cut or any(done % period + size > period for period in self._periods):
                 yield from zip(rows[:, None], weights[:, None], strict=True)
             else:
                 yield rows, weights
