@@ -53,6 +53,10 @@ H100 = {
     "runtime_version": '"12.9.0"',
     "compile_time_toolkit_version": '"12.9.0"',
 }
+COLUMNS = [
+    *("Agent", "Environment", "Operations in a gradient step", "Its launches", "Other operations", "Their launches"),
+    *("GB of state", "GB of temporaries", "GB of replay"),
+]
 GRAPH, LOOP = "kCommandBuffer", "kWhile"
 
 
@@ -140,11 +144,7 @@ def main() -> None:
     parser.add_argument("--keep", metavar="DIR", help="a new folder for XLA's own listings")
     arguments = parser.parse_args()
     jax.devices()  # This finds the plugin.
-    print(
-        "| Agent | Environment | Operations in a gradient step | Its launches | Operations around them | Their launches ",
-        end="",
-    )
-    print("| GB of state | GB of temporaries | GB of replay |\n" + "|---" * 9 + "|")
+    print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
     for agent, env, files in [(*each.split(":", 1), []) for each in arguments.work] or shipped():
         print(describe(agent, env, files, arguments.keep), files[0].stem if files else "", flush=True)
 

@@ -4,12 +4,16 @@ Each is past its warm-up, with ε at its final value and one update per 4 steps.
 """
 
 import dataclasses
+import os
 import sys
 import time
+import timeit
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 WARM_UP = 256
+_SHORT_RUN = 4_096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +36,36 @@ def _is_classic(env: str) -> bool:
 
 
 def munchausen(agent: str, env: str, *bindings: str) -> Subject:
+    return training(_loop(agent, env, *bindings))
+
+
+def group(agent: str, env: str, width: str) -> Subject:
+    """That many seeds in one program, as a sweep groups them. Their steps are summed."""
+    from munchausen.runs.loops.group import Group
+
+    first = _loop(agent, env)
+    runners = [dataclasses.replace(first.runner, seed=seed) for seed in range(int(width))]
+    loops = [first.for_seed(dataclasses.replace(first.experiment, runner=runner)) for runner in runners]
+    Group(loops, len(loops))
+    threads = ThreadPoolExecutor(len(loops))
+    members = [*threads.map(training, loops)]
+    return Subject(members[0].parameters, lambda: sum(threads.map(lambda member: member.advance(), members)))
+
+
+def with_cudnn(agent: str, env: str, *flags: str) -> Subject:
+    """With XLA's own convolutions on a GPU, in place of products on patches."""
+    from munchausen.networks import convolution
+
+    convolution.MOST_PATCH_NUMBERS = 0
+    return with_flags(agent, env, *flags)
+
+
+def with_flags(agent: str, env: str, *flags: str) -> Subject:
+    os.environ["XLA_FLAGS"] = " ".join(flags)  # Each subject has a process of its own, in which XLA has not started.
+    return munchausen(agent, env)
+
+
+def _loop(agent: str, env: str, *bindings: str) -> Any:
     from munchausen.config.isolation import isolated
     from munchausen.config.online import resolve_online
     from munchausen.runs import loop_for
@@ -42,8 +76,7 @@ def munchausen(agent: str, env: str, *bindings: str) -> Subject:
     if _is_classic(env):  # Dopamine's network, in place of the smaller default.
         common += ["Mlp.hidden_sizes = (512, 512)", "Mlp.layer_norm = False"]
     with isolated():
-        loop = loop_for(resolve_online(agent, env, bindings=[*common, *bindings]).experiment)
-    return training(loop)
+        return loop_for(resolve_online(agent, env, bindings=[*common, *bindings]).experiment)
 
 
 def training(loop: Any) -> Subject:
@@ -165,6 +198,49 @@ def _dopamine_agent(agent: str, env: str, game: Any) -> Any:
         for name in [*settings]:
             gin.bind_parameter(f"JaxDQNAgent.{name}", settings.pop(name))
     return kind(int(game.action_space.n), **settings)
+
+
+@dataclasses.dataclass(frozen=True)
+class WholeRuns:
+    """A library that can only train from the start. A short run's time is taken off, as that is its tracing."""
+
+    parameters: int
+    train: Callable[[int], float]  # The seconds for so many steps of each seed.
+    steps: int
+    seeds: int
+
+    def rate(self, seconds: float) -> float:
+        return self.seeds * self.steps / (self.train(_SHORT_RUN + self.steps) - self.train(_SHORT_RUN))
+
+
+def ajax(agent: str, env: str, seeds: str, steps: str) -> WholeRuns:
+    """Ajax's DQN or PQN, at munchausen's default sizes. Its DQN has RMSProp in place of Adam."""
+    import ajax
+    import jax
+    from ajax.agents.DQN.train_DQN import mse_td_loss
+
+    from munchausen.config.isolation import isolated
+    from munchausen.config.online import resolve_online
+
+    with isolated():
+        ours = resolve_online(agent, env).experiment
+    count, rollout = ours.runner.num_envs, ours.agent.rollout
+    settings: dict[str, Any] = {"n_envs": count}
+    if ours.environment.is_minatar:
+        shape = ours.environment.probe().spec.observation.shape
+        settings |= {"cnn_image_shape": shape, "architecture": ("128", "relu")}
+    if rollout:
+        settings |= {"n_steps": rollout.length, "n_epochs": rollout.epochs, "num_minibatches": rollout.minibatches}
+    else:
+        updates = round(count / ours.agent.update_period)
+        settings |= {"n_gradient_steps": updates, "batch_size": ours.replay.batch_size, "td_loss_fn": mse_td_loss}
+
+    def trained(steps: int) -> Any:
+        learner = (ajax.PQN if rollout else ajax.DQN)(env.removeprefix("gymnax/"), **settings)
+        return jax.block_until_ready(learner.train(seed=[*range(int(seeds))], n_timesteps=steps)[0])
+
+    size = sum(leaf.size for leaf in jax.tree.leaves(trained(_SHORT_RUN).actor_state.params)) // int(seeds)
+    return WholeRuns(size, lambda steps: timeit.timeit(lambda: trained(steps), number=1), int(steps), int(seeds))
 
 
 def stable_baselines3(agent: str, env: str) -> Subject:

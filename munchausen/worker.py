@@ -1,14 +1,17 @@
-"""A sweep's child process: it trains one run, or rehearses several. If it fails, its last line is the cause.
+"""A sweep's child process: it trains one run or a group, or rehearses several runs.
 
-Its request is the first line of its standard input. When that input ends, it saves and stops.
+Its request is the first line of its standard input. When that input ends, it saves and stops. If it fails, its last
+line is the cause.
 """
 
+import contextlib
 import json
 import os
 import signal
 import sys
 import threading
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,17 +24,19 @@ def main() -> None:
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     try:
         request = _receive()
-        if sys.argv[1] == "rehearse":
-            _rehearse(**request)
-        else:
-            _train(**request)
+        {"train": _train, "train_group": _train_group, "rehearse": _rehearse}[sys.argv[1]](**request)
     except KeyboardInterrupt:
         sys.exit(130)
-    except MunchausenError as error:
-        sys.exit(" ".join(error.message.split()))
     except Exception as error:
-        traceback.print_exc()
-        sys.exit(" ".join(f"{type(error).__name__}: {error}".split()))
+        sys.exit(_cause(error))
+
+
+def _cause(error: Exception) -> str:
+    """The failure in one line. One that is not the product's own also prints its traceback."""
+    if isinstance(error, MunchausenError):
+        return " ".join(error.message.split())
+    traceback.print_exception(error, file=sys.stdout)
+    return " ".join(f"{type(error).__name__}: {error}".split())
 
 
 def _receive() -> dict[str, Any]:
@@ -54,8 +59,24 @@ def _receive() -> dict[str, Any]:
     return json.loads(line)
 
 
-# Both jobs import their modules late, so that the parent is watched during the seconds that JAX takes to import.
-def _train(arguments: dict[str, Any], num_iterations: int, claim: str) -> None:
+# The jobs import their modules late, so that the parent is watched during the seconds that JAX takes to import.
+def _train(**run: Any) -> None:
+    from munchausen.api import training
+
+    with _claimed(**run) as request:
+        training.run(request)
+
+
+def _train_group(members: list[dict[str, Any]], logs: list[str], width: int) -> None:
+    from munchausen.api.grouping import train_group
+
+    claims = [_claimed(**member) for member in members]
+    train_group(claims, [*map(Path, logs)], width, on_failure=lambda error: print(_cause(error)))
+
+
+@contextlib.contextmanager
+def _claimed(arguments: dict[str, Any], num_iterations: int, claim: str) -> Iterator[Any]:
+    """Yields the run's request, once no other process trains it."""
     from munchausen.api import training
     from munchausen.sweeps import continuing
 
@@ -65,7 +86,7 @@ def _train(arguments: dict[str, Any], num_iterations: int, claim: str) -> None:
         # The run may have lost its replay since the sweep was planned, as a requeued job does that saves none.
         if request.kind == "online" and not request.force and continuing.has_lost_replay(directory, num_iterations):
             raise continuing.refusal([directory])
-        training.run(request)
+        yield request
 
 
 def _rehearse(variants: list[dict[str, Any]]) -> None:

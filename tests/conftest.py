@@ -18,6 +18,7 @@ def own_compilation_cache(tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         patch.setenv("SDL_VIDEODRIVER", "dummy")
+        patch.setattr("munchausen.sweeps.timing.TRIAL_SECONDS", 0)  # One test times a trial.
         yield
 
 

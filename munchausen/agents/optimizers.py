@@ -68,14 +68,21 @@ def create_optimizer(
     if max_gradient_norm is not None:
         optimizer = optax.chain(optax.clip_by_global_norm(max_gradient_norm), optimizer)
     rated = _RatedOptimizer(*optimizer)
-    rated.learning_rate = learning_rate
+    rated.arguments = given
     return rated
 
 
 class _RatedOptimizer(optax.GradientTransformationExtraArgs):
-    """An optax optimiser that tells its rate, for the metrics."""
+    """An optax optimiser that tells the arguments of `create_optimizer` that made it."""
 
-    learning_rate: Any
+    arguments: dict[str, Any]
+
+    @property
+    def learning_rate(self) -> Any:
+        return self.arguments["learning_rate"]
+
+    def at_rate(self, rate: Any) -> optax.GradientTransformation:
+        return create_optimizer(**self.arguments | {"learning_rate": rate})
 
 
 def rate_of(optimizer: Any, clock: Clock) -> float | None:

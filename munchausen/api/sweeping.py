@@ -19,11 +19,13 @@ from munchausen.suites import SUITES
 from munchausen.sweeps import continuing
 from munchausen.sweeps import slurm as cluster
 from munchausen.sweeps.grid import Grid, as_text, read_axes
+from munchausen.sweeps.layout import lay_out
 from munchausen.sweeps.local import run_locally
 from munchausen.sweeps.progress import SweepProgress
 from munchausen.sweeps.resources import check_disk, check_memory, describe_plan
 from munchausen.sweeps.slots import this_machine
 from munchausen.sweeps.summaries import Task
+from munchausen.sweeps.timing import estimate_time
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +52,7 @@ def sweep(
     gin_bindings: Bindings = (),
     grid: Grid = (),
     parallel: int | None = None,
+    group_width: int | None = None,
     keep_replay: bool = False,
     dry_run: bool = False,
     force: bool = False,
@@ -72,8 +75,10 @@ def sweep(
       gin_bindings: Bindings for all runs, of plain values. Each must take effect in at least one run.
       grid: The values to try, as text such as "Munchausen.alpha = [0.5, 0.9]", or as lists by the binding's name.
       parallel: How many runs train at a time; by default as many as the cores, GPUs and memory take.
+      group_width: How many runs on a JAX environment share one compiled program, if they differ only in their seed,
+        rate, γ, τ, α or ε. By default a CPU has no groups, and an accelerator up to 64 runs in each.
       keep_replay: Whether finished runs keep even a large replay, without which they cannot be made longer.
-      dry_run: Whether only to list the runs, with the disk and memory that they need.
+      dry_run: Whether only to list the runs, with the disk, the memory and the time that they need.
       force: Whether to continue runs although their settings or code have changed, or their replay is lost.
       wandb: A Weights & Biases project that also gets the metrics.
       slurm: sbatch's options. If they are given, even as an empty dict, the runs are jobs on a Slurm cluster.
@@ -84,6 +89,9 @@ def sweep(
     """
     directory = Path(base_dir).expanduser()
     parallel = checked("parallel", parallel, PositiveCount | None)
+    group_width = checked("group_width", group_width, PositiveCount | None)
+    if (group_width or 1) > 1 and (slurm is not None or wandb is not None):
+        raise InputError("Runs on Slurm, and runs that log to Weights & Biases, cannot be grouped.")
     if wandb is not None:
         require_extra("Weights & Biases", "wandb", "wandb")
     if slurm is None and detach:
@@ -112,7 +120,9 @@ def sweep(
         cluster.refuse_typed_secrets(plan)
     board = SweepProgress(plan)
     if dry_run:
-        print(describe_plan(plan))
+        print(describe_plan(plan), flush=True)
+        if plan.pending:
+            print(estimate_time(plan, lay_out(plan, this_machine(), parallel, group_width)))
         return Sweep(directory, board.states, {})
     if plan.without_replay and not force:
         raise continuing.refusal([directory / name for name in sorted(plan.without_replay)])
@@ -122,7 +132,7 @@ def sweep(
         check_memory(plan, machine)
     with board:
         if machine:
-            run_locally(plan, board, machine, parallel)
+            run_locally(plan, board, lay_out(plan, machine, parallel, group_width))
         elif plan.pending and settings:
             cluster.run_on_slurm(plan, board, settings, detach=detach)
     return Sweep(directory, board.states, board.causes)

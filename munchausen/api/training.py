@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import re
 import shlex
@@ -9,7 +10,7 @@ import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from munchausen import runs
 from munchausen.api.arguments import Bindings, PathLike, as_list
@@ -172,24 +173,38 @@ class Request:
 
 def run(request: Request) -> runs.Run:
     """Starts or continues a run of any kind."""
+    with isolated(), xla.cached_compilation(), contextlib.ExitStack() as stack:
+        return prepare(request, stack).start()
+
+
+class Prepared(NamedTuple):
+    """A run that has passed its checks."""
+
+    loop: AnyLoop
+    configuration: Configuration
+    start: Callable[..., runs.Run]
+
+
+def prepare(request: Request, stack: contextlib.ExitStack, make_loop: Callable = runs.loop_for) -> Prepared:
+    """Resolves and builds a run, and writes nothing. Call it inside `isolated()`. `make_loop` is for an online one."""
     callbacks = [checked("A callback", each, Callable) for each in as_list(request.callbacks)]
     directory = None if request.base_dir is None else Path(request.base_dir).expanduser()
     manifest = read_manifest(directory) if directory else None
     files = _gin_files(request, directory, manifest)
     xla.request_cpu_threads(manifest.cpu_threads if manifest else None)
-    with isolated(), xla.cached_compilation(), contextlib.ExitStack() as stack:
-        resolved, loop = _build(request, files, directory, manifest)
-        directory = directory or _fresh_directory(resolved.title)
-        configuration = resolved.configuration()
-        # A sweep has checked its bindings already, against all of its runs.
-        notes = resolved.check() if request.planned_digest is None else resolved.given.notes
-        if request.planned_digest and request.planned_digest != configuration.digest():
-            raise InputError("Its gin files or code have been edited since the sweep began.")
-        if request.wandb is not None:
-            callbacks.append(stack.enter_context(WandbTracker(request.wandb, directory)))
-        greeting = _greeting(request, resolved.title, directory, configuration, notes)
-        trusting.remember(configuration)
-        return runs.train(loop, directory, configuration, force=request.force, greeting=greeting, callbacks=callbacks)
+    resolved, loop = _build(request, files, directory, manifest, make_loop)
+    directory = directory or _fresh_directory(resolved.title)
+    configuration = resolved.configuration()
+    # A sweep has checked its bindings already, against all of its runs.
+    notes = resolved.check() if request.planned_digest is None else resolved.given.notes
+    if request.planned_digest and request.planned_digest != configuration.digest():
+        raise InputError("Its gin files or code have been edited since the sweep began.")
+    if request.wandb is not None:
+        callbacks.append(stack.enter_context(WandbTracker(request.wandb, directory)))
+    greeting = _greeting(request, resolved.title, directory, configuration, notes)
+    trusting.remember(configuration)
+    options = {"force": request.force, "greeting": greeting, "callbacks": callbacks}
+    return Prepared(loop, configuration, functools.partial(runs.train, loop, directory, configuration, **options))
 
 
 def _gin_files(request: Request, directory: Path | None, manifest: Manifest | None) -> Sequence[Path | RunConfig]:
@@ -210,7 +225,11 @@ def _gin_files(request: Request, directory: Path | None, manifest: Manifest | No
 
 
 def _build(
-    request: Request, files: Sequence[Path | RunConfig], directory: Path | None, manifest: Manifest | None
+    request: Request,
+    files: Sequence[Path | RunConfig],
+    directory: Path | None,
+    manifest: Manifest | None,
+    make_loop: Callable,
 ) -> tuple[ResolvedConfig, AnyLoop]:
     agent = request.agent
     env = request.env
@@ -219,7 +238,7 @@ def _build(
     in_sweep = request.planned_digest is not None
     if request.kind == "online":
         online = resolve_online(agent, env, files, bindings, seed=seed, continued=manifest, in_sweep=in_sweep)
-        return online, runs.loop_for(with_masks_as_trained(online.experiment, directory, manifest))
+        return online, make_loop(with_masks_as_trained(online.experiment, directory, manifest))
     if request.kind == "pretraining":
         resolved = resolve_pretraining(agent, as_list(request.dataset), files, bindings, seed=seed, continued=manifest)
         return resolved, OfflineLoop(resolved.experiment)

@@ -83,7 +83,8 @@ def _sweep(parser: Parser) -> None:
     _run_options(parser)
     add("--parallel", type=int, metavar="N", help="runs at a time (default: what the cores, GPUs and memory take)")
     add("--keep_replay", action="store_true", help="keep even a large replay, so that runs can be made longer")
-    add("--dry_run", "--dry-run", action="store_true", help="list the runs and the disk that they need")
+    add("--dry_run", "--dry-run", action="store_true", help="list the runs, and estimate their size and time")
+    add("--group_width", "--group-width", type=int, metavar="N", help="runs on a JAX environment that share a program")
     add("--slurm", nargs="*", action="extend", metavar="OPTION=VALUE", help="submit a job array, with sbatch's options")
     add("--detach", action="store_true", help="do not wait for the Slurm jobs")
 

@@ -49,6 +49,11 @@ def isolated() -> Iterator[None]:
         sys.dont_write_bytecode = dont_write_bytecode
 
 
+def forget_bindings() -> None:
+    """Makes way for another configuration within the same `isolated()`."""
+    gin.clear_config()
+
+
 def _forget(names: set[str], folders: set[Path]) -> None:
     """Drops those of the modules that were found directly in one of the folders."""
     for name in names:

@@ -48,17 +48,19 @@ def train(
     force: bool = False,
     greeting: str | None = None,
     callbacks: Sequence[Callable[..., object]] = (),
+    safe_point: Callable[[], None] | None = None,
 ) -> Run:
     """Runs a loop's experiment, continuing from what its directory holds.
 
     Args:
-        loop: A `Loop` or an `OfflineLoop`. It is closed afterwards.
+        loop: What `loop_for` gives, or an `OfflineLoop`. It is closed afterwards.
         directory: Where the run keeps its files.
         configuration: The record of its settings, which a resume compares. By default it is read off the experiment.
         force: Whether to continue a run whose settings differ.
         greeting: The first line to print.
         callbacks: Each gets each new row of metrics, and the `policy` if it has a parameter of that name. One that
             raises `StopRun` ends the run early.
+        safe_point: For a run in a thread, which gets no signals: raises `Stopped` once the run is to save and stop.
 
     Returns:
         The run's directory and all its metrics.
@@ -96,8 +98,8 @@ def train(
         )
         stack.callback(lambda: run_directory.forget_changing_variables(directory, configuration.variables()))
         say("\n".join([greeting or f"Training in {directory}", device_line(), *loop.assumptions(trainer.state)]))
-        with deferred_signals() as safe_point:
-            trainer.run(safe_point, callbacks)
+        with contextlib.nullcontext(safe_point) if safe_point else deferred_signals() as check:
+            trainer.run(check, callbacks)
         rows = parse_rows(trainer.metrics_text)
         if note := lapse(rows, has_best_weights=(directory / weights.BEST_FILE_NAME).exists()):
             say(note)

@@ -1,4 +1,4 @@
-"""Runs a sweep on this machine, each run in a process of its own."""
+"""Runs a sweep on this machine, each run or group of runs in a process of its own."""
 
 import collections
 import signal
@@ -9,56 +9,63 @@ import psutil
 
 from munchausen.runs.interrupts import deferred_signals
 from munchausen.sweeps import workers
+from munchausen.sweeps.layout import Job, Layout
 from munchausen.sweeps.planning import Plan
 from munchausen.sweeps.progress import SweepProgress
-from munchausen.sweeps.record import record_threads
+from munchausen.sweeps.record import write_record
 from munchausen.sweeps.run import SweepRun
-from munchausen.sweeps.slots import Machine, first_threads, slots
 
 _POLL_SECONDS = 0.1
 
 
-def run_locally(plan: Plan, progress: SweepProgress, machine: Machine, parallel: int | None) -> None:
-    """Starts runs whenever a slot and enough memory are free. On a signal, those under way save and stop."""
-    waiting = collections.deque(plan.pending)
-    footprints = [run.footprint for run in waiting]
-    threads = plan.threads or first_threads(machine, footprints, parallel)
-    free = slots(machine, footprints, threads, parallel)
-    record_threads(plan.base_dir, threads)
-    print(f"Up to {len(free)} run(s) at a time on the {machine.platform.upper()}, with {threads} thread(s) each.")
+def run_locally(plan: Plan, progress: SweepProgress, layout: Layout) -> None:
+    """Starts jobs whenever a slot and enough memory are free. On a signal, those under way save and stop."""
+    machine = layout.machine
+    waiting = collections.deque(layout.jobs)
+    free = [*layout.slots]
+    write_record(plan.base_dir, layout.threads, layout.group_width)
+    print(layout.describe())
     memory = min(machine.memory, psutil.virtual_memory().available)
-    running: dict[subprocess.Popen, tuple[SweepRun, dict[str, str]]] = {}
+    running: dict[subprocess.Popen, tuple[Job, dict[str, str]]] = {}
 
     def next_fits() -> bool:
-        together = [waiting[0], *(run for run, _ in running.values())]
-        needed = sum(run.footprint.on_host(accelerated=machine.is_accelerated) for run in together)
+        together = [waiting[0], *(job for job, _ in running.values())]
+        needed = sum(job.footprint.on_host(accelerated=machine.is_accelerated) for job in together)
         return not running or needed <= memory
+
+    def has_finished(job: Job, run: SweepRun, process: subprocess.Popen) -> bool:
+        """A group's exit code says nothing of a single member."""
+        return run.is_finished() if job.width > 1 else not process.returncode
 
     with deferred_signals() as safe_point:
         try:
             while waiting or running:
                 safe_point()
                 while waiting and free and next_fits():
-                    run = waiting.popleft()
+                    job = waiting.popleft()
                     slot = free.pop(0)
-                    running[workers.start(run, threads, slot)] = run, slot
-                    progress.set(run, "running")
+                    running[workers.start(job.runs, layout.threads, slot, job.width)] = job, slot
+                    for run in job.runs:
+                        progress.set(run, "running")
                 time.sleep(_POLL_SECONDS)
                 safe_point()  # Ctrl-C also stops the runs, which must not then be counted as failed.
                 for process in [each for each in running if each.poll() is not None]:
-                    run, slot = running.pop(process)
+                    job, slot = running.pop(process)
                     workers.dismiss(process)
                     free.append(slot)
-                    if process.returncode:
-                        progress.set(run, "failed", _cause(run, process))
-                    else:
-                        progress.set(run, "finished")
+                    for run in job.runs:
+                        if has_finished(job, run, process):
+                            progress.set(run, "finished")
+                        else:  # A failure of a whole group is in its first member's log.
+                            progress.set(run, "failed", _cause(job.runs[0] if process.returncode else run, process))
                 progress.refresh()
         finally:
             for process in running:
                 workers.dismiss(process)
-            for process, (run, _) in running.items():
-                progress.set(run, "stopped" if process.wait() else "finished")
+            for process, (job, _) in running.items():
+                process.wait()
+                for run in job.runs:
+                    progress.set(run, "finished" if has_finished(job, run, process) else "stopped")
 
 
 def _cause(run: SweepRun, process: subprocess.Popen) -> str:

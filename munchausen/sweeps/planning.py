@@ -19,7 +19,7 @@ from munchausen.storage.directory import MANIFEST, Manifest, check_unchanged, re
 from munchausen.storage.migrations.runs import absent_settings
 from munchausen.sweeps.continuing import has_lost_replay, is_held
 from munchausen.sweeps.grid import refuse_repeats
-from munchausen.sweeps.record import recorded_threads
+from munchausen.sweeps.record import read_record
 from munchausen.sweeps.run import SweepRun
 from munchausen.sweeps.summaries import RunSummary, Task, refuse_unused, summarise
 from munchausen.sweeps.variants import Variant, rehearse
@@ -39,6 +39,7 @@ class Plan:
     finished: set[str]  # The names of the runs that have finished.
     without_replay: set[str]  # The names of the runs that could go on only with an empty buffer.
     threads: int | None  # Each run's number of XLA threads, or None if the sweep is new.
+    group_width: int | None  # How many runs share a program, or None if the sweep is new.
 
     @property
     def pending(self) -> list[SweepRun]:
@@ -57,7 +58,7 @@ def plan(
     _check_size(agents, tasks, seeds, axes)
     if (base_dir / MANIFEST).exists() or base_dir.is_file():
         raise InputError(f"{base_dir} is a file or a single run. Give the sweep a directory of its own.")
-    threads = recorded_threads(base_dir)
+    record = read_record(base_dir)
     variants: dict[str, Variant] = {}
     summaries: list[RunSummary] = []
     read = functools.lru_cache(maxsize=1)(Dataset.open)  # One data set at a time, for all its agents.
@@ -102,7 +103,7 @@ def plan(
     new = {run.variant for run in pending if not run.has_begun()}
     footprints = rehearse({name: variant for name, variant in variants.items() if name in to_run}, new)
     runs = [dataclasses.replace(run, footprint=footprints.get(run.variant, run.footprint)) for run in runs]
-    return Plan(base_dir, runs, variants, finished, without_replay, threads)
+    return Plan(base_dir, runs, variants, finished, without_replay, *record)
 
 
 def _run_of(base_dir: Path, name: str, variant: Variant, seed: int) -> SweepRun:

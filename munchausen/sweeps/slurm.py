@@ -20,7 +20,7 @@ from munchausen.sweeps import workers
 from munchausen.sweeps.footprint import RUN_BYTES
 from munchausen.sweeps.planning import READ_IT, Plan
 from munchausen.sweeps.progress import SweepProgress
-from munchausen.sweeps.record import record_threads
+from munchausen.sweeps.record import write_record
 from munchausen.sweeps.run import SweepRun
 
 _LARGEST_ARRAY = 1_000  # Slurm's default limit is 1,001.
@@ -39,7 +39,7 @@ class _Task:
         self._pid: int | None = None
 
     def __call__(self, cell: SweepRun) -> None:
-        process = workers.start(cell, self._threads, {})
+        process = workers.start([cell], self._threads, {})
         self._pid = process.pid
         process.wait()
         workers.dismiss(process)
@@ -153,7 +153,7 @@ def _submit(cells: list[SweepRun], settings: dict[str, Any], threads: int) -> No
         jobs = executor.map_array(_Task(threads), cells)
     except submitit.core.utils.FailedJobError as error:
         raise InputError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from None
-    record_threads(cells[0].base_dir, threads)  # Until now, the cluster could have refused that many cores.
+    write_record(cells[0].base_dir, threads)  # Until now, the cluster could have refused that many cores.
     for cell, job in zip(cells, jobs, strict=True):
         write_bytes(_job_file(cell), job.job_id.encode())
     array = jobs[0].job_id.partition("_")[0]

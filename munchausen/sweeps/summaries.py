@@ -20,6 +20,7 @@ from munchausen.errors import InputError, MunchausenError
 from munchausen.replay import ReplayBuffer
 from munchausen.replay.ring import row_bytes
 from munchausen.runs.experiment import BaseRunner, Runner
+from munchausen.runs.loops.compiled_online import why_not_compiled
 from munchausen.spec import Field, Spec
 from munchausen.storage.configuration import SEEDS, Configuration
 from munchausen.storage.directory import Manifest
@@ -56,6 +57,7 @@ class RunSummary:
     replay: ReplayBuffer | None = None
     row_bytes: int = 0
     is_atari: bool = False
+    can_be_grouped: bool = False
 
     def binds(self, name: str) -> bool:
         """Whether the user's files or bindings set `name`."""
@@ -116,6 +118,7 @@ def _online(resolved: ResolvedConfig, task_name: str) -> RunSummary:
         replay=replay,
         row_bytes=row_bytes(spec),
         is_atari=environment.is_atari,
+        can_be_grouped=hasattr(probe, "traced") and isinstance(agent, Agent) and not why_not_compiled(experiment),
     )
 
 

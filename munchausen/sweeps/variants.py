@@ -29,7 +29,7 @@ def rehearse(variants: Mapping[str, Variant], new: Collection[str]) -> dict[str,
     """Each variant's footprint. Refuses what its runs would; those that are `new` have runs yet to begin."""
     chosen: dict[tuple, str] = {}
     for name in sorted(variants, key=lambda name: name not in new):
-        for case in _cases(variants[name].summary):
+        for case in cases(variants[name].summary):
             chosen.setdefault(case, name)
     rehearsed = {*chosen.values()}
     names = [name for name in variants if name in rehearsed]  # In the sweep's order, each data set is read once.
@@ -38,7 +38,7 @@ def rehearse(variants: Mapping[str, Variant], new: Collection[str]) -> dict[str,
         for name in names
     ]
     models = {}
-    with contextlib.closing(_outcomes(requests)) as outcomes:
+    with contextlib.closing(worker_outcomes(requests, {"JAX_PLATFORMS": "cpu"})) as outcomes:
         for name, outcome in zip(names, outcomes, strict=True):
             if "refusal" in outcome:
                 raise InputError(f"{name}: {outcome['refusal']}")
@@ -46,23 +46,23 @@ def rehearse(variants: Mapping[str, Variant], new: Collection[str]) -> dict[str,
                 print(f"{name} fails as it is built, so its size is not known. {outcome['failure']}", flush=True)
             models[name] = Footprint(**outcome.get("footprint", {}))
     return {
-        name: dataclasses.replace(models[chosen[_cases(summary)[0]]], data=summary.data_bytes)
+        name: dataclasses.replace(models[chosen[cases(summary)[0]]], data=summary.data_bytes)
         for name, (_, summary) in variants.items()
     }
 
 
-def _cases(summary: RunSummary) -> list[tuple]:
+def cases(summary: RunSummary) -> list[tuple]:
     """What some rehearsal must cover for this variant: first its model on its task, and then perhaps its game."""
     assert summary.configuration
     settings = summary.configuration.settings
     if not summary.is_atari:
         return [(_model(summary), settings.get(_ENVIRONMENT), settings.get(DATA))]
     # All Atari games show the same screen, so one of them stands for the rest.
-    cases: list[tuple] = [(_model(summary),)]
+    found: list[tuple] = [(_model(summary),)]
     particular = [settings.get(name) for name in _NOT_FOR_EVERY_GAME]
     if any(value is not None for value in particular):
-        cases.append((settings[_ENVIRONMENT], canonical(particular)))
-    return cases
+        found.append((settings[_ENVIRONMENT], canonical(particular)))
+    return found
 
 
 def _model(summary: RunSummary) -> str:
@@ -76,12 +76,12 @@ def _model(summary: RunSummary) -> str:
     return canonical(shaping)
 
 
-def _outcomes(requests: list[dict[str, Any]]) -> Generator[dict[str, Any]]:
+def worker_outcomes(requests: list[dict[str, Any]], variables: dict[str, str]) -> Generator[dict[str, Any]]:
     """One for each request. If the worker dies, that is the failure of one variant, and another worker goes on."""
     done = 0
     while done < len(requests):
         outputs = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        with workers.launch("rehearse", {"variants": requests[done:]}, {"JAX_PLATFORMS": "cpu"}, **outputs) as process:
+        with workers.launch("rehearse", {"variants": requests[done:]}, variables, **outputs) as process:
             assert process.stdout
             for line in process.stdout:
                 done += 1

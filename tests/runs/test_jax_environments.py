@@ -102,6 +102,16 @@ def test_a_run_that_is_stopped_three_times_equals_an_unbroken_one(agent, tmp_pat
     assert result(tmp_path / "broken") == result(whole)
 
 
+def test_the_metrics_of_a_run_that_is_made_longer_are_those_of_a_long_one(tmp_path):
+    class Noisy(jax_probes.Chain):
+        def respond(self, time, value, action):
+            return jnp.sin(value + action), jnp.exp(value), False
+
+    whole = train("dqn", Noisy(), tmp_path / "whole")
+    train("dqn", Noisy(), tmp_path / "grown", {"Runner.num_iterations": 1})
+    assert result(train("dqn", Noisy(), tmp_path / "grown")) == result(whole)
+
+
 def test_other_parameters_do_not_continue_a_run(tmp_path):
     short = {"Runner.num_iterations": 1, "Runner.training_steps": 8}
     train("dqn", (jax_probes.Walk(), jax_probes.Params(5)), tmp_path, short)
@@ -115,7 +125,7 @@ def test_the_fixed_loops_of_an_accelerator_make_the_same_updates():
         while run.state.steps < 60:
             run.state = loop.advance(run.state, 60)
         stages, _ = loop._plan(run.state, 100)
-        assert set(stages) == {loop._usual_stage}
+        assert set(stages) == {loop.rounds.usual_stage}
         inputs = loop._inputs(run.state, stages)
         phase = loop.learner.phase(0)
         fixed, free = (loop.compiled(phase, flag, *jax.tree.map(jnp.copy, inputs))[0][0] for flag in (True, False))

@@ -82,7 +82,11 @@ def test_a_sweep_that_gets_more_iterations_and_seeds_is_the_same_experiment(work
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     monkeypatch.setattr(slots, "usable_cores", lambda: 3)
     cartpole({"Runner.num_iterations": 1})
-    assert json.loads(Path("sweep/sweep.json").read_text()) == {"munchausen_sweep_format": 1, "cpu_threads": 3}
+    assert json.loads(Path("sweep/sweep.json").read_text()) == {
+        "munchausen_sweep_format": 1,
+        "cpu_threads": 3,
+        "group_width": 1,
+    }
     cartpole(seeds=2, parallel=2)
     assert read_manifest(RUN / "seed_1").cpu_threads == 3
 
@@ -122,7 +126,7 @@ def test_runs_save_and_stop_however_the_sweep_ends(ending, workdir):
 
 
 def test_a_worker_whose_sweep_ends_as_it_starts_up_writes_nothing(workdir, no_rehearsal):
-    process = workers.start(endless_cell(), 1, {})
+    process = workers.start([endless_cell()], 1, {})
     workers.dismiss(process)
     assert process.wait() == -signal.SIGTERM
     assert not RUN.exists()
@@ -133,7 +137,7 @@ def test_a_worker_waits_for_a_run_that_is_held_and_keeps_its_log(workdir, no_reh
     cell.log.parent.mkdir(parents=True)
     cell.log.write_text("the holder's words\n")
     with locked(cell.directory):
-        process = workers.start(cell, 1, {})
+        process = workers.start([cell], 1, {})
         wait_for(lambda: "Waiting for another process" in cell.last_log_line(), process)
     wait_for((cell.directory / "metrics.jsonl").exists, process)
     workers.dismiss(process)

@@ -12,7 +12,7 @@ import munchausen
 from munchausen.errors import InputError, RunError
 from munchausen.sweeps import variants
 from munchausen.sweeps.footprint import Footprint
-from munchausen.sweeps.record import record_threads, recorded_threads
+from munchausen.sweeps.record import read_record, write_record
 from munchausen.sweeps.slots import Machine, environment, first_threads, slots, this_machine
 from tests.analysis.fakes import amend, write_run
 
@@ -38,13 +38,13 @@ def test_a_new_sweep_shares_out_the_cores_and_a_later_start_keeps_to_its_threads
 
 
 def test_a_sweep_without_a_record_inherits_from_its_runs(tmp_path):
-    assert recorded_threads(tmp_path) is None
+    assert read_record(tmp_path).threads is None
     for seed, threads in enumerate([1, 4, 4]):
         amend(write_run(tmp_path, "dqn", "A-v0", seed, [1], folder=f"dqn/A-v0/seed_{seed}"), cpu_threads=threads)
-    assert recorded_threads(tmp_path) == 4
-    record_threads(tmp_path, 2)
-    record_threads(tmp_path, 3)
-    assert recorded_threads(tmp_path) == 2
+    assert read_record(tmp_path).threads == 4
+    write_record(tmp_path, 2)
+    write_record(tmp_path, 3)
+    assert read_record(tmp_path).threads == 2
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from munchausen.agents import TimeStep
 from munchausen.envs import EnvBatch
 from munchausen.envs.batch import AnyEnvs
 from munchausen.errors import InputError
-from munchausen.replay import ReplayBuffer, Steps
+from munchausen.replay import ReplayBuffer, Steps, Window
 from munchausen.replay.samplers import Newest
 from munchausen.runs import memory
 from munchausen.runs.assumptions import episodes_line, schedule_lines, spaces_line
@@ -57,20 +57,9 @@ class OnlineLoop(AnyLoop):
         try:
             self.evaluator.open(training_envs=runner.num_envs)
             self.spec = self.envs.spec
-            window = agent.learner(self.spec).window
             if self.spec.continuous and not self.spec.continuous.is_bounded.all():
                 raise InputError("Learning continuous actions online needs bounds on them, and these have none.")
-            replay = self._placed(experiment.replay.for_window(window, runner.num_envs))
-            self.batch_size = replay.batch_size
-            self._steps_per_update = steps_per_update(self.batch_size if window.rollout else agent.update_period)
-            self.ring = replay.create(
-                self.spec,
-                streams=runner.num_envs,
-                stack_size=window.stack_size,
-                horizon=window.length,
-                sampler=Newest(self.batch_size) if window.rollout else agent.sampler,
-            )
-            self.saved_replay = SavedReplay(self.ring, is_saved=runner.checkpoint_replay, is_kept=runner.keep_replay)
+            self._create_ring(agent.learner(self.spec).window)
             self._build()
         except BaseException:  # A simulator that stayed open could not be opened by the next attempt.
             self.close()
@@ -121,6 +110,20 @@ class OnlineLoop(AnyLoop):
     def close(self) -> None:
         self.envs.close()
         super().close()
+
+    def _create_ring(self, window: Window) -> None:
+        runner = self.runner
+        replay = self._placed(self.experiment.replay.for_window(window, runner.num_envs))
+        self.batch_size = replay.batch_size
+        self._steps_per_update = steps_per_update(self.batch_size if window.rollout else self.agent.update_period)
+        self.ring = replay.create(
+            self.spec,
+            streams=runner.num_envs,
+            stack_size=window.stack_size,
+            horizon=window.length,
+            sampler=Newest(self.batch_size) if window.rollout else self.agent.sampler,
+        )
+        self.saved_replay = SavedReplay(self.ring, is_saved=runner.checkpoint_replay, is_kept=runner.keep_replay)
 
     def _placed(self, replay: ReplayBuffer) -> ReplayBuffer:
         """The replay's settings, with its frames where this loop needs them."""
