@@ -59,9 +59,9 @@ def contestants(agent: str, env: str, bindings: list[str]) -> dict[str, tuple[st
     found = {"munchausen": ("munchausen", agent, env, *bindings)}
     if bindings:  # Other settings are other work, which is never set against a peer.
         return found | {"defaults": ("munchausen", agent, env)}
-    if env.startswith("ALE/") and agent not in ("pqn", "quick"):
+    if env.startswith("ALE/") and agent != "pqn":
         found["limit"] = ("limit", agent, env)
-    if agent in ("btr", "pqn", "quick"):
+    if agent in ("btr", "pqn"):
         return found
     if agent.startswith("m_"):
         return found | {agent[2:]: ("munchausen", agent[2:], env)}

@@ -24,7 +24,8 @@ def main() -> None:
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     try:
         request = _receive()
-        {"train": _train, "train_group": _train_group, "rehearse": _rehearse}[sys.argv[1]](**request)
+        jobs: dict[str, Any] = {"train": _train, "train_group": _train_group, "rehearse": _rehearse}
+        jobs[sys.argv[1]](**request)
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:

@@ -44,7 +44,7 @@ def bindings(*layers):
 
 def for_agent(agent):
     """What the small settings must change for an agent that learns from rollouts."""
-    if agent not in ("pqn", "quick"):
+    if agent != "pqn":
         return {}
     return {
         "ReplayBuffer.max_capacity": ...,

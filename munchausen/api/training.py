@@ -203,7 +203,7 @@ def prepare(request: Request, stack: contextlib.ExitStack, make_loop: Callable =
         callbacks.append(stack.enter_context(WandbTracker(request.wandb, directory)))
     greeting = _greeting(request, resolved.title, directory, configuration, notes)
     trusting.remember(configuration)
-    options = {"force": request.force, "greeting": greeting, "callbacks": callbacks}
+    options: dict[str, Any] = {"force": request.force, "greeting": greeting, "callbacks": callbacks}
     return Prepared(loop, configuration, functools.partial(runs.train, loop, directory, configuration, **options))
 
 

@@ -16,6 +16,7 @@ _ENVIRONMENTS = {
     "ALE/Pong-v5": "any Atari game, under Dopamine's protocol",
     "MinAtar/Breakout-v1": "also Asterix, Freeway, Seaquest and SpaceInvaders (the minatar extra)",
     "CartPole-v1": "any Gymnasium environment with discrete actions",
+    "gymnax/CartPole-v1": "any of gymnax's, with the whole run compiled (the gymnax extra)",
     "my_module:MyEnv-v0": "your own, registered by my_module.py in the working directory",
 }
 

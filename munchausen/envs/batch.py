@@ -93,7 +93,7 @@ class EnvBatch(AnyEnvs):
         self.observation = self._seed(self._rows, rng.integers(2**31, size=self.count))
         return self.observation
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: np.ndarray, *, may_reseed: bool = True) -> Step:
         if self.logged_steps == self._log.shape[1]:
             self._log = np.concatenate([self._log, np.zeros_like(self._log)], axis=1)
         self._log[self._rows, self._logged] = actions
@@ -114,7 +114,7 @@ class EnvBatch(AnyEnvs):
         last_infos = []
         if finished.any():
             last_infos = self.backend.info_numbers(self._rows[finished])
-            due = self._logged >= self.backend.reseed_period
+            due = (self._logged >= self.backend.reseed_period) & may_reseed
             rows = self._rows[finished & ~due]
             if len(rows):
                 self._replace(rows, self.backend.reset(rows, None))
@@ -179,7 +179,8 @@ class EnvBatch(AnyEnvs):
             actions = state["log"][self._rows, np.maximum(time - starts, 0)]
             if self.spec.masked:
                 actions = np.where(time < starts, self.observation[MASK].argmax(1), actions)
-            self.step(actions if self.spec.continuous else actions.astype(np.int32))
+            # A log has no reseeding in it, even if it was written under a longer period.
+            self.step(actions if self.spec.continuous else actions.astype(np.int32), may_reseed=False)
             rows = self._rows[starts == time + 1]
             if len(rows):
                 self._replace(rows, self._seed(rows, state["seeds"][rows]))

@@ -83,7 +83,7 @@ class JaxEnv:
         # The older interface returns one `done` for both kinds of ending, and loses the last observation. So its own
         # limit is put out of reach, and episodes are cut here.
         tells_truncation = self._count_results(params) == 6
-        self._cuts_episodes = bool(self.time_limit) and not (tells_truncation and hasattr(params, _LIMIT))
+        self._cut_at = None if tells_truncation and hasattr(params, _LIMIT) else self.time_limit
         if hasattr(params, _LIMIT):
             params = dataclasses.replace(params, **{_LIMIT: (tells_truncation and self.time_limit) or _NO_LIMIT})
         elif not tells_truncation:
@@ -119,8 +119,8 @@ class JaxEnv:
         state = jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), before.state, state)
 
         length = before.length + 1
-        if self._cuts_episodes:
-            is_cut = length >= self.time_limit
+        if self._cut_at:
+            is_cut = length >= self._cut_at
             fresh, first = self.reset(reset_key)
             pairs = (fresh.state, first), (state, observation)
             state, observation = jax.tree.map(functools.partial(jnp.where, is_cut), *pairs)

@@ -2,10 +2,10 @@
 
 from munchausen.replay.buffer import ReplayBuffer
 from munchausen.replay.ring import Ring
-from munchausen.replay.samplers import Prioritized, Sampler, TracedSampler, Uniform
+from munchausen.replay.samplers import CompiledSampler, Prioritized, Sampler, TracedSampler, Uniform
 from munchausen.replay.steps import AnyReplay, Batch, Steps, Window
 
 __all__ = [
-    "AnyReplay", "Batch", "Prioritized", "ReplayBuffer", "Ring", "Sampler", "Steps", "TracedSampler", "Uniform",
-    "Window",
+    "AnyReplay", "Batch", "CompiledSampler", "Prioritized", "ReplayBuffer", "Ring", "Sampler", "Steps",
+    "TracedSampler", "Uniform", "Window",
 ]  # fmt: skip

@@ -27,8 +27,8 @@ class TracedRing(flax.struct.PyTreeNode):
     columns: Columns
     valid: Array
     # Rows written to each stream. Whole laps beyond the first are left out, so that 32 bits can hold the count.
-    written: Array
-    last_admitted: Array
+    written: Any
+    last_admitted: Any
     sampler_state: Tree
     spec: Spec = flax.struct.field(pytree_node=False)
     stack_size: int = flax.struct.field(pytree_node=False)

@@ -223,6 +223,8 @@ class Evaluator:
         self._quota = {"episodes": episodes} if episodes else {"steps": steps}
         self._count = min(episodes, MOST_ENVS) or count
         self._least_patience = least_patience if episodes else steps
+        self._iterations = runner.num_iterations
+        self._interim_episodes = getattr(runner, "interim_episodes", None)
         self._workers = workers
         self._batches: dict[int, EnvBatch] = {}
 
@@ -240,18 +242,22 @@ class Evaluator:
     ) -> Evaluation | None:
         if not self._environment:
             return None
-        envs = self._batch(self._count)
+        quota, count = self._quota, self._count
+        if "episodes" in quota and iteration + 1 < self._iterations:
+            quota = {"episodes": min(quota["episodes"], self._interim_episodes or quota["episodes"])}
+            count = min(count, quota["episodes"])
+        envs = self._batch(count)
         # While no episode has ended, one environment plays all the steps, and so gets beyond its start.
         if "steps" in self._quota and not (envs.time_limit or state.longest_episode):
             envs = self._batch(1)
         cut_at = patience(state.longest_episode, self._least_patience)
         rng = np.random.default_rng([state.seed, EVALUATION, iteration])
-        return evaluate(actor, params, envs, rng, cut_at=cut_at, between_steps=safe_point, **self._quota)
+        return evaluate(actor, params, envs, rng, cut_at=cut_at, between_steps=safe_point, **quota)
 
     def details(self, result: Evaluation) -> dict[str, float]:
         """The metrics from the episodes' last `info`, and, where episodes may have been cut, what a score covers."""
         metrics = {f"eval_info_{name}": value for name, value in (result.info or {}).items()}
-        if self._batch(self._count).time_limit:
+        if all(envs.time_limit for envs in self._batches.values()):
             return metrics
         return metrics | {"eval_average_length": float(np.mean(result.lengths)), "eval_cut_episodes": result.cut}
 

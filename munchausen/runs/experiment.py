@@ -41,6 +41,7 @@ class Runner(BaseRunner):
     # The length that schedules such as '10%' are shares of. By default it is the run's own, when it first starts.
     schedule_steps: PositiveCount | None = None
     evaluation_steps: Count = 0  # If `evaluation_episodes` is set, it takes their place.
+    interim_episodes: PositiveCount | None = None  # The most episodes of an evaluation that is not the run's last.
     checkpoint_replay: bool = True
     keep_replay: bool = True  # Whether the replay stays on the disk once the run has finished.
 

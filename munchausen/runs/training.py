@@ -142,7 +142,8 @@ class _Trainer:
             )
         self._check_disk_space()
         source = self._runner.initial_weights
-        self.state = self._loop.init(self._runner.seed, Weights.read(Path(source).expanduser()) if source else None)
+        initial = Weights.read(Path(source).expanduser()) if source else None
+        self.state = self._loop.init(self._runner.seed, initial, will_train=True)
 
     def resume(self) -> bool:
         """Loads the last checkpoint, and says whether any iteration is left."""

@@ -45,6 +45,7 @@ FREE_SETTINGS = {
     "ReplayBuffer.placement",
     "Runner.checkpoint_replay",
     "Runner.evaluation_steps",
+    "Runner.interim_episodes",
     "Runner.keep_replay",
     "Runner.num_workers",
     "Runner.schedule_steps",  # What counts is the periods that follow from it.

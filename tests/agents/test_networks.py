@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from munchausen.agents import Agent
 from munchausen.envs.spaces import read_spaces
 from munchausen.networks import ConvNet, NoisyDense
-from munchausen.networks.convolution import convolve
+from munchausen.networks.convolution import convolve, convolve_patches
 from munchausen.networks.encoding import encode
 from munchausen.spec import Field, Spec
 from tests import probes
@@ -52,6 +52,17 @@ def test_the_written_out_convolution_gradient_is_autodiffs(height, width, size, 
         *jax.jit(lambda: (gradients(lambda x, k: convolve(x, k, stride, pads)), gradients(plain)))(), strict=True
     ):
         np.testing.assert_allclose(*pair, atol=1e-3, strict=True)
+
+
+@settings(max_examples=15)
+@given(st.integers(8, 13), st.integers(8, 13), st.integers(1, 2), st.integers(1, 4), st.sampled_from(["SAME", "VALID"]))
+def test_the_product_on_patches_is_the_convolution(height, width, tiles, stride, padding):
+    rng = np.random.default_rng(0)
+    size = tiles * stride
+    x, kernel, bias = (rng.random(shape, np.float32) for shape in [(2, height, width, 3), (size, size, 3, 4), 4])
+    pads = tuple(jax.lax.padtype_to_pads((height, width), (size, size), (stride, stride), padding))
+    both = jax.jit(lambda: (convolve_patches(x, kernel, bias, stride, pads), convolve(x, kernel, stride, pads) + bias))
+    np.testing.assert_allclose(*both(), rtol=1e-5, strict=True)
 
 
 def test_noise_is_factorised_and_shared_by_a_batch():

@@ -11,13 +11,13 @@ from munchausen import losses
 from munchausen.agents import NoisyLayers
 from munchausen.config import catalog
 from munchausen.replay import Prioritized, Uniform
-from tests.helpers import TINY, experiment, result, slow_but, train
+from tests.helpers import TINY, experiment, for_agent, result, slow_but, train
 from tests.offline import tasks
 
 
 @pytest.mark.parametrize("agent", slow_but(catalog.files("train"), "dqn", "m_dqn", "c51", "m_iqn"))
 def test_every_agent_trains_and_its_config_alone_repeats_the_run(agent, tmp_path):
-    rows = train(agent, "CartPole-v1", tmp_path / "first", seed=3).metrics
+    rows = train(agent, "CartPole-v1", tmp_path / "first", for_agent(agent), seed=3).metrics
     assert all(math.isfinite(row["loss"]) for row in rows)
     munchausen.train(base_dir=tmp_path / "again", gin_files=tmp_path / "first/config.gin")
     assert result(tmp_path / "again") == result(tmp_path / "first")

@@ -14,7 +14,7 @@ from munchausen.replay import Window
 from munchausen.runs.loops.state import PendingUpdate
 from munchausen.schedules import Clock
 from tests import probes
-from tests.helpers import TINY, events, slow_but, started_loop, train
+from tests.helpers import TINY, events, for_agent, slow_but, started_loop, train
 
 PLACEMENTS = pytest.mark.parametrize("placement", ["host", "device"])
 
@@ -187,7 +187,8 @@ def test_a_round_acts_before_it_learns_and_reads_only_the_round_befores_results(
 
 @pytest.mark.parametrize("agent", slow_but(catalog.files("train"), "m_dqn", "rainbow", "m_iqn"))
 def test_every_agents_atari_step_lowers_for_cuda_and_tpu(agent):
-    with started_loop(agent, "ALE/Pong-v5", TINY, {"Runner.num_envs": 1, "Agent.update_period": 0.5}) as run:
+    two_at_once = for_agent(agent) or {"Agent.update_period": 0.5}
+    with started_loop(agent, "ALE/Pong-v5", TINY, {"Runner.num_envs": 1}, two_at_once) as run:
         loop, state = run.loop, run.state
         inputs = loop._inputs(np.zeros((2, 8), int), np.ones((2, 8), np.float32), Clock(), seed=0)
         timestep = TimeStep(loop.envs.observation, np.zeros(1), np.ones(1, bool))
@@ -201,8 +202,31 @@ def test_every_agents_atari_step_lowers_for_cuda_and_tpu(agent):
         lowered = jax.jit(round_on_the_device).trace(*arguments)
         for platform in ("cuda", "tpu"):
             program = lowered.lower(lowering_platforms=(platform,)).as_text()
-            assert "convolution" in program
+            assert ("convolution" if platform == "tpu" else "dot_general") in program
             assert "callback" not in program
+
+
+@pytest.mark.parametrize("agent", slow_but(["m_dqn", "rainbow", "drq"], "m_dqn"))
+def test_an_accelerators_batched_target_passes_change_no_update(agent, monkeypatch):
+    """The target network changes in the middle of a round."""
+    settings = {"Agent.update_period": 1, "Agent.target_update_period": 203, "Agent.normalize_rewards": False}
+    settings |= {"Agent.epsilon_train": 1.0, "Agent.sampler": "@Uniform()", "create_optimizer.learning_rate": 1e-3}
+    settings |= {"Categorical.vmin": -1, "Categorical.vmax": 2, "Agent.stack_size": 1}
+    found = []
+    for backend in ("cpu", "gpu"):
+        monkeypatch.setattr(jax, "default_backend", lambda backend=backend: backend)
+        with started_loop(agent, functools.partial(probes.Picture, (8, 8, 1)), TINY, settings) as run:
+            assert run.loop.learner.updates_ahead(0) == 163
+            while run.state.steps < 220:
+                run.round()
+            run.wait()
+            found.append(run.state.learner)
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), *found)
+
+
+def test_only_the_last_evaluation_plays_all_its_episodes(tmp_path):
+    settings = {"Runner.evaluation_episodes": 9, "Runner.interim_episodes": 2, "Runner.training_steps": 4}
+    assert [row["eval_episodes"] for row in train("dqn", probes.Chain, tmp_path, settings).metrics] == [2, 9]
 
 
 def test_iterations_end_with_the_first_round_that_reaches_them(tmp_path):

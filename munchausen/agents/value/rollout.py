@@ -92,6 +92,8 @@ class RolloutLearner(Learner):
         backup = self._loss.backup(self.network.spec, batch, bootstrap.q)
         shift = backup.shift(batch.reward, batch.discount)
         next_value = (backup.weights * bootstrap.q.target_next).sum(-1)
-        by_time = [array.reshape(rollout.length, -1) for array in (shift, batch.discount, next_value, goes_on)]
+        by_time = jax.tree.map(
+            lambda array: array.reshape(rollout.length, -1), (shift, batch.discount, next_value, goes_on)
+        )
         returns = lambda_returns(*by_time, td_lambda=rollout.td_lambda).ravel()  # type: ignore[misc]
         return batch._replace(reward=batch.reward + returns - (shift + batch.discount * next_value))

@@ -45,10 +45,12 @@ class AnyLoop(abc.ABC):
     saved_replay: SavedReplay | None = None
     recent_returns: Collection[float] | None = None  # For the progress bar.
 
-    def init(self, seed: int, initial: Weights | None = None) -> RunState:
+    def init(self, seed: int, initial: Weights | None = None, *, will_train: bool = False) -> RunState:
         """The state of a new run, from any `initial` weights, with the scaling that they were learnt on."""
         scaling = self._adopt_scaling(initial.spec if initial else None)
         self._check_memory(updates_done=0)
+        if will_train:
+            self._compile_ahead()
         learner = self._init_learner(np.uint32(seeds_of(seed).init), self.learner.initial_params(initial))
         return self._begin(RunState(seed, learner, MetricSums(), scaling=scaling))
 
@@ -135,6 +137,9 @@ class AnyLoop(abc.ABC):
     @abc.abstractmethod
     def _sample(self, size: int, state: RunState | None, rng: np.random.Generator | None) -> Steps:
         """A batch for a hook. Without a `state` only its shapes matter, and the replay may be empty."""
+
+    def _compile_ahead(self) -> None:  # noqa: B027
+        """May start to compile the updates on another core, while this one sets the run up."""
 
     def _use(self, learner: AnyLearner) -> None:
         agent = self.agent

@@ -44,6 +44,7 @@ class CompiledOnlineLoop(OnlineLoop):
     shared_call: Callable | None = None  # In a `Group`, this takes the place of the loop's own program.
 
     def advance(self, state: RunState, until: int) -> RunState:
+        self._wait_for_compiler()
         while True:
             if self._is_update_due(state) and not self._is_fitted:
                 state = self._fit(state)
@@ -96,6 +97,10 @@ class CompiledOnlineLoop(OnlineLoop):
         self._info_names = [*jax.eval_shape(jax.vmap(self.rounds.env.step), envs, actions)[1].info]
         self.metric_names = self._metric_names()
         self._most_updates = max(multiplications_per_call() // max(memory.multiplications(self.trace().jaxpr), 1), 1)
+
+    def _compile_ahead(self) -> None:
+        if not self.shared_call:
+            super()._compile_ahead()
 
     def _begin(self, state: RunState) -> RunState:
         """Starts new episodes."""

@@ -4,6 +4,7 @@ import abc
 import collections
 import dataclasses
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
@@ -42,6 +43,7 @@ class OnlineLoop(AnyLoop):
     runner: Runner
     spec: Spec
     metric_names: list[str]
+    _compiling: Future | None = None
     recent_returns: collections.deque[float]
 
     def __init__(self, experiment: Experiment, envs: AnyEnvs | None = None) -> None:
@@ -154,6 +156,15 @@ class OnlineLoop(AnyLoop):
     def _check_memory(self, updates_done: int) -> None:
         memory.check_memory(self.state_shapes, memory.largest_product(self.trace().jaxpr), self._batch_binding)
 
+    def _compile_ahead(self) -> None:
+        if self.runner.num_iterations * self.runner.training_steps > self.agent.min_replay_history:
+            self._compiling = ThreadPoolExecutor(1).submit(self.trace().lower().compile)
+
+    def _wait_for_compiler(self) -> None:
+        """A call that came before the program is ready would compile it again, and report any failure itself."""
+        if self._compiling:
+            self._compiling.exception()
+
     def _first_timestep(self, observation: Tree) -> TimeStep:
         return TimeStep(observation, np.zeros(self.envs.count), np.ones(self.envs.count, bool))
 
@@ -187,6 +198,7 @@ class OnlineLoop(AnyLoop):
     def _fit(self, state: RunState) -> RunState:
         """Comes before the first update of a new or a resumed run, when the ring is sure to hold some steps."""
         self._is_fitted = True
+        self._wait_for_compiler()
         before = self.learner.describe(state.learner)
         episode_limit = self.envs.time_limit or patience(state.longest_episode, 1_000)
         learner = self.learner.fit(state.learner, self.ring, episode_limit)

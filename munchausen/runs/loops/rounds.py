@@ -1,7 +1,6 @@
 """The compiled program of an online run: rounds of acting, storing and learning, as pure functions."""
 
 import dataclasses
-import functools
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -117,8 +116,11 @@ class Rounds:
 
         If the plan `is_regular`, all its stages are the usual one, and their loops get a fixed length.
         """
-        # A jit lets the shapes and the loop share one trace.
-        learn = jax.jit(lambda *given: self._learn(phase, seed, *given[:3], self.per_stage if is_regular else given[3]))
+
+        @jax.jit  # This lets its shapes and the loop share one trace.
+        def learn(learner: LearnerState, ring: TracedRing, agent_steps: Array, count: Array) -> Tree:
+            return self._learn(phase, seed, learner, ring, agent_steps, self.per_stage if is_regular else count)
+
         shapes = learn.eval_shape(learner, acting.ring, acting.steps, plan.count)[2]
 
         def stage(index: Array, carry: Tree) -> Tree:
@@ -184,4 +186,4 @@ class Rounds:
 
 def _is_finite(tree: Tree) -> Any:
     floats = [leaf for leaf in jax.tree.leaves(tree) if jnp.issubdtype(leaf.dtype, jnp.floating)]
-    return functools.reduce(jnp.logical_and, (jnp.isfinite(leaf).all() for leaf in floats), True)
+    return jnp.array([jnp.isfinite(leaf).all() for leaf in floats]).all()

@@ -46,6 +46,7 @@ _ABSENT_IN_FORMAT: dict[int, Settings] = {
         "Agent.normalize_rewards": False,
         "Dataset.deviation_offset": 1e-3,
         "NoisyLayers.random_warm_up": False,
+        "Runner.interim_episodes": None,
     },
 }
 # A run records these only if they are bound, so their absence says nothing of its release.
