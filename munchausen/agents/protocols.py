@@ -157,8 +157,8 @@ class AnyLearner(Protocol):
         """The kind of update that follows this many."""
         return Phase(self.update)
 
-    def updates_ahead(self, updates: int) -> float:
-        """How many updates, after this many, `look_ahead` may be given at once."""
+    def updates_ahead(self, earlier: LearnerState, updates: int) -> float:
+        """How many updates, after this many, `look_ahead` may be given at once. `earlier` has only a state's counts."""
         return math.inf
 
     def look_ahead(self, state: LearnerState, batches: Steps, clock: Clock, keys: Array) -> Steps:

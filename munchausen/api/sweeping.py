@@ -90,8 +90,6 @@ def sweep(
     directory = Path(base_dir).expanduser()
     parallel = checked("parallel", parallel, PositiveCount | None)
     group_width = checked("group_width", group_width, PositiveCount | None)
-    if (group_width or 1) > 1 and (slurm is not None or wandb is not None):
-        raise InputError("Runs on Slurm, and runs that log to Weights & Biases, cannot be grouped.")
     if wandb is not None:
         require_extra("Weights & Biases", "wandb", "wandb")
     if slurm is None and detach:
@@ -116,6 +114,10 @@ def sweep(
     chosen = [by_name.get(agent, agent) for agent in _names(agents)] or [*stated.agents]
     plan = sweeps.plan(directory, chosen, tasks, _seeds(stated.seeds if seeds is None else seeds), axes, shared)
 
+    if slurm is not None or wandb is not None:
+        if max(group_width or 1, plan.group_width or 1) > 1:
+            raise InputError("A sweep whose runs are grouped cannot run on Slurm, or log to Weights & Biases.")
+        group_width = 1
     if settings is not None:
         cluster.refuse_typed_secrets(plan)
     board = SweepProgress(plan)

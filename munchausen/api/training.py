@@ -165,7 +165,7 @@ class Request:
         if not (self.env is None or isinstance(self.env, str) or callable(as_function(self.env))):
             raise InputError(
                 "The environment must be an id or a function that makes one, as a run needs several copies. Only a JAX "
-                "environment, which has no state, can be given as it is."
+                "environment can be given as it is, or as the pair (environment, parameters)."
             )
         if not all(isinstance(each, str | Mapping) for each in as_list(self.gin_bindings)):
             raise InputError("A binding must be text, or a dict of values by name.")
@@ -253,6 +253,8 @@ def _greeting(request: Request, title: str, directory: Path, configuration: Conf
     has_arrays = request.kind == "offline" and not isinstance(request.dataset, PathLike | None)
     if not isinstance(request.env, str | None) or has_arrays or OBJECT_NOTE in str(configuration.gin_text):
         again = f"the same call with base_dir={str(directory)!r}"  # No command can pass Python objects.
+    elif request.planned_digest is not None:
+        again = "the sweep's command again"
     else:
         again = f"munchausen {_COMMANDS[request.kind]} --base_dir {shlex.quote(str(directory))}"
         if request.wandb:

@@ -43,6 +43,7 @@ class AtariBackend:
 
     time_limit: int | None = None
     looks_inside_wrappers = False
+    reseed_period = 10_000  # Seeding reloads the ROM, which takes as long as several hundred steps.
 
     def __init__(self, game: str, count: int, protocol: Atari, render: bool = False) -> None:
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
@@ -67,9 +68,6 @@ class AtariBackend:
         self._games = make(game, count, **options)
         # The vector environment cannot render, so a second set of games, in colour, is given the same actions.
         self._colour_games = make(game, count, **options | _NATIVE_SCREEN) if render else None
-        # Seeding reloads the ROM, which takes as long as 300 steps, and a resume replays the steps since then. More
-        # threads replay them sooner, and have more to lose while they wait for the ROM.
-        self.reseed_period = min(max(1_000 * cpu_threads(), 2_000), 10_000)
         self.classes: list[type] = [AtariVectorEnv]
         self.notes: list[str] = []
         self.frame_rate = 60 / protocol.frame_skip

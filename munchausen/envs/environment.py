@@ -17,7 +17,7 @@ from munchausen.envs.atari import Atari, AtariBackend
 from munchausen.envs.backend import Backend
 from munchausen.envs.gymnasium_backend import GymnasiumBackend
 from munchausen.envs.jax_backend import JaxBackend
-from munchausen.envs.jax_env import GYMNAX, JaxEnv, gymnax_maker, is_jax_environment
+from munchausen.envs.jax_env import GYMNAX, JaxEnv, gymnax_maker, is_jax_environment, with_parameters
 from munchausen.envs.spaces import WithoutText, has_only_numbers_and_text, text_parts, with_bounds
 from munchausen.envs.workers import WorkersBackend
 from munchausen.errors import InputError, import_or_refuse, missing_extra, unknown
@@ -60,7 +60,7 @@ class Environment(Checked):
 
     @property
     def is_gymnax(self) -> bool:
-        return self.name.startswith(GYMNAX)
+        return self.name.rpartition(":")[2].startswith(GYMNAX)
 
     @property
     def is_minigrid(self) -> bool:
@@ -140,6 +140,8 @@ class Environment(Checked):
             tasks.register()
         if self.is_minigrid:  # Importing the package registers its ids.
             import_or_refuse("minigrid", f"{name} needs MiniGrid: pip install minigrid")
+        if name not in gymnasium.registry and name.endswith(("-MinAtar", "-bsuite", "-misc")):
+            raise unknown("environment", name, [], f"Did you mean {GYMNAX + name!r}?")
         if name not in gymnasium.registry:
             usable = [id for id, spec in gymnasium.registry.items() if not _is_raw_atari(spec)]
             # Spelling alone would not suggest ALE/Pong-v5 for "Pong", so ids of the same game are tried first.
@@ -157,8 +159,12 @@ class Environment(Checked):
     def _jax_copies(self, made: Any, count: int, max_steps: int | None) -> Backend:
         if self.observation_bounds:
             raise InputError("Environment.observation_bounds is for Gymnasium. Change this one's observation_space.")
-        env, params = made if isinstance(made, tuple) else (made, made.default_params)
+        env, params = with_parameters(made)
         for wrapper in self.wrappers:
+            if isinstance(wrapper, type) and issubclass(wrapper, gymnasium.Env):
+                raise InputError(
+                    f"{wrapper.__name__} is a wrapper for Gymnasium, and {self.name} is a JAX environment."
+                )
             env = wrapper(env)
         return JaxBackend(JaxEnv(env, params, max_steps, use_masks=self.action_mask, is_minatar=self.is_minatar), count)
 

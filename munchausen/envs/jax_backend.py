@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from munchausen.envs.backend import Outcome
-from munchausen.envs.jax_env import EnvState, JaxEnv
+from munchausen.envs.jax_env import EnvState, JaxEnv, layers_of
 from munchausen.errors import InputError
 from munchausen.spec import Tree
 
@@ -23,7 +23,7 @@ class JaxBackend:
         self.traced = traced
         self.spec = traced.spec
         self.time_limit = traced.time_limit
-        self.classes: list[type] = [type(traced.env)]
+        self.classes: list[type] = [type(layer) for layer in layers_of(traced.env)]
         self.notes = traced.notes
         self._count = count
         self._states: EnvState | None = None

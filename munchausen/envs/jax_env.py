@@ -13,7 +13,7 @@ from jax import Array
 
 from munchausen.envs.masks import mask_key, split_mask
 from munchausen.envs.spaces import read_spaces
-from munchausen.errors import InputError, missing_extra, unknown
+from munchausen.errors import InputError, import_or_refuse, missing_extra, unknown
 from munchausen.redaction import is_secret
 from munchausen.spec import MASK, SEEN, Field, Tree
 
@@ -61,6 +61,9 @@ class JaxEnv:
 
     def __init__(self, env: Any, params: Any, max_steps: int | None, *, use_masks: bool, is_minatar: bool) -> None:
         self.env = env
+        # What a resume compares, as a change to any of it would change the task.
+        self.settings = {"the environment's parameters": _parameter_values(params) or params}
+        self.settings |= {type(layer).__name__: getattr(layer, "__dict__", None) for layer in layers_of(env)}
         self.notes = []
         self._stickiness = _MINATAR_STICKINESS * is_minatar
         observations = _gymnasium_space(env.observation_space(params))
@@ -85,7 +88,7 @@ class JaxEnv:
         tells_truncation = self._count_results(params) == 6
         self._cut_at = None if tells_truncation and hasattr(params, _LIMIT) else self.time_limit
         if hasattr(params, _LIMIT):
-            params = dataclasses.replace(params, **{_LIMIT: (tells_truncation and self.time_limit) or _NO_LIMIT})
+            params = _replaced(params, {_LIMIT: (tells_truncation and self.time_limit) or _NO_LIMIT})
         elif not tells_truncation:
             self.notes.append("Each `done` counts as a termination, as the environment does not tell a time limit.")
         self._params = params
@@ -132,13 +135,26 @@ class JaxEnv:
             reward, terminated, truncated, successor, observation, score, length, _numbers_in(info)
         )
 
+    def is_in_range(self, observations: Tree) -> Array:
+        """Whether the Discrete parts of these observations keep to their spaces. One-hot vectors would hide others."""
+        pairs = zip(self.spec.fields, jax.tree.leaves(observations), strict=True)
+        checks = [
+            (np.asarray(each.low) <= part) & (part <= np.asarray(each.high)) for each, part in pairs if each.categorical
+        ]
+        return jnp.array([check.all() for check in checks]).all()
+
     @property
     def _blank_action(self) -> Array:
         return jnp.zeros(self.spec.num_actions, jnp.float32) if self.spec.continuous else jnp.int32(0)
 
     def _own(self, action: Array) -> Array:
         """An agent's action, as the environment takes it."""
-        return action.reshape(self.spec.continuous.shape) if self.spec.continuous else action
+        spec = self.spec
+        if spec.continuous:
+            return action.reshape(spec.continuous.shape)
+        if spec.choices:
+            return jnp.asarray(spec.codes, jnp.int32)[action].reshape(spec.choices.shape)
+        return action + spec.first_action
 
     def _observed(self, observation: Tree) -> Tree:
         if self.spec.masked:
@@ -162,17 +178,39 @@ def is_jax_environment(made: Any) -> bool:
     return has_methods and not isinstance(env, type) and (env is not made or hasattr(env, "default_params"))
 
 
-def as_function(env: Any) -> Any:
+def with_parameters(made: Any) -> tuple[Any, Any]:
+    return made if isinstance(made, tuple) else (made, made.default_params)
+
+
+def layers_of(env: Any) -> list[Any]:
+    """The wrappers from the outside in, and then the environment itself."""
+    inner = [value for value in getattr(env, "__dict__", {}).values() if is_jax_environment(value)]
+    return [env, *layers_of(with_parameters(inner[0])[0])] if inner else [env]
+
+
+def as_function(given: Any) -> Any:
     """A function that gives this JAX environment, which has no state and so needs no copies. Any other is returned."""
-    if not is_jax_environment(env):
-        return env
-    function: Any = functools.partial(_given, env)
-    function.__name__ = type(env[0] if isinstance(env, tuple) else env).__name__
-    return function
+    if not is_jax_environment(given):
+        return given
+    env, params = with_parameters(given)
+
+    def make(**changes: Any) -> tuple:
+        for name in changes.keys() - _parameter_values(params).keys():
+            raise unknown("parameter in Environment.kwargs", name, _parameter_values(params))
+        return env, _replaced(params, changes)
+
+    make.__name__ = type(layers_of(env)[-1]).__name__
+    return make
 
 
-def _given(env: Any) -> Any:
-    return env
+def _parameter_values(params: Any) -> dict[str, Any]:
+    return params._asdict() if hasattr(params, "_asdict") else dict(getattr(params, "__dict__", {}))
+
+
+def _replaced(params: Any, changes: dict[str, Any]) -> Any:
+    if not changes:
+        return params
+    return params._replace(**changes) if isinstance(params, tuple) else dataclasses.replace(params, **changes)
 
 
 def gymnax_maker(name: str) -> Callable[..., tuple]:
@@ -181,13 +219,16 @@ def gymnax_maker(name: str) -> Callable[..., tuple]:
         import gymnax
     except ModuleNotFoundError as error:
         raise missing_extra(name, "gymnax") from error
+    module, _, name = name.rpartition(":")
+    if module:
+        import_or_refuse(module, f"No module {module!r} for {name!r} in the working directory.")
     own_name = name.removeprefix(GYMNAX)
     if own_name not in gymnax.registered_envs:
         known = [GYMNAX + each for each in gymnax.registered_envs]
         raise unknown("environment", name, known, f"gymnax has {', '.join(gymnax.registered_envs)}.")
 
     def make(**arguments: Any) -> tuple:
-        fields = [field.name for field in dataclasses.fields(gymnax.make(own_name)[1])]
+        fields = [*_parameter_values(gymnax.make(own_name)[1])]
         changes = {name: arguments.pop(name) for name in fields if name in arguments}
         try:
             env, params = gymnax.make(own_name, **arguments)
@@ -195,19 +236,21 @@ def gymnax_maker(name: str) -> Callable[..., tuple]:
             raise InputError(
                 f"Environment.kwargs: {error}. The parameters of {name} are {', '.join(fields)}."
             ) from None
-        return env, dataclasses.replace(params, **changes)
+        return env, _replaced(params, changes)
 
     return make
 
 
 def _gymnasium_space(space: Any) -> gymnasium.Space:
     """The space of that meaning in Gymnasium. A library's spaces are known by their attributes alone."""
+    if isinstance(space, gymnasium.Space):
+        return space
     parts = getattr(space, "spaces", None)
     if isinstance(parts, Mapping):
         return gymnasium.spaces.Dict({name: _gymnasium_space(part) for name, part in parts.items()})
     if parts is not None:
         return gymnasium.spaces.Tuple(map(_gymnasium_space, parts))
-    if hasattr(space, "n"):
+    if hasattr(space, "n") and not getattr(space, "shape", ()):
         return gymnasium.spaces.Discrete(int(space.n))
     if not hasattr(space, "low"):
         raise InputError(f"A JAX environment's spaces must be Discrete, Box, Dict or Tuple, not {space!r:.200}.")

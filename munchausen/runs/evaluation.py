@@ -257,12 +257,12 @@ class Evaluator:
     def details(self, result: Evaluation) -> dict[str, float]:
         """The metrics from the episodes' last `info`, and, where episodes may have been cut, what a score covers."""
         metrics = {f"eval_info_{name}": value for name, value in (result.info or {}).items()}
-        if all(envs.time_limit for envs in self._batches.values()):
+        if all(envs.time_limit for envs in [*self._batches.values()]):
             return metrics
         return metrics | {"eval_average_length": float(np.mean(result.lengths)), "eval_cut_episodes": result.cut}
 
     def close(self) -> None:
-        for envs in self._batches.values():
+        for envs in [*self._batches.values()]:  # The seeds of a group share it between their threads.
             envs.close()
 
     def _batch(self, count: int) -> EnvBatch:

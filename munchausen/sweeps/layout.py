@@ -51,11 +51,11 @@ def lay_out(plan: Plan, machine: Machine, parallel: int | None, group_width: int
     families = collections.defaultdict(list)
     for run in plan.pending:
         summary = plan.variants[run.variant].summary
-        if summary.configuration and summary.can_be_grouped and run.arguments["wandb"] is None:
+        if summary.configuration and summary.can_be_grouped:
             families[program_of(summary.configuration.settings)].append(run)
     if group_width and plan.group_width not in (None, group_width):
         raise InputError(f"This sweep began with a group width of {plan.group_width}, and that cannot change.")
-    if (group_width or 1) > 1 and not families:
+    if (group_width or 1) > 1 and not (families or plan.group_width):
         raise InputError("Only value-based agents on a JAX environment, such as gymnax's, can be grouped.")
     width = plan.group_width or group_width or _first_width([*families.values()], machine)
 

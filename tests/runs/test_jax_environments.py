@@ -1,5 +1,6 @@
 """Runs on environments that are written in JAX, which are compiled whole."""
 
+import collections
 import dataclasses
 import json
 
@@ -11,12 +12,13 @@ from gymnasium import spaces
 
 import munchausen
 from munchausen.config import catalog
+from munchausen.envs import EnvBatch, Environment
 from munchausen.errors import InputError, RunError
 from munchausen.replay import Uniform
 from munchausen.runs import CompiledOnlineLoop, Loop
 from munchausen.runs.interrupts import Stopped
 from tests import jax_probes
-from tests.helpers import TINY, bindings, for_agent, result, slow_but, started_loop, train
+from tests.helpers import TINY, bindings, experiment, for_agent, result, slow_but, started_loop, train
 from tests.runs.test_probes import LEARN, NARROW, learn
 
 ON_HOST = {"ReplayBuffer.placement": "host"}
@@ -112,11 +114,18 @@ def test_the_metrics_of_a_run_that_is_made_longer_are_those_of_a_long_one(tmp_pa
     assert result(train("dqn", Noisy(), tmp_path / "grown")) == result(whole)
 
 
-def test_other_parameters_do_not_continue_a_run(tmp_path):
+def test_another_environment_does_not_continue_a_run(tmp_path):
+    def wrapped(size, limit):
+        env = jax_probes.Walk()
+        env.size = size
+        return jax_probes.WithOneDone(env), jax_probes.Params(limit)
+
     short = {"Runner.num_iterations": 1, "Runner.training_steps": 8}
-    train("dqn", (jax_probes.Walk(), jax_probes.Params(5)), tmp_path, short)
-    with pytest.raises(InputError, match="force"):
-        train("dqn", (jax_probes.Walk(), jax_probes.Params(6)), tmp_path, short, {"Runner.num_iterations": 2})
+    train("dqn", wrapped(1, 5), tmp_path, short)
+    for env, message in [(wrapped(1, 6), "parameters.'max_steps_in_episode'"), (wrapped(2, 5), "Walk.'size'")]:
+        with pytest.raises(InputError, match=message):
+            train("dqn", env, tmp_path, short, {"Runner.num_iterations": 2})
+    assert len(train("dqn", wrapped(1, 5), tmp_path, short, {"Runner.num_iterations": 2}).metrics) == 2
 
 
 def test_the_fixed_loops_of_an_accelerator_make_the_same_updates():
@@ -132,6 +141,15 @@ def test_the_fixed_loops_of_an_accelerator_make_the_same_updates():
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), fixed, free)
 
 
+def test_kwargs_change_an_objects_parameters():
+    env = jax_probes.Endless()
+    assert (
+        experiment("dqn", env, "Environment.kwargs = {'max_steps_in_episode': 3}").environment.probe().time_limit == 3
+    )
+    with pytest.raises(InputError, match="Did you mean 'max_steps_in_episode'"):
+        experiment("dqn", env, "Environment.kwargs = {'max_steps_episode': 3}")
+
+
 def test_a_sampler_of_numpy_alone_runs_on_the_host_loop(tmp_path, capsys):
     class Mine(Uniform):
         pass
@@ -141,9 +159,39 @@ def test_a_sampler_of_numpy_alone_runs_on_the_host_loop(tmp_path, capsys):
     assert "its sampler has no compiled()" in capsys.readouterr().out
 
 
+def test_a_run_can_move_between_the_loops(tmp_path, capsys):
+    for iterations, placement in enumerate(["auto", "host", "auto"], 1):
+        settings = {"Runner.num_iterations": iterations, "ReplayBuffer.placement": placement}
+        rows = train("dqn", jax_probes.Chain(), tmp_path, settings).metrics
+    assert [row["updates"] for row in rows] == [40, 90, 140]
+    assert capsys.readouterr().out.count("new episodes") == 2
+
+
+@pytest.mark.parametrize(
+    ("space", "rewards"), [(spaces.Discrete(3, start=-1), [-1, 0, 1]), (spaces.MultiBinary(2), [0, 1, 1, 2])]
+)
+def test_the_environment_gets_actions_of_its_own_space(space, rewards):
+    class Echo(jax_probes.Probe):
+        default_params = collections.namedtuple("Params", "max_steps_in_episode")(5)
+
+        def action_space(self, params):
+            return space
+
+        def respond(self, time, value, action):
+            return value, action.sum(), False
+
+    envs = EnvBatch(Environment(Echo), len(rewards))
+    envs.reset(np.random.default_rng(0))
+    assert envs.step(np.arange(len(rewards), dtype=np.int32)).reward.tolist() == rewards
+
+
 class NotFinite(jax_probes.Probe):
     def respond(self, time, value, action):
         return value, 1 / jnp.float32(time - 3), False
+
+
+class Straying(jax_probes.Masked):
+    default_params = jax_probes.Params(20)
 
 
 class Misshapen(jax_probes.Endless):
@@ -155,6 +203,7 @@ class Misshapen(jax_probes.Endless):
     ("env", "error", "message"),
     [
         (NotFinite(), RunError, "non-finite reward"),
+        (Straying(), RunError, "Discrete observation outside its space"),
         (Misshapen(), InputError, r"shape \(1,\), but its space says \(2,\)"),
     ],
 )

@@ -216,7 +216,7 @@ def test_an_accelerators_batched_target_passes_change_no_update(agent, monkeypat
     for backend in ("cpu", "gpu"):
         monkeypatch.setattr(jax, "default_backend", lambda backend=backend: backend)
         with started_loop(agent, functools.partial(probes.Picture, (8, 8, 1)), TINY, settings) as run:
-            assert run.loop.learner.updates_ahead(0) == 163
+            assert run.loop.learner.updates_ahead(run.state.learner, 0) == 163
             while run.state.steps < 220:
                 run.round()
             run.wait()

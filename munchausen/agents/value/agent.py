@@ -85,6 +85,7 @@ class Agent(EpsilonSettings, AnyAgent):
         for_replay = {
             "Agent.sampler": self.sampler != Uniform(),
             "Agent.update_horizon": self.update_horizon != 1,
+            "Agent.double": self.double,
             "Agent.cap_values": self.cap_values,
         }
         for name, is_set in for_replay.items():

@@ -112,11 +112,11 @@ class Learner(AnyLearner):
         state = state._replace(params=params, target_params=target_params, target_age=target_age % self._target_units)
         return state, report
 
-    def updates_ahead(self, updates: int) -> float:
+    def updates_ahead(self, earlier: LearnerState, updates: int) -> float:
         """Those that share one target network."""
         if not self._looks_ahead:
             return math.inf
-        age = (self._agent.min_replay_history * self._step_units + updates * self._update_units) % self._target_units
+        age = (int(earlier.target_age) + (updates - int(earlier.updates)) * self._update_units) % self._target_units
         return -((age - self._target_units) // self._update_units)
 
     def look_ahead(self, state: LearnerState, batches: Steps, clock: Clock, keys: Array) -> Steps:

@@ -18,7 +18,7 @@ _MARGIN_WITHOUT_REWARDS = 10  # The published support for rewards of about 1.
 _WINDOW_UPDATES = 500
 _TOLERATED_SHARE = 0.005
 _STRIKES = 4
-_GROWTH = 0.05  # Of the support, in an update whose targets all fall outside it.
+_GROWTH = 0.025  # Of the support's width, at each end, in an update whose targets all fall outside it.
 
 
 @runtime_checkable
@@ -84,10 +84,11 @@ def fit_support(head: SupportHead, replay: AnyReplay, gamma: float, episode_limi
 def grown(head: SupportHead, support: Any, share_outside: Any) -> Any:
     """The support after an update. If both its ends were fitted, it widens for as long as targets fall outside it.
 
-    All predictions grow with it, but by so little at a time that learning takes that back.
+    All predictions move with it, but by so little at a time that learning takes that back.
     """
     is_free = head.vmin is None and head.vmax is None and not head.allow_clipping
-    return support * (1 + _GROWTH * share_outside) if is_free else support
+    step = _GROWTH * share_outside * (support[1] - support[0])
+    return support + step * np.float32([-1, 1]) if is_free else support
 
 
 def count_clipping(counts: dict[str, Any], shares: np.ndarray, head: SupportHead, support: Any) -> dict[str, Any]:

@@ -123,7 +123,7 @@ class CompiledOnlineLoop(OnlineLoop):
             saved = state.envs.get("traced", {}), state.memory
             envs, actor_memory = jax.tree.map(jnp.array, [*map(from_named, saved, self._start_shapes)])
         except InputError:
-            change = "The environments' state has changed its form, so they start new episodes."
+            change = "The saved state of the environments does not fit this loop, so they start new episodes."
             return self._begin(state), [Departure("episodes", change)]
         state = state._replace(envs=envs, memory=actor_memory)
         return self._fit(state) if state.updates else state, []  # Its calls must end where an unbroken run's do.
@@ -183,9 +183,9 @@ class CompiledOnlineLoop(OnlineLoop):
         return state.learner, acting, Plan.of(stages), np.uint32(seeds.updates)
 
     def _count_episodes(self, state: RunState, episodes: Episodes) -> RunState:
-        for name, is_finite in episodes.finite.items():
-            if not is_finite:
-                raise RunError(f"The environment gave a non-finite {name} in the steps before {state.steps:,}.")
+        for fault, is_sound in episodes.is_sound.items():
+            if not is_sound:
+                raise RunError(f"The environment gave {fault} before step {state.steps:,}.")
         sums = state.sums
         sums.episodes += int(episodes.ended.sum())
         sums.total_return += float(episodes.total_return.sum(dtype=np.float64))

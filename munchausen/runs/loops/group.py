@@ -89,6 +89,8 @@ class Group:
         self._width = width
         self._values = [{name: np.float32(each[name]) for name in _mapped_names(each)} for each in settings]
         self._values = self._values or [{}] * len(loops)
+        # Rings can be stacked only if these compare equal, which specs and a user's schedules do not.
+        self._ring_settings = {"spec": loops[0].envs.spec, "sampler": loops[0].ring.sampler.compiled()}  # type: ignore[attr-defined]
         self._members = len(loops)
         self._waiting: dict[int, _Call] = {}
         self._lock = threading.Lock()
@@ -110,8 +112,7 @@ class Group:
                 self._serve()
 
     def _call(self, place: int, is_regular: bool, learner: LearnerState, acting: Acting, plan: Plan, seed: Any) -> Tree:
-        # Trees can be stacked only if they hold the very same spec.
-        acting = acting._replace(ring=acting.ring.replace(spec=self._loops[0].envs.spec))
+        acting = acting._replace(ring=acting.ring.replace(**self._ring_settings))
         call = _Call(is_regular, (learner, acting), plan, seed, Future())
         with self._lock:
             self._waiting[place] = call

@@ -130,8 +130,11 @@ class Loop(OnlineLoop):
     def _resume(self, state: RunState) -> tuple[RunState, list[Departure]]:
         self._is_fitted = False
         saved = state.envs
+        if "batch" not in saved and self.ring.written.any():
+            change = "The run was compiled whole and is now stepped from Python, so new episodes start."
+            return self._begin(state), [Departure("episodes", change)]
         backend = self.envs.backend
-        change = change_in_scores(saved["batch"])
+        change = "batch" in saved and change_in_scores(saved["batch"])
         departures = [Departure("scores", change)] if change and backend.looks_inside_wrappers else []
         if not self.ring.written.any():
             state, departure = self._without_replay(state)
@@ -187,6 +190,8 @@ class Loop(OnlineLoop):
         if not self._is_fitted:
             self._sampling = SamplingStream(state.seed)
             state = self._fit(state)
+            counts = {name: jax.device_get(getattr(state.learner, name)) for name in ("updates", "target_age")}
+            self._first_counts = LearnerState(params=(), **counts)
         for rows, weights in self._draw(updates_due, state):
             inputs = self._inputs(rows, weights, state.clock, state.seed)
             learner, report = self.compiled(self.learner.phase(state.updates), state.learner, *inputs)
@@ -205,7 +210,7 @@ class Loop(OnlineLoop):
         done = state.updates
         for size in [self.per_call] * (count // self.per_call) + [1] * (count % self.per_call):
             rows, weights = self.ring.draw((size, self.batch_size), state.steps, rng)
-            is_cut = self._looks_ahead and size > self.learner.updates_ahead(done)
+            is_cut = self._looks_ahead and size > self.learner.updates_ahead(self._first_counts, done)
             if is_cut or any(done % period + size > period for period in self._periods):
                 yield from zip(rows[:, None], weights[:, None], strict=True)
             else:

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
+import jax
 import numpy as np
 
 from munchausen.agents import TimeStep
@@ -32,6 +33,8 @@ from munchausen.storage.segments import SavedReplay
 from munchausen.storage.weights import Weights
 
 _MOST_PER_CALL = 32  # This bounds the memory that a round's batches take when very many updates are due.
+# A resume replays the steps since the last seeding. Beside learning on a CPU, Atari's slow seeding costs little.
+_CPU_RESEED_PERIOD = 2_000
 
 
 class OnlineLoop(AnyLoop):
@@ -103,7 +106,9 @@ class OnlineLoop(AnyLoop):
         classes = self.envs.backend.classes
         environment = self.experiment.environment
         configuration = (given or Configuration.of(self.experiment)).with_code(classes)
-        if callable(environment.id) or environment.is_gymnax or not is_user_defined(classes[-1]):
+        if self.envs.traced:
+            return dataclasses.replace(configuration, values=self.envs.traced.settings)
+        if callable(environment.id) or not is_user_defined(classes[-1]):
             return configuration
         registered = environment.registration()  # A notebook may register the same id again, with other arguments.
         values = {"the registration": registered.kwargs | {"max_episode_steps": registered.max_episode_steps}}
@@ -210,4 +215,7 @@ class OnlineLoop(AnyLoop):
 
 def open_envs(experiment: Experiment) -> EnvBatch:
     runner = experiment.runner
-    return EnvBatch(experiment.environment, runner.num_envs, runner.max_steps_per_episode, workers=runner.num_workers)
+    envs = EnvBatch(experiment.environment, runner.num_envs, runner.max_steps_per_episode, workers=runner.num_workers)
+    if jax.default_backend() == "cpu":
+        envs.backend.reseed_period = min(envs.backend.reseed_period, _CPU_RESEED_PERIOD)
+    return envs

@@ -19,6 +19,7 @@ from munchausen.schedules import LAST_STEP, Clock
 from munchausen.spec import Tree
 
 MOST_STAGES = 512
+_FAULTS = ("a non-finite reward", "a non-finite observation", "a Discrete observation outside its space")
 
 
 class Plan(NamedTuple):
@@ -43,31 +44,30 @@ class Episodes(NamedTuple):
     total_length: Array
     longest: Array
     info: dict[str, tuple[Array, Array]]  # For each number in their last `info`: its sum, and how often it was finite.
-    finite: dict[str, Array]  # Whether every reward was finite, and every observation.
+    is_sound: dict[str, Array]  # For each of the `_FAULTS`, whether it has not come up.
 
     @classmethod
     def none(cls, count: int, info_names: list[str]) -> Self:
         total: Any = np.zeros(count, np.float32)
         zero: Any = np.zeros(count, np.int32)
-        finite: Any = {"reward": np.True_, "observation": np.True_}
-        return cls(zero, total, zero, zero, dict.fromkeys(info_names, (total, zero)), finite)
+        is_sound: Any = dict.fromkeys(_FAULTS, np.True_)
+        return cls(zero, total, zero, zero, dict.fromkeys(info_names, (total, zero)), is_sound)
 
-    def add(self, step: TracedStep) -> "Episodes":
+    def add(self, step: TracedStep, env: JaxEnv) -> "Episodes":
         ended = step.terminated | step.truncated
         info = {}
         for name, (total, count) in self.info.items():
             counts = ended & jnp.isfinite(step.info[name])
             info[name] = total + jnp.where(counts, step.info[name], 0), count + counts
+        observations = step.successor, step.observation
+        checks = _is_finite(step.reward), _is_finite(observations), env.is_in_range(step.successor)
         return Episodes(
             ended=self.ended + ended,
             total_return=self.total_return + jnp.where(ended, step.returns, 0),
             total_length=self.total_length + step.lengths * ended,
             longest=jnp.maximum(self.longest, step.lengths * ended),
             info=info,
-            finite={
-                "reward": self.finite["reward"] & _is_finite(step.reward),
-                "observation": self.finite["observation"] & _is_finite((step.successor, step.observation)),
-            },
+            is_sound={fault: self.is_sound[fault] & check for fault, check in zip(_FAULTS, checks, strict=True)},
         )
 
 
@@ -154,7 +154,7 @@ class Rounds:
         timestep = TimeStep(step.observation, step.reward, step.terminated | step.truncated)
         params = self.learner.acting_params(learner)
         actions, memory = actor.compiled_act(params, acting.memory, timestep, Clock(steps, learner.updates), key, True)
-        return Acting(envs, memory, actions, ring, steps, key, acting.episodes.add(step))
+        return Acting(envs, memory, actions, ring, steps, key, acting.episodes.add(step, self.env))
 
     def _learn(
         self, phase: Phase, seed: Array, learner: LearnerState, ring: TracedRing, agent_steps: Array, count: Any
