@@ -165,7 +165,7 @@ class Environment(Checked):
                 raise InputError(
                     f"{wrapper.__name__} is a wrapper for Gymnasium, and {self.name} is a JAX environment."
                 )
-            env = wrapper(env)
+            env = wrapper(env)  # type: ignore[call-arg]
         return JaxBackend(JaxEnv(env, params, max_steps, use_masks=self.action_mask, is_minatar=self.is_minatar), count)
 
     def _copies(self, make: Callable[..., gymnasium.Env], count: int) -> Backend:

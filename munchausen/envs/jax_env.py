@@ -210,7 +210,7 @@ def _parameter_values(params: Any) -> dict[str, Any]:
 def _replaced(params: Any, changes: dict[str, Any]) -> Any:
     if not changes:
         return params
-    return params._replace(**changes) if isinstance(params, tuple) else dataclasses.replace(params, **changes)
+    return params._replace(**changes) if hasattr(params, "_replace") else dataclasses.replace(params, **changes)
 
 
 def gymnax_maker(name: str) -> Callable[..., tuple]:

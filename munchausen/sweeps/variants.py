@@ -13,6 +13,7 @@ from munchausen.sweeps import workers
 from munchausen.sweeps.footprint import Footprint
 from munchausen.sweeps.summaries import RunSummary
 
+_ON_CPU = {"JAX_PLATFORMS": "cpu"}
 _ENVIRONMENT = "Environment.id"
 _NO_PART_OF_THE_MODEL = {*FREE_SETTINGS, *SEEDS, DATA, REFERENCE_SCORES, _ENVIRONMENT}
 _NOT_FOR_EVERY_GAME = ("Atari.mode", "Atari.difficulty", "Runner.initial_weights")
@@ -38,7 +39,7 @@ def rehearse(variants: Mapping[str, Variant], new: Collection[str]) -> dict[str,
         for name in names
     ]
     models = {}
-    with contextlib.closing(worker_outcomes(requests, {"JAX_PLATFORMS": "cpu"})) as outcomes:
+    with contextlib.closing(worker_outcomes(requests)) as outcomes:
         for name, outcome in zip(names, outcomes, strict=True):
             if "refusal" in outcome:
                 raise InputError(f"{name}: {outcome['refusal']}")
@@ -76,7 +77,7 @@ def _model(summary: RunSummary) -> str:
     return canonical(shaping)
 
 
-def worker_outcomes(requests: list[dict[str, Any]], variables: dict[str, str]) -> Generator[dict[str, Any]]:
+def worker_outcomes(requests: list[dict[str, Any]], variables: dict[str, str] = _ON_CPU) -> Generator[dict[str, Any]]:
     """One for each request. If the worker dies, that is the failure of one variant, and another worker goes on."""
     done = 0
     while done < len(requests):

@@ -64,7 +64,7 @@ def test_arguments(arguments, expected, workdir, capsys):
         ("Mlp.hidden_sizes = (64, 0)", "Mlp.hidden_sizes must be a list"),
         ("Mlp.hidden_sizes = (64, 64", "Cannot parse"),
         ("create_optimizer.name = adam", "text in quotes"),
-        ("create_optimizer.name = 'adamw'", "'adam' or 'rmsprop' or 'sgd'"),
+        ("create_optimizer.name = 'adamw'", "'adam' or 'radam' or 'rmsprop' or 'sgd'"),
         ("create_optimizer.learning_rate = -1", "create_optimizer.learning_rate must be"),
         ("Munchausen.tau = 0.1", "dqn on CartPole-v1 does not use Munchausen"),
         ("Atari.noop_max = 30", "does not use Atari"),

@@ -129,7 +129,7 @@ def test_a_new_default_part_is_no_change(workdir):
 
 
 def test_a_sweep_plans_a_run_under_the_defaults_that_it_began_with(workdir, retune, monkeypatch):
-    monkeypatch.setattr(variants, "_outcomes", lambda requests: ({"footprint": {}} for _ in requests))
+    monkeypatch.setattr(variants, "worker_outcomes", lambda requests: ({"footprint": {}} for _ in requests))
 
     def train_first(settings):
         shared = {"gin_files": [], "gin_bindings": bindings(settings), "force": False}

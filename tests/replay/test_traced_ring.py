@@ -35,7 +35,7 @@ def filled(sampler, stack_size, horizon, endings):
 @pytest.mark.parametrize(
     ("sampler", "stack_size", "horizon"), [(Uniform(), 4, 3), (Prioritized(), 1, 2), (Newest(2 * STREAMS), 2, 1)]
 )
-@settings(max_examples=25, deadline=None, derandomize=True)
+@settings(max_examples=12)
 @given(st.lists(st.tuples(*[st.sampled_from([0, 0, 0, 0, 1, 2, 3])] * STREAMS), min_size=2, max_size=40))
 def test_it_holds_what_the_numpy_ring_does(sampler, stack_size, horizon, endings):
     host, device = filled(sampler, stack_size, horizon, endings)

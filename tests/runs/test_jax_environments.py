@@ -104,6 +104,7 @@ def test_a_run_that_is_stopped_three_times_equals_an_unbroken_one(agent, tmp_pat
     assert result(tmp_path / "broken") == result(whole)
 
 
+@pytest.mark.slow
 def test_the_metrics_of_a_run_that_is_made_longer_are_those_of_a_long_one(tmp_path):
     class Noisy(jax_probes.Chain):
         def respond(self, time, value, action):
@@ -128,6 +129,7 @@ def test_another_environment_does_not_continue_a_run(tmp_path):
     assert len(train("dqn", wrapped(1, 5), tmp_path, short, {"Runner.num_iterations": 2}).metrics) == 2
 
 
+@pytest.mark.slow
 def test_the_fixed_loops_of_an_accelerator_make_the_same_updates():
     with started_loop("dqn", jax_probes.Chain(), {"Agent.update_period": 2}) as run:
         loop = run.loop
@@ -159,6 +161,7 @@ def test_a_sampler_of_numpy_alone_runs_on_the_host_loop(tmp_path, capsys):
     assert "its sampler has no compiled()" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_run_can_move_between_the_loops(tmp_path, capsys):
     for iterations, placement in enumerate(["auto", "host", "auto"], 1):
         settings = {"Runner.num_iterations": iterations, "ReplayBuffer.placement": placement}

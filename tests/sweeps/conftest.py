@@ -12,5 +12,5 @@ def no_rehearsal(monkeypatch):
         asked.extend(requests)
         return ({"footprint": {}} for _ in requests)
 
-    monkeypatch.setattr(variants, "_outcomes", outcomes)
+    monkeypatch.setattr(variants, "worker_outcomes", outcomes)
     return asked

@@ -114,7 +114,7 @@ def test_an_update_too_large_for_the_machine_is_refused(workdir, monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     monkeypatch.setattr(slots, "usable_memory", lambda: 8 * 10**9)
     monkeypatch.setattr(
-        variants, "_outcomes", lambda requests: ({"footprint": {"temporaries": 10**10}} for _ in requests)
+        variants, "worker_outcomes", lambda requests: ({"footprint": {"temporaries": 10**10}} for _ in requests)
     )
     with pytest.raises(InputError, match=r"needs 10\.0 GB of memory, and there are 8\.0 GB"):
         munchausen.sweep("dqn", "CartPole-v1", base_dir="sweep")

@@ -103,7 +103,7 @@ def test_a_job_asks_for_its_models_memory_and_passes_its_cores_to_srun(workdir, 
         Path("bin", name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{workdir / 'bin'}{os.pathsep}{os.environ['PATH']}")
     model = {"footprint": {"state": GB, "temporaries": 10 * GB}}
-    monkeypatch.setattr(variants, "_outcomes", lambda requests: (model for _ in requests))
+    monkeypatch.setattr(variants, "worker_outcomes", lambda requests: (model for _ in requests))
 
     def script(slurm):
         small = "ReplayBuffer.max_capacity = 100"

@@ -130,16 +130,14 @@ class Loop(OnlineLoop):
     def _resume(self, state: RunState) -> tuple[RunState, list[Departure]]:
         self._is_fitted = False
         saved = state.envs
-        if "batch" not in saved and self.ring.written.any():
-            change = "The run was compiled whole and is now stepped from Python, so new episodes start."
-            return self._begin(state), [Departure("episodes", change)]
         backend = self.envs.backend
-        change = "batch" in saved and change_in_scores(saved["batch"])
+        was_compiled = "batch" not in saved
+        change = None if was_compiled else change_in_scores(saved["batch"])
         departures = [Departure("scores", change)] if change and backend.looks_inside_wrappers else []
         if not self.ring.written.any():
             state, departure = self._without_replay(state)
             return state, [*departures, departure]
-        if not self.envs.restore(saved["batch"]):
+        if was_compiled or not self.envs.restore(saved["batch"]):
             change = "The environments could not be restored in mid-episode, so they start new episodes."
             return self._begin(state), [*departures, Departure("episodes", change)]
 
