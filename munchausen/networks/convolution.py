@@ -48,11 +48,8 @@ class Conv(nn.Module):
         def directly(x: Array, kernel: Array, bias: Array) -> Array:
             return convolve(x, kernel, self.stride, tuple(padding)) + bias
 
-        if (
-            self.stride == 1
-            and self.size**2 * x.shape[-1] <= _LARGEST_CPU_PATCH
-            and math.prod(x.shape[1:]) <= _LARGEST_GRID
-        ):
+        is_small_grid = self.stride == 1 and math.prod(x.shape[1:]) <= _LARGEST_GRID
+        if is_small_grid and self.size**2 * x.shape[-1] <= _LARGEST_CPU_PATCH:
             # Without the barrier, XLA would gather and convert each pixel again for each patch that it is in.
             return as_product(lax.optimization_barrier(x), kernel, bias)
         if self.size % self.stride or x.size * (self.size // self.stride) ** 2 > MOST_PATCH_NUMBERS:

@@ -64,7 +64,9 @@ class RolloutLearner(Learner):
             state, report = self._gradient_step(state, minibatch, clock, key, rate_scale, values)
             return state, report.metrics
 
-        orders = jax.random.permutation(shuffle_key, jnp.tile(jnp.arange(size), (rollout.epochs, 1)), 1, True)
+        orders = jax.random.permutation(
+            shuffle_key, jnp.tile(jnp.arange(size), (rollout.epochs, 1)), axis=1, independent=True
+        )
         rows = orders.reshape(rollout.epochs * rollout.minibatches, -1)
         state, metrics = jax.lax.scan(gradient_step, state, (rows, jax.random.split(key, len(rows))))
         return state, Report({name: values.mean() for name, values in metrics.items()})
