@@ -1,7 +1,7 @@
 """A convolution that stays fast inside a compiled loop, in one of two forms.
 
 As a matrix product on the image's patches, it is faster on a CPU for a grid with few channels. On a GPU it then stays
-within one CUDA graph, which each call of cuDNN would cut in two.
+within one CUDA graph, which in older versions of JAX each call of cuDNN cuts in two.
 
 Otherwise it is XLA's own. On a CPU, XLA has fast kernels only for NHWC × HWIO convolutions. It rewrites other layouts
 to that one at the top level of a program but not inside a loop, where the layouts that autodiff produces run ten times
