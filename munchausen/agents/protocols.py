@@ -6,7 +6,7 @@ Each protocol starts with the members that a class must supply. The rest have de
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
 
 import jax
 import numpy as np
@@ -29,6 +29,16 @@ class TimeStep(NamedTuple):
     observation: Tree
     reward: Any  # For the last action. It means nothing at an episode's first step.
     first: Any  # Whether this is an episode's first step.
+
+    @classmethod
+    def starting(cls, observation: Tree, count: int) -> Self:
+        """That of `count` environments which have just been reset."""
+        return cls(observation, np.zeros(count), np.ones(count, bool))
+
+    @classmethod
+    def after(cls, step: Any) -> Self:
+        """That which follows the environments' `step`, on the host or in compiled code."""
+        return cls(step.observation, step.reward, step.terminated | step.truncated)
 
 
 class AnyActor(Protocol):

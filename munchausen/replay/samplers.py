@@ -223,6 +223,10 @@ class Prioritized(Checked):
     def traced_masses(self, priorities: Array) -> Array:
         return ((priorities + 1e-10) ** self.exponent).clip(_LEAST_MASS, _MOST_MASS)
 
+    def traced_draw(self, tree: list[Array], shape: tuple[int, ...], step: Array, key: Array) -> tuple[Array, Array]:
+        rows = sum_tree.traced_draw(tree, math.prod(shape), key).reshape(shape)
+        return rows, self.weights(tree[0][rows], step)
+
 
 @dataclasses.dataclass(frozen=True)
 class Newest:
@@ -291,8 +295,7 @@ class _TracedPrioritized:
     def draw(
         self, state: Tree, valid_rows: Array, shape: tuple[int, ...], step: Array, key: Array
     ) -> tuple[Array, Array]:
-        rows = sum_tree.traced_draw(state, math.prod(shape), key).reshape(shape)
-        return rows, self.settings.weights(state[0][rows], step)
+        return self.settings.traced_draw(state, shape, step, key)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -332,8 +335,7 @@ class _CompiledPrioritized:
     def draw(
         self, state: Tree, valid: ValidRows, shape: tuple[int, int], step: Array, key: Array
     ) -> tuple[Array, Array]:
-        rows = sum_tree.traced_draw(state["tree"], math.prod(shape), key).reshape(shape)
-        return rows, self.settings.weights(state["tree"][0][rows], step)
+        return self.settings.traced_draw(state["tree"], shape, step, key)
 
 
 @dataclasses.dataclass(frozen=True)

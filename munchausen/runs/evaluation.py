@@ -89,7 +89,7 @@ class Player:
     def __init__(self, policy: Any, envs: EnvBatch, rng: np.random.Generator) -> None:
         self.policy = policy
         self.envs = envs
-        self._timestep = TimeStep(envs.reset(rng), np.zeros(envs.count), np.ones(envs.count, bool))
+        self._timestep = TimeStep.starting(envs.reset(rng), envs.count)
 
     @classmethod
     def of(cls, actor: AnyActor, params: Tree, envs: EnvBatch, rng: np.random.Generator) -> "Player":
@@ -97,7 +97,7 @@ class Player:
 
     def step(self) -> Step:
         step = self.envs.step(self.policy.act(self._timestep))
-        self._timestep = TimeStep(step.observation, step.reward, step.terminated | step.truncated)
+        self._timestep = TimeStep.after(step)
         return step
 
     def move_to(self, envs: EnvBatch, rows: np.ndarray) -> None:
@@ -131,7 +131,7 @@ class CompiledPlayer:
 def _start_playing(actor: AnyActor, env: JaxEnv, count: int, seed: Array) -> Tree:
     key, reset_key = jax.random.split(jax.random.key(seed))
     states, observation = jax.vmap(env.reset)(jax.random.split(reset_key, count))
-    timestep = TimeStep(observation, np.zeros(count, np.float32), np.ones(count, bool))
+    timestep = TimeStep.starting(observation, count)
     return states, actor.initial_memory(count), timestep, key
 
 
@@ -142,7 +142,7 @@ def _play_ahead(actor: AnyActor, env: JaxEnv, params: Tree, carry: Tree) -> tupl
         key, action_key = jax.random.split(key)
         actions, memory = actor.act(params, memory, timestep, Clock(), action_key, training=False)
         states, step = jax.vmap(env.step)(states, actions)
-        timestep = TimeStep(step.observation, step.reward, step.terminated | step.truncated)
+        timestep = TimeStep.after(step)
         shown = step.reward, step.terminated, step.truncated, step.returns, step.lengths, step.info
         return (states, memory, timestep, key), shown
 

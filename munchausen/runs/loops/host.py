@@ -47,9 +47,7 @@ class Loop(OnlineLoop):
         step = self.envs.step(state.actions)
         stepped = time.perf_counter()
         state = self._record(state, step)
-        actions, actor_memory = self._act(
-            state, TimeStep(step.observation, step.reward, step.terminated | step.truncated)
-        )
+        actions, actor_memory = self._act(state, TimeStep.after(step))
         if self.envs.backend.send:  # An emulator with threads of its own works while the batches are drawn.
             actions = np.asarray(actions)
             self.envs.backend.send(actions)
@@ -112,7 +110,7 @@ class Loop(OnlineLoop):
         )
         self.metric_names = self._metric_names()
         count = self.envs.count
-        timestep = self._first_timestep(self.spec.zeros(count))
+        timestep = TimeStep.starting(self.spec.zeros(count), count)
         arguments = learner.actor.initial_memory(count), timestep, Clock().as_argument(), key_data(0, 0), True
         learner.actor.compiled_act.trace(learner.acting_params(self.state_shapes), *arguments)
 
@@ -124,7 +122,7 @@ class Loop(OnlineLoop):
         self.ring.begin(observation)
         count = self.envs.count
         state = state._replace(memory=self.learner.actor.initial_memory(count), envs=None, pending=())
-        actions, actor_memory = self._act(state, self._first_timestep(observation))
+        actions, actor_memory = self._act(state, TimeStep.starting(observation, count))
         return state._replace(actions=np.asarray(actions), memory=actor_memory)
 
     def _resume(self, state: RunState) -> tuple[RunState, list[Departure]]:

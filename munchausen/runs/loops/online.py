@@ -9,7 +9,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import jax
 import numpy as np
 
-from munchausen.agents import TimeStep
 from munchausen.envs import EnvBatch
 from munchausen.envs.batch import AnyEnvs
 from munchausen.errors import InputError
@@ -169,9 +168,6 @@ class OnlineLoop(AnyLoop):
         """A call that came before the program is ready would compile it again, and report any failure itself."""
         if self._compiling:
             self._compiling.exception()
-
-    def _first_timestep(self, observation: Tree) -> TimeStep:
-        return TimeStep(observation, np.zeros(self.envs.count), np.ones(self.envs.count, bool))
 
     def _without_replay(self, state: RunState) -> tuple[RunState, Departure]:
         """Resumes a run whose replay was not saved. Learning from a handful of transitions would wreck the agent."""

@@ -105,7 +105,7 @@ class Rounds:
         actor = self.learner.actor
         count = self.count
         envs, observation = jax.vmap(self.env.reset)(jax.random.split(jax.random.key(seed), count))
-        timestep = TimeStep(observation, np.zeros(count), np.ones(count, bool))
+        timestep = TimeStep.starting(observation, count)
         actions, actor_memory = actor.compiled_act(params, actor.initial_memory(count), timestep, clock, key, True)
         return envs, actor_memory, actions, observation
 
@@ -151,7 +151,7 @@ class Rounds:
         )
         steps = jnp.minimum(acting.steps, LAST_STEP - count) + count
         key = acting.key_data + np.array([0, count], np.uint32)
-        timestep = TimeStep(step.observation, step.reward, step.terminated | step.truncated)
+        timestep = TimeStep.after(step)
         params = self.learner.acting_params(learner)
         actions, memory = actor.compiled_act(params, acting.memory, timestep, Clock(steps, learner.updates), key, True)
         return Acting(envs, memory, actions, ring, steps, key, acting.episodes.add(step, self.env))
