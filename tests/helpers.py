@@ -10,11 +10,13 @@ from pathlib import Path
 import pytest
 
 import munchausen
+from munchausen.config import catalog
 from munchausen.config.isolation import isolated
 from munchausen.config.online import resolve_online
 from munchausen.runs import loop_for
 
 ROOT = Path(__file__).parents[1]
+VALUE_BASED = [agent for agent in catalog.files("train") if agent != "sac"]
 
 SMALL = {
     "Runner.num_envs": 4,
@@ -43,8 +45,10 @@ def bindings(*layers):
 
 
 def for_agent(agent):
-    """What the small settings must change for an agent that learns from rollouts."""
-    if agent != "pqn":
+    """What the small settings must change for an agent that learns from rollouts, or that is no `Agent`."""
+    if agent == "sac":
+        return {"Agent.min_replay_history": ..., "Agent.epsilon_decay_period": ..., "Sac.min_replay_history": 40}
+    if agent not in ("pqn", "recurrent_pqn"):
         return {}
     return {
         "ReplayBuffer.max_capacity": ...,
@@ -59,8 +63,9 @@ def slow_but(values, *quick):
     return [value if value in quick else pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
-def train(agent, env, directory, *layers, **options):
-    return munchausen.train(agent, env, base_dir=directory, gin_bindings=bindings(*layers), **options)
+def train(agent, env, directory, *layers, objects=None, **options):
+    given = [*bindings(*layers), objects or {}]
+    return munchausen.train(agent, env, base_dir=directory, gin_bindings=given, **options)
 
 
 def experiment(agent, env, *given):

@@ -103,3 +103,31 @@ class Picture(Probe):
 
     def respond(self, action):
         return float(action == self.state), True
+
+
+class TMaze(Probe):
+    """A cue, a corridor, and a junction `length` steps on. Turning the cue's way pays 1, and the other way −1.
+
+    If the agent `walks`, it has four moves, and pays 0.025 for each that does not lead on (after Bakker 2001).
+    Otherwise it is carried along, and its two actions are the turns.
+    """
+
+    observation_space = spaces.Box(-1, 1, (2,))
+
+    def __init__(self, length=20, walks=True):
+        self.length, self.walks = length, walks
+        self.action_space = spaces.Discrete(4 if walks else 2)
+
+    def first_state(self):
+        self.cue = self.np_random.choice([-1, 1])
+        return 0
+
+    def observe(self):
+        return np.float32([self.cue * (self.time == 0), self.state == self.length])
+
+    def respond(self, action):
+        if self.state == self.length and action < 2:
+            return float(self.cue * (2 * action - 1)), True
+        move = [0, 0, 1, -1][action] if self.walks else 1
+        before, self.state = self.state, min(max(self.state + move, 0), self.length)
+        return -0.025 * (self.state <= before), False

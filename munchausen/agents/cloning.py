@@ -46,7 +46,7 @@ class BcLearner(DirectLearner):
         optimizer = agent.optimizer or with_rate(agent.learning_rate, optax.adam)
         super().__init__(agent, DirectActor(agent.network(spec, spec.num_actions)), {POLICY: optimizer})
         # Only an extra loss can have a use for the next state.
-        self.window = Window(stack_size=agent.stack_size, states="ends" if agent.extra_losses else "first")
+        self.window = agent.window()._replace(states="ends" if agent.extra_losses else "first")
 
     def init(self, key: Array, params: Tree = None) -> LearnerState:
         return self.new_state({POLICY: params or self.actor.network.init_params(key)})

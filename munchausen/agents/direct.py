@@ -13,15 +13,16 @@ import optax
 from jax import Array
 
 from munchausen.agents.acting import mask_logits, push_frames, to_actions
-from munchausen.agents.extra_losses import ExtraLoss, add_terms, without_parameters
+from munchausen.agents.extra_losses import ExtraLoss, add_terms, trajectory_length, without_parameters
 from munchausen.agents.hooks import Hook
+from munchausen.agents.normalization import OBSERVATIONS, scaled_network
 from munchausen.agents.optimizers import optimizer_step
 from munchausen.agents.protocols import POLICY, AnyActor, AnyAgent, AnyLearner, LearnerState, Metrics, Report, TimeStep
 from munchausen.errors import InputError
 from munchausen.losses import ItemLoss
 from munchausen.networks import ConvNet, Mlp, Network
 from munchausen.networks.variables import VARIABLES, put_back, without
-from munchausen.replay import Batch, Sampler, Uniform
+from munchausen.replay import Batch, Sampler, Uniform, Window
 from munchausen.schedules import Clock
 from munchausen.settings import Checked, PositiveCount
 from munchausen.spec import Spec, Tree, expect_shape
@@ -42,12 +43,16 @@ class DirectAgent(Checked, AnyAgent):
     def network(self, spec: Spec, outputs: int, torso: nn.Module | None = None) -> Network:
         return Network(spec, self.stack_size, self.encoder, torso or self.torso, outputs)
 
+    def window(self, *more_terms: ExtraLoss) -> Window:
+        """Single steps, with any trajectory that the agent's terms or these ask for."""
+        return Window(stack_size=self.stack_size, trajectory=trajectory_length(*self.extra_losses, *more_terms))
+
 
 def require_continuous(agent: Any, spec: Spec) -> None:
     if not spec.continuous:
         raise InputError(
             f"{type(agent).__name__} needs continuous actions, and these are discrete. "
-            "For those there are the value-based agents, and offline also bc, cql and dt."
+            "For those there are the value-based agents, such as m_dqn, and offline also bc, cql and dt."
         )
 
 
@@ -75,7 +80,7 @@ class DirectActor(AnyActor):
         self, params: Tree, memory: Tree, timestep: TimeStep, clock: Clock, key: Array, *, training: bool
     ) -> tuple[Array, Tree]:
         stacks = push_frames(memory, timestep.observation, timestep.first)
-        outputs = self.network.run(params, stacks)
+        outputs = scaled_network(self.network, params).run(params, stacks)
         prediction = self.explore(outputs, clock, key) if training and self.explore else self.predict(outputs, stacks)
         return to_actions(self.spec, prediction, stacks, self.epsilon_eval, key), stacks
 
@@ -114,12 +119,20 @@ class DirectLearner(AnyLearner):
         return LearnerState(params, {name: params[name] for name in targets}, optimizer_state)
 
     def acting_params(self, state: LearnerState) -> Tree:
+        if OBSERVATIONS in state.variables:
+            return state.params[POLICY] | {OBSERVATIONS: state.variables[OBSERVATIONS]}
         return state.params[POLICY]
+
+    def scaled_network(self, state: LearnerState) -> Network:
+        return scaled_network(self.actor.network, state.variables)
+
+    def export(self, state: LearnerState) -> tuple[Any, Tree]:
+        return dataclasses.replace(self.actor, network=self.scaled_network(state)), state.params[POLICY]
 
     def passes(self, state: LearnerState, training_keys: dict[str, Array] | None = None) -> PolicyPasses:
         """The networks of this state. One that has an entry in `training_keys` runs with dropout, as in training."""
         training_key = (training_keys or {}).get(POLICY)
-        outputs = functools.partial(self.actor.network.run, state.params[POLICY], training_key=training_key)
+        outputs = functools.partial(self.scaled_network(state).run, state.params[POLICY], training_key=training_key)
         return PolicyPasses(outputs, lambda stacks: self.actor.predict(outputs(stacks), stacks))
 
     def gradient_step(
@@ -151,7 +164,7 @@ class DirectLearner(AnyLearner):
         self, state: LearnerState, loss: Loss, batch: Batch, clock: Clock, key: Array, *, metric: str = "actor_loss"
     ) -> tuple[LearnerState, Report]:
         """One gradient step of the policy, on `loss` and the agent's `extra_losses`, logged together as `metric`."""
-        params = self.actor.network.update_variables(state.params[POLICY], batch.state, None, key)
+        params = self.scaled_network(state).update_variables(state.params[POLICY], batch.state, None, key)
         return self._update(
             with_params(state, POLICY, params), POLICY, loss, self._policy_terms, metric, batch, clock, key
         )

@@ -1,7 +1,8 @@
 """Terms that are added to an agent's own loss, and the metrics that users' parts report."""
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+import inspect
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import flax.linen as nn
@@ -14,6 +15,7 @@ from munchausen.errors import InputError
 from munchausen.networks.variables import only_params
 from munchausen.replay import Batch
 from munchausen.schedules import Clock, Schedule, value_at
+from munchausen.settings import Count, checked
 from munchausen.spec import Tree, expect_shape
 
 # Where the terms' own parameters sit among the network's, so that one optimiser trains both.
@@ -26,7 +28,11 @@ _TAKEN_PREFIXES = ("train_", "eval_")
 
 @runtime_checkable
 class ExtraLoss(Protocol):
-    """A term of the loss. On a value-based agent, one that is a Flax module owns parameters."""
+    """A term of the loss. On a value-based agent, one that is a Flax module owns parameters.
+
+    With a field `trajectory_length`, it gets that many steps as `batch.trajectory`. If its `__call__` has a further
+    argument `clock`, it gets the run's `Clock`.
+    """
 
     @property
     def weight(self) -> float | Schedule: ...
@@ -46,13 +52,24 @@ class ExtraLoss(Protocol):
         """
 
 
+def trajectory_length(*terms: ExtraLoss) -> int:
+    """The most steps that any of the terms asks for."""
+    lengths = [
+        checked(f"{type(term).__name__}.trajectory_length", getattr(term, "trajectory_length", 0), Count)
+        for term in terms
+    ]
+    return max(lengths, default=0)
+
+
 def init_terms(terms: Sequence[ExtraLoss], passes: Any, batch: Batch, key: Array) -> Tree:
     """The parameters of those terms that own any."""
-    return {
-        str(index): only_params(term.init(jax.random.fold_in(key, index), passes, batch, key), type(term).__name__)
-        for index, term in enumerate(terms)
-        if isinstance(term, nn.Module)
-    }
+    params = {}
+    for index, term in enumerate(terms):
+        if isinstance(term, nn.Module):
+            init = functools.partial(term.init, jax.random.fold_in(key, index))
+            clock = Clock(jnp.int32(0), jnp.int32(0))
+            params[str(index)] = only_params(_call(init, term, passes, batch, clock, key), type(term).__name__)
+    return params
 
 
 def without_parameters(terms: tuple[ExtraLoss, ...]) -> tuple[ExtraLoss, ...]:
@@ -79,7 +96,7 @@ def add_terms(
     for index, term in enumerate(terms):
         call = functools.partial(term.apply, {"params": params[str(index)]}) if isinstance(term, nn.Module) else term
         # The first few keys that are derived from `key` belong to the agent's own loss.
-        result: Any = call(passes, batch, jax.random.fold_in(key, 100 + index))
+        result: Any = _call(call, term, passes, batch, clock, jax.random.fold_in(key, 100 + index))
         if not (isinstance(result, tuple) and len(result) == 2):
             raise InputError(f"{type(term).__name__} must return a pair: its loss, and a dict of metrics.")
         value, reported = result
@@ -89,6 +106,16 @@ def add_terms(
         loss = loss + value_at(term.weight, clock.steps) * value
         metrics = metrics | mean_metrics(term, reported, taken=metrics)
     return loss, metrics
+
+
+def _call(function: Callable, term: ExtraLoss, passes: Any, batch: Any, clock: Clock, key: Array) -> Any:
+    """Calls the term, or its `init` or `apply`, with what the term has asked for."""
+    if length := trajectory_length(term):
+        if getattr(batch, "trajectory", None) is None:
+            raise InputError(f"{type(term).__name__} has a trajectory_length, and this agent reads no trajectories.")
+        batch = batch._replace(trajectory=batch.trajectory.first(length))
+    takes_clock = "clock" in inspect.signature(term.__call__).parameters
+    return function(passes, batch, key, clock=clock) if takes_clock else function(passes, batch, key)
 
 
 def mean_metrics(part: Any, reported: Any, taken: Collection[str]) -> Metrics:

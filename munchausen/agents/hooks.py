@@ -17,8 +17,12 @@ class HookTools:
 
     key: Array
     sample: Callable[[int], Any]  # Gives a batch of that size from the replay.
-    fresh_params: Callable[[Array], Tree]  # Gives newly initialised parameters, for a key.
+    fresh_state: Callable[[Array], LearnerState]  # Gives a newly initialised state, for a key.
     network: Any  # The Flax module that acts.
+
+    def fresh_params(self, key: Array) -> Tree:
+        """Newly initialised parameters."""
+        return self.fresh_state(key).params
 
     def activations(self, params: Tree, states: Tree) -> dict[str, Array]:
         """Each layer's output before any activation function, by its path in `params`, in the order of the layers.
@@ -44,7 +48,8 @@ class HookTools:
 class Hook(Protocol):
     """Runs under jit after every `period` updates.
 
-    It may also have `init(params)`, which gives its `own` state; that is saved with the run.
+    It may also have `init(params)`, which gives its `own` state; that is saved with the run. If it has
+    `for_run(updates)`, a run that is to make so many updates uses the hook that this returns.
     """
 
     @property
@@ -54,3 +59,11 @@ class Hook(Protocol):
         self, state: LearnerState, own: Tree, tools: HookTools
     ) -> tuple[LearnerState, Tree, Mapping[str, Array]]:
         """Returns the learner's state and its own, both with the shapes that they had, and named metrics."""
+
+
+def for_run(agent: Any, updates: int) -> Any:
+    """The agent with its hooks as they are in a run of so many updates."""
+    if not any(hasattr(hook, "for_run") for hook in agent.hooks):
+        return agent
+    hooks = tuple(hook.for_run(updates) if hasattr(hook, "for_run") else hook for hook in agent.hooks)
+    return dataclasses.replace(agent, hooks=hooks)

@@ -15,6 +15,10 @@ from jax import Array
 
 from munchausen.spec import SEEN, Field, Spec, Tree
 
+# The names of the statistics among a learner's variables.
+OBSERVATIONS = "observation_statistics"
+REWARDS = "reward_statistics"
+
 # The statistics that come with initial weights count as this many samples, so that the first batches do not undo them.
 _INHERITED_COUNT = 1e6
 # A smaller reward counts as 0, as float32 could not hold the squares that scaling by it would lead to.
@@ -80,6 +84,13 @@ class ObservationStatistics(NamedTuple):
         return dataclasses.replace(spec, observation=spec.observation | {SEEN: seen} if spec.masked else seen)
 
 
+def scaled_network(network: Any, variables: Tree) -> Any:
+    """The network that standardises its inputs by a learner's statistics, if it has any."""
+    if OBSERVATIONS not in variables:
+        return network
+    return network.clone(spec=variables[OBSERVATIONS].applied_to(network.spec))
+
+
 class RewardStatistics(NamedTuple):
     """The size of a typical reward: the root mean square of those that are not 0.
 
@@ -103,6 +114,13 @@ class RewardStatistics(NamedTuple):
     @property
     def has_seen_reward(self) -> Any:
         return self.first_scale > 0
+
+    def factor_to(self, later: Self) -> Any:
+        """What a value in these units is multiplied by to be in the `later` ones.
+
+        Until the first reward, values have no units: that reward's size becomes the meaning of 1.
+        """
+        return jnp.where(self.has_seen_reward, self.scale / later.scale, 1)
 
     def updated(self, count: Any, total_square: Any) -> Self:
         """With `count` more rewards that are not 0, whose squares add up to `total_square`."""

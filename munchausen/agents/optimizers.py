@@ -26,7 +26,13 @@ from munchausen.settings import (
 from munchausen.spec import Tree
 
 _ADAMS = {"adam": optax.adam, "radam": optax.radam}
-_ONLY_FOR = {"beta1": [*_ADAMS], "beta2": [*_ADAMS], "rmsprop_decay": ["rmsprop"], "centered": ["rmsprop"]}
+_ONLY_FOR = {
+    "beta1": [*_ADAMS],
+    "beta2": [*_ADAMS],
+    "weight_decay": ["adam"],
+    "rmsprop_decay": ["rmsprop"],
+    "centered": ["rmsprop"],
+}
 
 LearningRate = Positive | Schedule
 
@@ -40,6 +46,7 @@ def create_optimizer(
     rmsprop_decay: Share = 0.95,
     centered: bool = True,
     max_gradient_norm: Positive | None = None,
+    weight_decay: NonNegative = 0.0,
 ) -> optax.GradientTransformation:
     """The optimisers of the value-based papers.
 
@@ -52,6 +59,7 @@ def create_optimizer(
         rmsprop_decay: The decay of RMSProp's moments.
         centered: Whether RMSProp divides by the gradient's deviation, and not by its root mean square.
         max_gradient_norm: A longer gradient is first scaled down to this length.
+        weight_decay: Makes Adam AdamW: each update shrinks the kernels by this times the rate. Biases are left alone.
     """
     given = dict(locals())
     for argument, parameter in inspect.signature(create_optimizer).parameters.items():
@@ -59,7 +67,9 @@ def create_optimizer(
         if name not in _ONLY_FOR.get(argument, [name]) and given[argument] != parameter.default:
             owner = _ONLY_FOR[argument][0]
             raise InputError(f"create_optimizer.{argument} has no effect: it is for {owner}, not {name}.")
-    if name in _ADAMS:
+    if weight_decay:
+        optimizer = with_rate(learning_rate, optax.adamw, beta1, beta2, eps, weight_decay=weight_decay, mask=_kernels)
+    elif name in _ADAMS:
         optimizer = with_rate(learning_rate, _ADAMS[name], beta1, beta2, eps)
     elif name == "rmsprop":
         optimizer = with_rate(learning_rate, optax.rmsprop, rmsprop_decay, eps, centered=centered)
@@ -70,6 +80,10 @@ def create_optimizer(
     rated = _RatedOptimizer(*optimizer)
     rated.arguments = given
     return rated
+
+
+def _kernels(params: Tree) -> Tree:
+    return jax.tree.map(lambda array: array.ndim > 1, params)
 
 
 class _RatedOptimizer(optax.GradientTransformationExtraArgs):

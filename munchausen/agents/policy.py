@@ -77,7 +77,7 @@ class Policy:
         self.reset()
 
     def reset(self) -> None:
-        """Forgets the frame history; call it at the start of each episode."""
+        """Forgets the frames and any recurrent state; call it at the start of each episode."""
         self._policy.memory = self.actor.initial_memory(1)
         self._first = np.ones(1, bool)
 
@@ -120,8 +120,9 @@ class Policy:
         if self._is_batch(observation):
             return _in_chunks(compute, self._stacks_of(observation, None, needs_masks=False))
         frame = self._pack([observation], [None], needs_masks=False)
-        stacks = _push_frames(self._policy.memory.stacks, frame, self._first)
-        return jax.tree.map(lambda array: np.asarray(array)[0], compute(stacks))
+        memory = self._policy.memory
+        values = compute(_push_frames(memory.stacks, frame, self._first), history=memory.history_at(self._first))
+        return jax.tree.map(lambda array: np.asarray(array)[0], values)
 
     def _act(self, observation: Any, reward: float, action_mask: Any) -> Any:
         frame = self._pack([observation], [action_mask], needs_masks=True)
@@ -135,6 +136,11 @@ class Policy:
 
     def _stacks_of(self, observations: Any, masks: Any, *, needs_masks: bool) -> Tree:
         """A batch as arrays [batch, stack, ...]."""
+        if self.actor.recurrent_state(self._policy.memory) is not None:
+            raise InputError(
+                "This agent remembers its episode, so it takes no batch of observations. Call `reset`, and then `act` "
+                "on each in turn."
+            )
         if isinstance(observations, tuple) and isinstance(self._spec.seen(self._spec.observation), tuple):
             # A tuple holds a batch for each part of a Tuple space, as Gymnasium's vector environments give it.
             observations = [tuple(item.values()) for item in _items_of(dict(enumerate(observations)))]

@@ -80,6 +80,10 @@ class AnyActor(Protocol):
         """Which of the actions that came with this memory were random, for a window that ends before those."""
         return False
 
+    def recurrent_state(self, memory: Tree) -> Any:
+        """The state [environments, numbers] in this memory, which a window with a `state_size` has the ring keep."""
+        return None
+
     def deterministic(self) -> "AnyActor":
         """The actor that gives one history one action, unless its `epsilon_eval` is raised."""
         return self

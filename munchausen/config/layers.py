@@ -50,7 +50,7 @@ PATHS = ("Dataset.source", "Pretrained.source", "Pretrained.text", "Text.files",
 _NEVER_RESTORED = ("Environment.id", "Environment.kwargs", "Environment.wrappers", *PATHS)
 _SMALLEST_SCREEN = 36  # The Atari torso needs at least this many pixels a side.
 # These shipped parts have a torso whose default is an Mlp with sizes of its own.
-_MLP_TORSOS = ("Awr", "Bc", "Brac", "Cql", "Td3Bc")
+_MLP_TORSOS = ("Awr", "Bc", "Brac", "Cql", "Sac", "Td3Bc")
 
 
 @dataclasses.dataclass(frozen=True)

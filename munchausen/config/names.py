@@ -30,9 +30,10 @@ SHIPPED: dict[str, Callable] = {
     for part in (
         *(agents.Agent, agents.EpsilonGreedy, agents.NoisyLayers, agents.Softmax),
         *(agents.RandomShift, agents.Rollout, agents.create_optimizer),
+        *(agents.Annealing, agents.Sac, agents.SelfPrediction, agents.ShrinkAndPerturb),
         *(losses.Categorical, losses.ImplicitQuantile, losses.Quantile, losses.Scalar),
         *(losses.AdvantageLearning, losses.Greedy, losses.Munchausen),
-        *(networks.ConvNet, networks.Hidden, networks.Impala, networks.Mlp, networks.Transformer),
+        *(networks.ConvNet, networks.Gru, networks.Hidden, networks.Impala, networks.Mlp, networks.Transformer),
         *(replay.Prioritized, replay.ReplayBuffer, replay.Uniform),
         *(envs.Atari, envs.Environment, Experiment, runs.Runner, runs.Study),
         *(offline.Dataset, offline.OfflineRunner, offline.Awr, offline.Bc, offline.Brac, offline.Td3Bc),

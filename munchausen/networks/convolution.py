@@ -54,7 +54,10 @@ class Conv(nn.Module):
             return as_product(lax.optimization_barrier(x), kernel, bias)
         if self.size % self.stride or x.size * (self.size // self.stride) ** 2 > MOST_PATCH_NUMBERS:
             return directly(x, kernel, bias)
-        return lax.platform_dependent(x, kernel, bias, cuda=as_product, default=directly)
+        on_cpu = (
+            as_product if self.size == self.stride else directly
+        )  # Patches that do not overlap cost no more memory.
+        return lax.platform_dependent(x, kernel, bias, cuda=as_product, cpu=on_cpu, default=directly)
 
 
 def convolve_patches(x: Array, kernel: Array, bias: Array, stride: int, padding: Padding) -> Array:

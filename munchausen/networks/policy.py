@@ -34,6 +34,11 @@ class Network(nn.Module):
         hidden = features_of(self.torso, "features [batch, d]", len(rows), rows)
         return nn.Dense(self.outputs, kernel_init=_OUTPUT_INIT)(hidden).reshape(*x.shape[:-1], self.outputs)
 
+    @staticmethod
+    def with_outputs_times(factor: Array, params: Tree) -> Tree:
+        """The parameters of a network whose outputs are `factor` times as large."""
+        return params | {"Dense_0": jax.tree.map(lambda array: array * factor, params["Dense_0"])}
+
     @nn.nowrap
     def init_params(self, key: Array, *, with_actions: bool = False) -> Tree:
         """New parameters: a critic's if `with_actions`, and otherwise a policy's."""

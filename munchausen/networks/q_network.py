@@ -1,6 +1,6 @@
-"""The network of every value-based agent: torso, quantile embedding, hidden block, outputs."""
+"""The network of every value-based agent: torso, recurrent core, quantile embedding, hidden block, outputs."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -10,7 +10,7 @@ from jax import Array
 from munchausen.networks import variables
 from munchausen.networks.encoding import encode
 from munchausen.networks.layers import INITIALIZERS, Initializer, NoisyDense, features_of
-from munchausen.spec import Spec, Tree
+from munchausen.spec import Spec, Tree, expect_shape
 
 
 class QNetwork(nn.Module):
@@ -32,19 +32,31 @@ class QNetwork(nn.Module):
     initializer: Initializer = "xavier"
     compute_dtype: str = "float32"
     value_stream: bool = False  # Whether a dueling network's value has a hidden block of its own.
+    core: Any = None  # A recurrent module, such as `Gru`.
 
-    def __call__(self, stacks: Tree, fractions: Array | None = None) -> Array:
-        return self.outputs(self.features(self.encode(stacks)), fractions)
+    def __call__(self, stacks: Tree, fractions: Array | None = None, history: Any = None) -> Array:
+        return self.outputs(self.features(self.encode(stacks), history), fractions)
 
     @nn.nowrap
     def encode(self, stacks: Tree) -> Tree:
         """The torso's inputs for [batch, stack, ...] observations."""
         return encode(*map(self.spec.seen, (self.spec.observation, stacks)))
 
-    def features(self, inputs: Tree) -> Array:
-        """The torso's output [batch, d]."""
+    def features(self, inputs: Tree, history: tuple[Array, Array] | None = None) -> Array:
+        """The torso's output [batch, d], or the state that it leads to in a recurrent core.
+
+        A core reads a `replay.History` too. Without one, each item is the first of an episode.
+        """
         batch = len(jax.tree.leaves(inputs)[0])
-        return features_of(self.torso, "[batch, features]", batch, self._lowered(inputs))
+        x = features_of(self.torso, "[batch, features]", batch, self._lowered(inputs))
+        if self.core is None:
+            return x
+        size = self.core.size
+        state, previous_action = history or (jnp.zeros((batch, size)), jnp.full(batch, -1))
+        x = jnp.concatenate([x, jax.nn.one_hot(previous_action, self.spec.num_actions, dtype=x.dtype)], axis=-1)
+        by_time = (batch // len(state), len(state))
+        states = self.core(state.astype(x.dtype), x.reshape(*by_time, -1), previous_action.reshape(by_time) < 0)
+        return expect_shape(self.core, "states [time, batch, size]", states, (*by_time, size)).reshape(batch, size)
 
     @nn.compact
     def outputs(self, x: Array, fractions: Array | None = None) -> Array:
@@ -80,9 +92,16 @@ class QNetwork(nn.Module):
         )
 
     @nn.nowrap
-    def run(self, params: Tree, stacks: Tree, *, quantiles: int = 1) -> Array:
+    def run(self, params: Tree, stacks: Tree, history: Any = None, *, quantiles: int = 1) -> Array:
         """The outputs without noise. An implicit network gives so many evenly spaced `quantiles`: one is the median."""
-        return variables.apply(self, self.cast(params), stacks, self._even_fractions(stacks, quantiles))[0]
+        return variables.apply(self, self.cast(params), stacks, self._even_fractions(stacks, quantiles), history)[0]
+
+    @nn.nowrap
+    def project(self, params: Tree, features: Array) -> Array:
+        """The features through the hidden block's first layer, if it has one, without noise or an activation."""
+        layers = params.get("hidden", {})
+        layer = layers.get("Dense_0") or layers.get("NoisyDense_0")
+        return features @ layer["kernel"] + layer["bias"] if layer else features
 
     @nn.nowrap
     def cast(self, params: Tree) -> Tree:

@@ -1,7 +1,8 @@
 """Torsos, which map encoded observations to features [batch, d], and the hidden block after them."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
@@ -17,6 +18,13 @@ from munchausen.spec import Tree
 
 def _join(arrays: list[Array]) -> Array:
     return jnp.concatenate([array.reshape(len(array), -1) for array in arrays], axis=-1)
+
+
+def rescaled(x: Array) -> Array:
+    """Each item of a batch moved and stretched to fill [0, 1]. Schwarzer et al. 2021."""
+    axes = tuple(range(1, x.ndim))
+    least = x.min(axes, keepdims=True)
+    return (x - least) / (x.max(axes, keepdims=True) - least + 1e-5)
 
 
 class Mlp(CheckedModule):
@@ -36,12 +44,51 @@ class Mlp(CheckedModule):
         return x
 
 
-class ImageTorso(CheckedModule):
-    """The features of each image, joined with any vectors."""
+class Foreground(nn.Module):
+    """An image less the running mean of the training images, and magnified.
+
+    What moves in a game is a few faint pixels. Beside a background that is the same in every frame, a network takes
+    long to notice them.
+    """
+
+    gain: float = 8.0
+    remembered_batches: int = 1_000
 
     @nn.compact
-    def __call__(self, observation: Tree) -> Array:
-        return _join([self.image_features(x) if x.ndim == 4 else x for x in jax.tree.leaves(observation)])
+    def __call__(self, images: Array, train: bool) -> Array:
+        mean = self.variable("statistics", "mean", jnp.zeros, images.shape[1:])
+        batches = self.variable("statistics", "batches", jnp.zeros, ())
+        if train:
+            batches.value = jnp.minimum(batches.value + 1, self.remembered_batches)
+            mean.value += (images.mean(0, jnp.float32) - mean.value) / batches.value
+        return self.gain * (images - mean.value).astype(images.dtype)
+
+
+class ImageTorso(CheckedModule):
+    """The features of each image, joined with any vectors.
+
+    Args:
+        subtract_background: Whether the mean training image is taken off each image first.
+        rescale: Whether each image's features are stretched to fill [0, 1].
+    """
+
+    subtract_background: bool = dataclasses.field(default=False, kw_only=True)
+    rescale: bool = dataclasses.field(default=False, kw_only=True)
+
+    @nn.compact
+    def __call__(self, observation: Tree, *, train: bool = False, as_maps: bool = False) -> Any:
+        def features(image: Array) -> Array:
+            x = self.image_features(Foreground()(image, train) if self.subtract_background else image)
+            return rescaled(x) if self.rescale else x
+
+        parts = [features(x) if x.ndim == 4 else x for x in jax.tree.leaves(observation)]
+        return parts if as_maps else _join(parts)
+
+    @nn.nowrap
+    def map_shapes(self, observation: Tree) -> list[tuple[int, ...]]:
+        """The shape of each array's features before they are flattened: [h, w, channels] for an image."""
+        maps, _ = jax.eval_shape(lambda: self.init_with_output(jax.random.key(0), observation, as_maps=True))
+        return [each.shape[1:] for each in maps]
 
     @nn.nowrap
     def image_features(self, x: Array) -> Array:

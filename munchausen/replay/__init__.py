@@ -3,9 +3,9 @@
 from munchausen.replay.buffer import ReplayBuffer
 from munchausen.replay.ring import Ring
 from munchausen.replay.samplers import CompiledSampler, Prioritized, Sampler, TracedSampler, Uniform
-from munchausen.replay.steps import AnyReplay, Batch, Steps, Window
+from munchausen.replay.steps import AnyReplay, Batch, History, Steps, Trajectory, Window
 
 __all__ = [
-    "AnyReplay", "Batch", "CompiledSampler", "Prioritized", "ReplayBuffer", "Ring", "Sampler", "Steps",
-    "TracedSampler", "Uniform", "Window",
+    "AnyReplay", "Batch", "CompiledSampler", "History", "Prioritized", "ReplayBuffer", "Ring", "Sampler", "Steps",
+    "TracedSampler", "Trajectory", "Uniform", "Window",
 ]  # fmt: skip

@@ -33,7 +33,9 @@ class ReplayBuffer(Checked):
         rows = 2 * window.rollout + window.stack_size + 2  # A step that times out takes two.
         return dataclasses.replace(self, max_capacity=streams * rows, batch_size=streams * window.rollout)
 
-    def create(self, spec: Spec, *, streams: int, stack_size: int, horizon: int, sampler: Sampler) -> Ring:
+    def create(
+        self, spec: Spec, *, streams: int, stack_size: int, horizon: int, sampler: Sampler, state_size: int = 0
+    ) -> Ring:
         """An empty ring with one stream for each environment. The arguments are as for `Ring`."""
         self.check_capacity(streams=streams, stack_size=stack_size, horizon=horizon)
         on_device = self.fits_on_device(row_bytes(spec), device_memory(), usable_memory())
@@ -46,6 +48,7 @@ class ReplayBuffer(Checked):
             horizon=horizon,
             sampler=sampler,
             storage=DeviceFrames if on_device else HostFrames,
+            state_size=state_size,
         )
 
     def check_capacity(self, *, streams: int, stack_size: int, horizon: int) -> None:

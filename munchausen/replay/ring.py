@@ -30,6 +30,7 @@ class Ring:
             followed it, or its episode has ended.
         sampler: Chooses among the rows that can be drawn.
         storage: Where the frames are kept.
+        state_size: The numbers in the state of a recurrent actor, which each row then keeps.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Ring:
         horizon: int,
         sampler: Sampler,
         storage: type[Frames] = HostFrames,
+        state_size: int = 0,
     ) -> None:
         self.streams = streams
         self.length = length
@@ -53,8 +55,8 @@ class Ring:
         self.sampler = sampler
         self.sampler_state = sampler.init(self.size)
         self.frames = storage(spec, self.size + 1)  # The extra row stays blank, and pads stacks.
-        self.columns = blank_columns(spec, self.size)
-        self._action, self._reward, self._outcome, self._age, self._is_random = self.columns
+        self.columns = blank_columns(spec, self.size, state_size)
+        self._action, self._reward, self._outcome, self._age, self._is_random, self._recurrent_state = self.columns
         self._valid = np.zeros(self.size, bool)
         self._num_valid = 0
         self._all_streams = np.arange(streams)
@@ -79,6 +81,7 @@ class Ring:
         successor: Tree,
         observation: Tree,
         is_random: np.ndarray | bool = False,
+        recurrent_state: np.ndarray | None = None,
     ) -> None:
         """Records one step of every stream.
 
@@ -89,6 +92,8 @@ class Ring:
         ended = terminated | truncated
         self._action[rows] = action
         self._is_random[rows] = is_random
+        if recurrent_state is not None:
+            self._recurrent_state[rows] = recurrent_state
         self._reward[rows] = reward
         self._outcome[rows] = CONTINUED + terminated
         self._admit(rows, ended)
@@ -155,13 +160,16 @@ class Ring:
 
     def dump(self, rows: np.ndarray) -> Tree:
         """A copy of `rows`, which `load` puts back."""
-        columns = {name: column[rows] for name, column in self.columns._asdict().items()}
+        columns = {name: column[rows] for name, column in self._named_columns().items()}
         return {"rows": rows, "frames": self.frames.download(rows)} | columns
 
     def load(self, dump: Tree) -> None:
         self.frames.write(dump["rows"], dump["frames"])
-        for name, column in self.columns._asdict().items():
+        for name, column in self._named_columns().items():
             column[dump["rows"]] = dump[name]
+
+    def _named_columns(self) -> dict[str, np.ndarray]:
+        return {name: column for name, column in self.columns._asdict().items() if column is not None}
 
     def _newest(self) -> np.ndarray:
         return ((self.written - 1) * self.streams + self._all_streams) % self.size
@@ -205,10 +213,11 @@ class Ring:
 
 def row_bytes(spec: Spec) -> int:
     """The memory that one step takes."""
-    columns = sum(column.nbytes for column in blank_columns(spec, 1))
+    columns = sum(column.nbytes for column in jax.tree.leaves(blank_columns(spec, 1)))
     return sum(field.nbytes for field in spec.fields) + columns + 1
 
 
-def blank_columns(spec: Spec, size: int) -> Columns:
+def blank_columns(spec: Spec, size: int, state_size: int = 0) -> Columns:
     action = np.zeros((size, spec.num_actions), np.float32) if spec.continuous else np.zeros(size, np.int32)
-    return Columns(action, *(np.zeros(size, dtype) for dtype in (np.float32, np.int8, np.int32, bool)))
+    columns = Columns(action, *(np.zeros(size, dtype) for dtype in (np.float32, np.int8, np.int32, bool)))
+    return columns._replace(recurrent_state=np.zeros((size, state_size), np.float32)) if state_size else columns

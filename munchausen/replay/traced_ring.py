@@ -56,7 +56,7 @@ class TracedRing(flax.struct.PyTreeNode):
     def give_back(self, ring: Ring) -> None:
         """Makes the ring that lent these rows hold them as they are now."""
         ring.frames.resident = self.frames
-        for column, values in zip(ring.columns, self.columns, strict=True):
+        for column, values in zip(jax.tree.leaves(ring.columns), jax.tree.leaves(self.columns), strict=True):
             column[...] = values
         written = ring.written + (np.asarray(self.written) - _without_laps(ring))
         sampler = jax.tree.map(lambda old, new: np.array(new, old.dtype), ring.sampler_state, self.sampler_state)
@@ -79,6 +79,7 @@ class TracedRing(flax.struct.PyTreeNode):
         successor: Tree,
         observation: Tree,
         is_random: Any = False,
+        recurrent_state: Array | None = None,
     ) -> Self:
         rows = self._rows_at(self.written - 1)
         ended = terminated | truncated
@@ -106,6 +107,7 @@ class TracedRing(flax.struct.PyTreeNode):
             outcome=written(written(old.outcome, rows, CONTINUED + terminated), new_rows, NO_ACTION),
             age=written(old.age, new_rows, jnp.concatenate([age + 1, (age + 1) * ~ended])),
             is_random=written(old.is_random, rows, is_random),
+            recurrent_state=None if recurrent_state is None else written(old.recurrent_state, rows, recurrent_state),
         )
         frames = jax.tree.map(lambda *pair: jnp.concatenate(pair), successor, observation)
         return self.replace(

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from munchausen.agents import AdamW, AnyAgent
+from munchausen.agents.hooks import for_run
 from munchausen.datasets import Dataset, Episodes
 from munchausen.datasets.action_spaces import Kind, check_given
 from munchausen.datasets.episodes import OBSERVATIONS, REWARDS
@@ -161,7 +162,9 @@ class OfflineLoop(CompiledLoop):
         self, experiment: OfflineExperiment, episodes: Episodes | None = None, probe: Backend | None = None
     ) -> None:
         self.experiment = experiment
-        self.agent = agent = experiment.agent
+        self.agent = agent = for_run(
+            experiment.agent, experiment.runner.num_iterations * experiment.runner.training_steps
+        )
         self.runner = runner = experiment.runner
         self.batch_size = runner.batch_size
         self.data: PreparedDataset | None = None

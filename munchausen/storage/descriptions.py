@@ -17,7 +17,7 @@ _MODULES = {
     "agents.direct": "DirectActor",
     "envs": "Atari Environment",
     "losses": "Categorical ImplicitQuantile Quantile Scalar",
-    "networks": "ConvNet Hidden Impala Mlp Network QNetwork Transformer",
+    "networks": "ConvNet Gru Hidden Impala Mlp Network QNetwork Transformer",
     "transformers.decision.actor": "DecisionActor",
     "transformers.decision.network": "DecisionNetwork",
     "transformers.language.network": "LanguageNetwork Model",

@@ -1,4 +1,4 @@
-"""One whole update of TD3+BC, CQL, BRAC and AWR, against the papers' formulas in float64.
+"""One whole update of SAC, TD3+BC, CQL, BRAC and AWR, against the papers' formulas in float64.
 
 The reference uses NumPy alone, and takes its gradients by finite differences. A state is a dict of arrays, in which
 a network is one vector. Every array starts at random, targets and the optimisers' moments too: so a target cannot
@@ -131,7 +131,7 @@ def brac_behaviour_noise(key):
     return {"action": _normal(key)}
 
 
-def brac_noise(key):
+def actor_critic_noise(key):
     critic_key, actor_key = jax.random.split(key)
     return {"next_action": _normal(critic_key), "action": _normal(actor_key)}
 
@@ -272,7 +272,7 @@ def target_step(state, name, rate):
     return {f"target_{name}": rate * state[name] + (1 - rate) * state[f"target_{name}"]}
 
 
-# The four updates. Each returns the new state and the metrics. The actor meets the critics after their step.
+# The updates. Each returns the new state and the metrics. The actor meets the critics after their step.
 
 
 def td3_bc_update(state, noise, settings, moves_actor):
@@ -320,24 +320,39 @@ def cql_update(state, noise, settings):
         return bellman_loss(critics, target) + settings["alpha"] * penalty(critics)
 
     new = state | adam_step(state, "critics", critic_loss, settings["critic_learning_rate"])
-    temperature = np.exp(state["log_temperature"][0])
-
-    def actor_loss(actor):
-        action, log_density = sample(actor, BATCH.observation, noise["action"])
-        return np.mean(temperature * log_density - twin_q(new["critics"], BATCH.observation, action).min(0))
-
-    new |= adam_step(state, "actor", actor_loss, settings["actor_learning_rate"])
-    _, log_density = sample(state["actor"], BATCH.observation, noise["action"])
-    new |= temperature_step(state, log_density, settings["actor_learning_rate"])
-    new |= target_step(new, "critics", settings["target_update_rate"])
-    return new, {
+    new, metrics = soft_actor_step(new, noise, settings)
+    return new, metrics | {
         "loss": critic_loss(state["critics"]),
         "bellman_loss": bellman_loss(state["critics"], target),
         "conservative_loss": penalty(state["critics"]),
         "mean_q": mean_q(state["critics"]),
-        "actor_loss": actor_loss(state["actor"]),
-        "temperature": temperature,
     }
+
+
+def sac_update(state, noise, settings):
+    next_action, log_density = sample(state["actor"], BATCH.next_observation, noise["next_action"])
+    next_q = twin_q(state["target_critics"], BATCH.next_observation, next_action).min(0)
+    target = backup(settings["gamma"], next_q - np.exp(state["log_temperature"]) * log_density)
+    critic_loss = functools.partial(bellman_loss, target=target)
+    new = state | adam_step(state, "critics", critic_loss, settings["critic_learning_rate"])
+    new, metrics = soft_actor_step(new, noise, settings)
+    critics = state["critics"]
+    return new, metrics | {"loss": critic_loss(critics), "mean_q": mean_q(critics), "entropy": -log_density.mean()}
+
+
+def soft_actor_step(state, noise, settings):
+    """What follows the critics' step in SAC and in CQL."""
+    temperature = np.exp(state["log_temperature"][0])
+
+    def actor_loss(actor):
+        action, log_density = sample(actor, BATCH.observation, noise["action"])
+        return np.mean(temperature * log_density - twin_q(state["critics"], BATCH.observation, action).min(0))
+
+    new = state | adam_step(state, "actor", actor_loss, settings["actor_learning_rate"])
+    _, log_density = sample(state["actor"], BATCH.observation, noise["action"])
+    new |= temperature_step(state, log_density, settings["actor_learning_rate"])
+    new |= target_step(new, "critics", settings["target_update_rate"])
+    return new, {"actor_loss": actor_loss(state["actor"]), "temperature": temperature}
 
 
 def brac_behaviour_update(state, noise, settings):
@@ -472,6 +487,11 @@ def td3_bc():
 
 
 @pytest.fixture(scope="module")
+def sac():
+    return Adapter("sac", bindings("Sac", TWIN_CRITICS | {"normalize_rewards": False}))
+
+
+@pytest.fixture(scope="module")
 def cql():
     return Adapter("cql", bindings("Cql", CQL))
 
@@ -525,6 +545,14 @@ def test_td3_bc(td3_bc, updates_done, moves_actor, seed):
 
 
 @over_seeds
+def test_sac(sac, seed):
+    state = random_state(sac, seed)
+    key = jax.random.key(seed)
+    expected = sac_update(state, actor_critic_noise(key), TWIN_CRITICS)
+    assert_same_update(sac.update(state, INDICES, key, updates_done=0), expected)
+
+
+@over_seeds
 def test_cql(cql, seed):
     state = random_state(cql, seed)
     key = jax.random.key(seed)
@@ -549,7 +577,7 @@ def test_brac(brac_by_penalty, penalty, updates_done, only_imitates, seed):
     brac = brac_by_penalty[penalty]
     state = random_state(brac, seed)
     key = jax.random.key(seed)
-    expected = brac_update(state, brac_noise(key), BRAC | {"penalty": penalty}, only_imitates)
+    expected = brac_update(state, actor_critic_noise(key), BRAC | {"penalty": penalty}, only_imitates)
     assert_same_update(brac.update(state, INDICES, key, updates_done), expected)
 
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from munchausen.agents import Clock
+from munchausen.agents.normalization import REWARDS
 from munchausen.agents.value.bounds import BOUNDS, widened
-from munchausen.agents.value.units import REWARDS
 from munchausen.losses import Backup, Greedy, Quantile, Scalar
 from munchausen.replay import Batch
 from tests.agents.test_learner import KEY, SMALL, SPEC, STEPS, same

@@ -123,9 +123,9 @@ def test_noise_differs_between_layers_passes_and_updates(monkeypatch):
 def test_each_environment_has_its_own_noise_and_evaluation_has_none():
     actor = dataclasses.replace(SMALL, exploration=NoisyLayers(5.0)).actor(SPEC)
     params, stacks = actor.network.init_params(KEY), SPEC.zeros(50, 1) + 0.5
-    assert len(set(actor.choose(params, stacks, KEY, training=True).tolist())) == 3
+    assert len(set(actor.choose(params, stacks, None, KEY, training=True)[0].tolist())) == 3
     greedy = actor.q_values(params, stacks, seed=0).argmax(-1)
-    assert actor.choose(params, stacks, KEY, training=False).tolist() == greedy.tolist()
+    assert actor.choose(params, stacks, None, KEY, training=False)[0].tolist() == greedy.tolist()
 
 
 def test_softmax_actions_follow_softmax_of_q_over_tau():

@@ -14,8 +14,7 @@ from hypothesis import strategies as st
 
 import munchausen
 from munchausen.agents import Agent, Clock, Policy, create_optimizer
-from munchausen.agents.normalization import ObservationStatistics
-from munchausen.agents.value.units import OBSERVATIONS, REWARDS
+from munchausen.agents.normalization import OBSERVATIONS, REWARDS, ObservationStatistics
 from munchausen.datasets.fitting import standardised
 from munchausen.envs import Environment
 from munchausen.losses import Categorical, Munchausen, Quantile, Scalar

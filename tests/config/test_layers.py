@@ -9,13 +9,12 @@ import pytest
 import munchausen
 from munchausen import losses
 from munchausen.agents import NoisyLayers
-from munchausen.config import catalog
 from munchausen.replay import Prioritized, Uniform
-from tests.helpers import TINY, experiment, for_agent, result, slow_but, train
+from tests.helpers import TINY, VALUE_BASED, experiment, for_agent, result, slow_but, train
 from tests.offline import tasks
 
 
-@pytest.mark.parametrize("agent", slow_but(catalog.files("train"), "dqn", "m_dqn", "c51", "m_iqn"))
+@pytest.mark.parametrize("agent", slow_but(VALUE_BASED, "dqn", "m_dqn", "c51", "m_iqn"))
 def test_every_agent_trains_and_its_config_alone_repeats_the_run(agent, tmp_path):
     rows = train(agent, "CartPole-v1", tmp_path / "first", for_agent(agent), seed=3).metrics
     assert all(math.isfinite(row["loss"]) for row in rows)

@@ -11,14 +11,13 @@ import pytest
 from gymnasium import spaces
 
 import munchausen
-from munchausen.config import catalog
 from munchausen.envs import EnvBatch, Environment
 from munchausen.errors import InputError, RunError
 from munchausen.replay import Uniform
 from munchausen.runs import CompiledOnlineLoop, Loop
 from munchausen.runs.interrupts import Stopped
 from tests import jax_probes
-from tests.helpers import TINY, bindings, experiment, for_agent, result, slow_but, started_loop, train
+from tests.helpers import TINY, VALUE_BASED, bindings, experiment, for_agent, result, slow_but, started_loop, train
 from tests.runs.test_probes import LEARN, NARROW, learn
 
 ON_HOST = {"ReplayBuffer.placement": "host"}
@@ -229,7 +228,7 @@ def test_a_gymnax_run_is_evaluated_exported_collected_from_and_learnt_from_offli
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("agent", catalog.files("train"))
+@pytest.mark.parametrize("agent", VALUE_BASED)
 def test_every_agent_trains_on_gymnax(agent, tmp_path):
     pytest.importorskip("gymnax")
     network = {"Hidden.sizes": (8,), "Runner.evaluation_episodes": 0} if agent == "btr" else TINY

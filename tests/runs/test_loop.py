@@ -9,12 +9,11 @@ import numpy as np
 import pytest
 
 from munchausen.agents import TimeStep
-from munchausen.config import catalog
 from munchausen.replay import Window
 from munchausen.runs.loops.state import PendingUpdate
 from munchausen.schedules import Clock
 from tests import probes
-from tests.helpers import TINY, events, for_agent, slow_but, started_loop, train
+from tests.helpers import TINY, VALUE_BASED, events, for_agent, slow_but, started_loop, train
 
 PLACEMENTS = pytest.mark.parametrize("placement", ["host", "device"])
 
@@ -185,7 +184,7 @@ def test_a_round_acts_before_it_learns_and_reads_only_the_round_befores_results(
     assert order == ["step", "act", *middle, "read step 160"]
 
 
-@pytest.mark.parametrize("agent", slow_but(catalog.files("train"), "m_dqn", "rainbow", "m_iqn"))
+@pytest.mark.parametrize("agent", slow_but(VALUE_BASED, "m_dqn", "rainbow", "m_iqn"))
 def test_every_agents_atari_step_lowers_for_cuda_and_tpu(agent):
     two_at_once = for_agent(agent) or {"Agent.update_period": 0.5}
     with started_loop(agent, "ALE/Pong-v5", TINY, {"Runner.num_envs": 1}, two_at_once) as run:

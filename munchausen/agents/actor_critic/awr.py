@@ -22,7 +22,7 @@ from munchausen.agents.protocols import POLICY, LearnerState, Phase, Report, req
 from munchausen.datasets.prepared import PreparedDataset
 from munchausen.losses import ItemLoss, awr_actor_loss
 from munchausen.losses.offline import gaussian_log_density, lambda_returns
-from munchausen.replay import Batch, Steps, Window
+from munchausen.replay import Batch, Steps
 from munchausen.replay.dataset import DatasetReplay
 from munchausen.schedules import Clock, Schedule, extremes, value_at
 from munchausen.settings import NonNegative, Positive, PositiveCount, Share
@@ -70,7 +70,7 @@ class AwrLearner(DirectLearner):
         self._agent = agent
         self._value = agent.network(spec, 1)
         self._num_rows = data.episodes.size
-        self.window = Window(stack_size=agent.stack_size)
+        self.window = agent.window()
         self.phase_period = math.gcd(agent.critic_updates, agent.actor_updates)
         # Plain SGD needs values of about 1, whatever the scale of the rewards.
         rewards = data.rewards[data.rows(self.window, data.is_training)]

@@ -1,4 +1,4 @@
-"""What TD3+BC, CQL and BRAC share: twin critics with moving targets, and tanh-Gaussian policies."""
+"""What SAC, TD3+BC, CQL and BRAC share: twin critics with moving targets, and tanh-Gaussian policies."""
 
 import dataclasses
 import functools
@@ -20,11 +20,14 @@ from munchausen.agents.direct import (
     with_params,
 )
 from munchausen.agents.extra_losses import ExtraLoss, without_parameters
+from munchausen.agents.normalization import scaled_network
 from munchausen.agents.optimizers import LearningRate, Optimizer, with_rate
-from munchausen.agents.protocols import POLICY, LearnerState, Report
+from munchausen.agents.protocols import POLICY, LearnerState, Metrics, Report
+from munchausen.losses import ItemLoss, regularised_actor_loss
 from munchausen.losses.offline import squashed_log_density
+from munchausen.networks import Network
 from munchausen.networks.variables import VARIABLES, put_back, without
-from munchausen.replay import Batch, Steps, Window
+from munchausen.replay import Batch, Steps
 from munchausen.schedules import LAST_STEP, Clock, Schedule, value_at
 from munchausen.settings import Count, Range, Share
 from munchausen.spec import Spec, Tree
@@ -96,7 +99,7 @@ class ActorCriticLearner(DirectLearner):
             CRITICS: agent.critic_optimizer or with_rate(agent.critic_learning_rate, optax.adam),
         }
         super().__init__(agent, DirectActor(policy, explore=self._training_actions), optimizers)
-        self.window = Window(stack_size=agent.stack_size)
+        self.window = agent.window(*agent.critic_losses)
         self._critic = agent.network(spec, 1, agent.critic_torso)
         self._critic_terms = without_parameters(agent.critic_losses)
 
@@ -119,17 +122,17 @@ class ActorCriticLearner(DirectLearner):
         return Gaussian.of(outputs).sample(key)[0]
 
     def passes(self, state: LearnerState, training_keys: dict[str, Array] | None = None) -> PolicyPasses:
-        q = functools.partial(self._values, state.params[CRITICS], (training_keys or {}).get(CRITICS))
-        target_q = functools.partial(self._values, state.target_params[CRITICS], None)
+        critic = scaled_network(self._critic, state.variables)
+        q = functools.partial(_values, critic, state.params[CRITICS], (training_keys or {}).get(CRITICS))
+        target_q = functools.partial(_values, critic, state.target_params[CRITICS], None)
         return super().passes(state, training_keys)._replace(q=q, target_q=target_q)
 
     def update_critics(
         self, state: LearnerState, loss: Loss, batch: Batch, clock: Clock, key: Array
     ) -> tuple[LearnerState, Report]:
         """One gradient step of the critics, on `loss` and the agent's `critic_losses`, logged together as "loss"."""
-        critics = [
-            self._critic.update_variables(each, batch.state, batch.action, key) for each in state.params[CRITICS]
-        ]
+        critic = scaled_network(self._critic, state.variables)
+        critics = [critic.update_variables(each, batch.state, batch.action, key) for each in state.params[CRITICS]]
         return self._update(
             with_params(state, CRITICS, critics), CRITICS, loss, self._critic_terms, "loss", batch, clock, key
         )
@@ -141,18 +144,34 @@ class ActorCriticLearner(DirectLearner):
         moved = optax.incremental_update(without(VARIABLES, online), without(VARIABLES, state.target_params), rate)
         return state._replace(target_params=put_back(VARIABLES, moved, online))
 
+    def update_soft_policy(
+        self, state: LearnerState, batch: Batch, clock: Clock, key: Array
+    ) -> tuple[LearnerState, Metrics]:
+        """SAC's step of the policy, towards high values and entropy, and then that of "log_temperature"."""
+        temperature = jnp.exp(state.params[LOG_TEMPERATURE])
+
+        def loss(passes: PolicyPasses) -> ItemLoss:
+            action, log_density = Gaussian.of(passes.outputs(batch.state)).sample(key)
+            value = regularised_actor_loss(passes.q(batch.state, action), log_density, temperature)
+            return ItemLoss(value, metrics={"log_density": log_density})
+
+        state, (metrics, _) = self.update_policy(state, loss, batch, clock, key)
+        state = self.update_temperature(state, metrics.pop("log_density"), clock)
+        return state, metrics | {"temperature": temperature}
+
     def update_temperature(self, state: LearnerState, log_density: Array, clock: Clock) -> LearnerState:
         """Raises "log_temperature" while the entropy is below minus the actions' size. Haarnoja et al. 2018."""
         excess = log_density.mean() - self.actor.spec.num_actions
         return self.gradient_step(state, LOG_TEMPERATURE, lambda log: (-log * excess, None), clock)[0]
-
-    def _values(self, critics: list[Tree], training_key: Array | None, stacks: Tree, actions: Array) -> Array:
-        keys = [None, None] if training_key is None else jax.random.split(training_key)
-        pairs = zip(critics, keys, strict=True)
-        return jnp.stack([self._critic.run(params, stacks, actions, training_key=key)[..., 0] for params, key in pairs])
 
     def _training_actions(self, outputs: Array, clock: Clock, key: Array) -> Array:
         policy_key, uniform_key = jax.random.split(key)
         actions = self.explore(outputs, policy_key)
         is_warming_up = clock.steps < min(self.agent.min_replay_history, LAST_STEP)
         return jnp.where(is_warming_up, jax.random.uniform(uniform_key, actions.shape, minval=-1), actions)
+
+
+def _values(critic: Network, critics: list[Tree], training_key: Array | None, stacks: Tree, actions: Array) -> Array:
+    keys = [None, None] if training_key is None else jax.random.split(training_key)
+    pairs = zip(critics, keys, strict=True)
+    return jnp.stack([critic.run(params, stacks, actions, training_key=key)[..., 0] for params, key in pairs])

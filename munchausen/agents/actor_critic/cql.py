@@ -11,9 +11,9 @@ from jax import Array
 from munchausen.agents.actor_critic.base import LOG_TEMPERATURE, ActorCritic, ActorCriticLearner, Gaussian
 from munchausen.agents.direct import PolicyPasses
 from munchausen.agents.optimizers import with_rate
-from munchausen.agents.protocols import LearnerState, Metrics, Report
+from munchausen.agents.protocols import LearnerState, Report
 from munchausen.datasets.prepared import PreparedDataset
-from munchausen.losses import ItemLoss, cql_penalty, regularised_actor_loss, twin_critic_loss
+from munchausen.losses import ItemLoss, cql_penalty, twin_critic_loss
 from munchausen.replay import Batch, Steps
 from munchausen.schedules import Clock
 from munchausen.settings import NonNegative, PositiveCount
@@ -46,7 +46,7 @@ class CqlLearner(ActorCriticLearner):
         batch = self.batch(steps, clock)
         critic_key, actor_key = jax.random.split(key)
         state, report = self._critic_step(state, batch, clock, critic_key)
-        state, actor_metrics = self._actor_step(state, batch, clock, actor_key)
+        state, actor_metrics = self.update_soft_policy(state, batch, clock, actor_key)
         return self.update_targets(state), report._replace(metrics=report.metrics | actor_metrics)
 
     def _critic_step(self, state: LearnerState, batch: Batch, clock: Clock, key: Array) -> tuple[LearnerState, Report]:
@@ -73,15 +73,3 @@ class CqlLearner(ActorCriticLearner):
             return ItemLoss(error + self.agent.alpha * penalty, error, metrics)
 
         return self.update_critics(state, loss, batch, clock, key)
-
-    def _actor_step(self, state: LearnerState, batch: Batch, clock: Clock, key: Array) -> tuple[LearnerState, Metrics]:
-        temperature = jnp.exp(state.params[LOG_TEMPERATURE])
-
-        def loss(passes: PolicyPasses) -> ItemLoss:
-            action, log_density = Gaussian.of(passes.outputs(batch.state)).sample(key)
-            value = regularised_actor_loss(passes.q(batch.state, action), log_density, temperature)
-            return ItemLoss(value, metrics={"log_density": log_density})
-
-        state, (metrics, _) = self.update_policy(state, loss, batch, clock, key)
-        state = self.update_temperature(state, metrics.pop("log_density"), clock)
-        return state, metrics | {"temperature": temperature}

@@ -7,24 +7,25 @@ from typing import Annotated, Any, Literal
 
 import flax.linen as nn
 
-from munchausen.agents.extra_losses import ExtraLoss
+from munchausen.agents.extra_losses import ExtraLoss, trajectory_length
 from munchausen.agents.hooks import Hook
 from munchausen.agents.optimizers import Optimizer, create_optimizer
 from munchausen.agents.protocols import AnyAgent
 from munchausen.agents.value.actor import Actor
+from munchausen.agents.value.annealing import Annealing
 from munchausen.agents.value.augmentation import Augmentation
 from munchausen.agents.value.exploration import EpsilonGreedy, EpsilonSettings, Exploration, NoisyExploration
 from munchausen.agents.value.forward import ImplicitHead
 from munchausen.agents.value.learner import Learner
-from munchausen.agents.value.rollout import Rollout, RolloutLearner
+from munchausen.agents.value.rollout import RecurrentLearner, Rollout, RolloutLearner
 from munchausen.datasets.prepared import PreparedDataset
 from munchausen.errors import InputError
 from munchausen.losses import Double, Greedy, Head, Operator, Scalar
 from munchausen.networks import ConvNet, Hidden, QNetwork
 from munchausen.networks.layers import Initializer
 from munchausen.replay import Sampler, Uniform, Window
-from munchausen.schedules import LAST_STEP, Schedule, extremes
-from munchausen.settings import Count, PositiveCount, Range, Share
+from munchausen.schedules import LAST_STEP, Clock, Schedule, extremes, value_at
+from munchausen.settings import Count, PositiveCount, Range, Share, checked
 from munchausen.spec import Spec
 
 
@@ -44,6 +45,7 @@ class Agent(EpsilonSettings, AnyAgent):
     double: bool = False
     sampler: Sampler = field(default_factory=Uniform)
     update_horizon: PositiveCount | Schedule = 1  # The n of n-step returns. A schedule's values are rounded.
+    annealing: Annealing | None = None  # Leads n and γ to their values, from the start and from each reset.
     # Whether an n-step return ends before a random action, whose results say little of the policy. With None it does
     # if random actions are held.
     cut_at_random_actions: bool | None = None
@@ -54,6 +56,7 @@ class Agent(EpsilonSettings, AnyAgent):
     hooks: tuple[Hook, ...] = ()
 
     torso: nn.Module = field(default_factory=ConvNet)
+    core: nn.Module | None = None  # A recurrent module after the torso, such as `Gru`. It needs a `rollout`.
     hidden: nn.Module = field(default_factory=Hidden)
     dueling: bool = False
     # The paper's value and advantages each have their own hidden block. Dopamine's share one.
@@ -75,9 +78,10 @@ class Agent(EpsilonSettings, AnyAgent):
     gamma: Share | Schedule = 0.99
     min_replay_history: Count = 20_000
     update_period: Annotated[float, Range(0.001, 1e6)] = 4
-    target_update_period: PositiveCount = 8_000
+    target_update_period: Count = 8_000  # With 0, the target is updated after every update.
     # How far a target update moves towards the online weights: 1 copies them, and less averages.
     target_update_rate: Annotated[float, Range(0, 1, strict=True)] = 1.0
+    acts_with_target: bool = False  # Whether the target network is the one that acts, is evaluated and is exported.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,12 +89,20 @@ class Agent(EpsilonSettings, AnyAgent):
         for_replay = {
             "Agent.sampler": self.sampler != Uniform(),
             "Agent.update_horizon": self.update_horizon != 1,
+            "Agent.annealing": self.annealing,
             "Agent.double": self.double,
+            "Agent.acts_with_target": self.acts_with_target,
             "Agent.cap_values": self.cap_values,
         }
         for name, is_set in for_replay.items():
             if self.rollout and is_set:
                 raise InputError(f"{name} is for agents with a replay, and this one has Agent.rollout in its place.")
+        if self.core and not self.rollout:
+            raise InputError(
+                "A recurrent Agent.core learns from rollouts, so it needs Agent.rollout. See recurrent_pqn."
+            )
+        if self.core:
+            checked(f"{type(self.core).__name__}.size", getattr(self.core, "size", None), PositiveCount)
 
     def backup_operator(self) -> Operator:
         return Double(self.operator) if self.double else self.operator
@@ -110,22 +122,38 @@ class Agent(EpsilonSettings, AnyAgent):
         """The mean number of steps that a random action lasts."""
         return self.hold_length_at(step, self.min_replay_history)
 
+    def horizon_at(self, clock: Clock) -> Any:
+        """The n of n-step returns, before it is rounded."""
+        horizon = value_at(self.update_horizon, clock.steps)
+        return self.annealing.horizon(horizon, self._updates_since_reset(clock)) if self.annealing else horizon
+
+    def gamma_at(self, clock: Clock) -> Any:
+        gamma = value_at(self.gamma, clock.steps)
+        return self.annealing.gamma(gamma, self._updates_since_reset(clock)) if self.annealing else gamma
+
+    def _updates_since_reset(self, clock: Clock) -> Any:
+        resetting: Any = next((hook for hook in self.hooks if hasattr(hook, "last_reset")), None)
+        return clock.updates - resetting.last_reset(clock.updates) if resetting else clock.updates
+
     def window(self) -> Window:
         """The sequences that the learner reads: as long as n ever gets."""
+        window = Window(stack_size=self.stack_size, trajectory=trajectory_length(*self.extra_losses))
         if self.rollout:
-            return Window(stack_size=self.stack_size, rollout=self.rollout.length)
+            return window._replace(rollout=self.rollout.length, state_size=self.core.size if self.core else 0)
         longest = math.floor(extremes(self.update_horizon)[1] + 0.5)
-        horizon = self.update_horizon if callable(self.update_horizon) else None
+        if self.annealing:
+            longest = max(longest, self.annealing.first_horizon)
+        horizon = self.horizon_at if self.annealing or callable(self.update_horizon) else None
         is_cut = self.random_action_length > 1 if self.cut_at_random_actions is None else self.cut_at_random_actions
-        return Window(longest, self.stack_size, horizon=horizon, ends_before_random=is_cut and longest > 1)
+        return window._replace(length=longest, horizon=horizon, ends_before_random=is_cut and longest > 1)
 
     def network(self, spec: Spec) -> QNetwork:
         """The network that these parts imply for an environment."""
         if spec.continuous:
             raise InputError(
-                "Value-based agents need Discrete actions, and these are continuous actions. A wrapper in "
-                "Environment.wrappers can make them discrete. An actor-critic takes them as they are: online as "
-                "Experiment.agent, or under `munchausen offline`."
+                "Value-based agents need Discrete actions, and these are continuous actions. The agent sac takes them "
+                "as they are, and so do td3_bc and others under `munchausen offline`. Or a wrapper in "
+                "Environment.wrappers can make them discrete."
             )
         head = self.head
         exploration = self.exploration
@@ -133,6 +161,7 @@ class Agent(EpsilonSettings, AnyAgent):
             spec=spec,
             stack_size=self.stack_size,
             torso=self.torso,
+            core=self.core,
             hidden=self.hidden,
             num_outputs=head.num_outputs,
             dueling=self.dueling,
@@ -147,8 +176,10 @@ class Agent(EpsilonSettings, AnyAgent):
         return Actor(self.network(spec), self.head, self.exploration, self.epsilon_eval, self.epsilon, self.hold_length)
 
     def learner(self, spec: Spec, data: PreparedDataset | None = None) -> Learner:
+        if not data and self.rollout:
+            return RecurrentLearner(self, spec) if self.core else RolloutLearner(self, spec)
         if not data:
-            return RolloutLearner(self, spec) if self.rollout else Learner(self, spec)
+            return Learner(self, spec)
         if self.rollout:
             raise InputError(
                 "An agent with Agent.rollout learns from its own latest steps, so it is for `munchausen train`."

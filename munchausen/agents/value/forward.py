@@ -6,8 +6,10 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import jax
 from jax import Array
 
+from munchausen.agents.value.augmentation import Augmentation, augment
 from munchausen.losses import Head, Prediction
 from munchausen.networks import QNetwork, variables
+from munchausen.replay import History
 from munchausen.spec import Tree, expect_shape
 
 
@@ -35,6 +37,8 @@ class Forward:
         noisy: Whether noisy layers draw their noise.
         is_target: Whether an implicit head draws the target's number of fractions.
         training: Whether dropout is on and batch norm takes the batch's own statistics.
+        history: What a recurrent network knows before these states.
+        augmentation: The agent's, for `on_states`.
     """
 
     def __init__(
@@ -48,23 +52,35 @@ class Forward:
         noisy: bool,
         is_target: bool = False,
         training: bool = False,
+        history: History | None = None,
+        augmentation: Augmentation | None = None,
     ) -> None:
         self.network = network
         self.params = params
         self.inputs = inputs
         self._head = head
+        self._history = history
+        self._augmentation = augmentation
         self._cast_params = network.cast(params)
         self._torso_key, self._noise_key, self._prediction_key, self._q_key = jax.random.split(key, 4)
-        self._mode = {"noisy": noisy, "is_target": is_target, "training": training}
+        self._mode: dict[str, Any] = {"noisy": noisy, "is_target": is_target, "training": training}
 
     def on(self, inputs: Tree, key: Array) -> "Forward":
         """A further pass of the same parameters, on other encoded inputs."""
-        return Forward(self.network, self._head, self.params, inputs, key, **self._mode)
+        return Forward(
+            self.network, self._head, self.params, inputs, key, augmentation=self._augmentation, **self._mode
+        )
+
+    def on_states(self, states: Tree, key: Array) -> "Forward":
+        """A further pass on raw states [batch, stack, ...], which are encoded and augmented as a batch's are."""
+        inputs = self.network.encode(states)
+        augmentation_key, key = jax.random.split(key)
+        return self.on(augment(self._augmentation, inputs, augmentation_key) if self._augmentation else inputs, key)
 
     @functools.cached_property
     def features(self) -> Array:
-        """The torso's output [batch, d]."""
-        return self._apply("features", self._cast_params, self._torso_key, self.inputs)[0]
+        """The torso's output [batch, d], or a recurrent network's new state."""
+        return self._apply("features", self._cast_params, self._torso_key, self.inputs, self._history)[0]
 
     @functools.cached_property
     def prediction(self) -> Prediction:
@@ -86,7 +102,7 @@ class Forward:
         """The network's variables, such as batch norm's statistics, after this batch: a dict to merge into `params`."""
         if variables.VARIABLES not in self.params:
             return {}
-        features, params = self._apply("features", self._cast_params, self._torso_key, self.inputs)
+        features, params = self._apply("features", self._cast_params, self._torso_key, self.inputs, self._history)
         _, params = self._apply("outputs", params, self._noise_key, features, self._prediction_fractions())
         return {variables.VARIABLES: params[variables.VARIABLES]}
 

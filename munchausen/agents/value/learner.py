@@ -13,21 +13,28 @@ import optax
 from jax import Array
 
 from munchausen.agents import extra_losses
-from munchausen.agents.normalization import ObservationStatistics, RewardStatistics, reward_sums
+from munchausen.agents.normalization import (
+    OBSERVATIONS,
+    REWARDS,
+    ObservationStatistics,
+    RewardStatistics,
+    reward_sums,
+    scaled_network,
+)
 from munchausen.agents.optimizers import optimizer_step, rate_of
 from munchausen.agents.protocols import AnyLearner, LearnerState, Report
 from munchausen.agents.value import support, units
 from munchausen.agents.value.bounds import BOUNDS
 from munchausen.agents.value.loss import Bootstrap, ValueLoss
 from munchausen.agents.value.support import IS_FITTED, SUPPORT
-from munchausen.agents.value.units import OBSERVATIONS, REWARDS
 from munchausen.errors import InputError
 from munchausen.losses.categorical import OUTSIDE_SUPPORT
 from munchausen.networks import QNetwork
 from munchausen.networks.variables import VARIABLES, without
 from munchausen.replay import AnyReplay, Batch, Steps
-from munchausen.replay.steps import read_rewards
-from munchausen.schedules import Clock, extremes, steps_per_update, value_at
+from munchausen.replay.ring import blank_columns
+from munchausen.replay.steps import read_rewards, read_steps
+from munchausen.schedules import Clock, extremes, steps_per_update
 from munchausen.spec import Spec, Tree
 from munchausen.storage.descriptions import describe
 from munchausen.storage.weights import Weights
@@ -62,7 +69,7 @@ class Learner(AnyLearner):
         # The target's age is counted in units that make both a step and an update a whole number, which keeps a
         # fractional `update_period` exact.
         self._update_units, self._step_units = steps_per_update(agent.update_period).as_integer_ratio()
-        self._target_units = agent.target_update_period * self._step_units
+        self._target_units = agent.target_update_period * self._step_units or self._update_units
         if self._target_units + self._update_units >= 2**31:
             most = (2**31 - 1 - self._update_units) // self._step_units
             raise InputError(f"Agent.target_update_period must be at most {most:,} at this update_period.")
@@ -92,14 +99,12 @@ class Learner(AnyLearner):
         if not self._loss.terms:
             return params
         key = jax.random.fold_in(key, 1)
-        stacks = self.network.spec.zeros(2, self.network.stack_size)
-        ones = np.ones(2, np.float32)
-        batch = jax.tree.map(jnp.asarray, Batch(stacks, np.zeros(2, np.int32), ones, ones, stacks, ones))
+        batch = jax.tree.map(jnp.asarray, self._blank_batch())
         passes = self._loss.passes(self.network, params, params, batch, key)
         return params | {extra_losses.PARAMS: extra_losses.init_terms(self._loss.terms, passes, batch, key)}
 
     def batch(self, steps: Steps, clock: Clock) -> Batch:
-        return steps.n_step_return(value_at(self._agent.gamma, clock.steps))
+        return steps.n_step_return(self._agent.gamma_at(clock))
 
     def update(self, state: LearnerState, steps: Steps, clock: Clock, key: Array) -> tuple[LearnerState, Report]:
         state = self._with_statistics_of(steps, state)
@@ -180,10 +185,10 @@ class Learner(AnyLearner):
         return state, report._replace(metrics=metrics)
 
     def scaled(self, state: LearnerState, steps: Steps) -> Steps:
-        return steps._replace(reward=steps.reward / state.variables[REWARDS].scale) if self._scales_rewards else steps
+        return steps.rewards_divided_by(state.variables[REWARDS].scale) if self._scales_rewards else steps
 
     def scaled_network(self, state: LearnerState) -> QNetwork:
-        return units.scaled_network(self.network, state.variables)
+        return scaled_network(self.network, state.variables)
 
     def initial_params(self, weights: Weights | None) -> Tree:
         """The weights' parameters, with their support and scale. Their outputs must mean what this head's do."""
@@ -235,16 +240,19 @@ class Learner(AnyLearner):
         rate = rate_of(self._agent.optimizer, clock)
         if rate is not None:
             metrics["learning_rate"] = rate * float(self._rate_scale(clock))
+        if self._agent.annealing:
+            metrics["update_horizon"] = round(float(self._agent.horizon_at(clock)))
+            metrics["gamma"] = float(self._agent.gamma_at(clock))
         if self._scales_rewards:
             metrics["reward_scale"] = float(jax.device_get(state.variables[REWARDS]).scale)
         return metrics
 
     def acting_params(self, state: LearnerState) -> Tree:
-        return state.params | state.variables if state.variables else state.params
+        return self._acting_network(state) | state.variables if state.variables else self._acting_network(state)
 
     def export(self, state: LearnerState) -> tuple[Any, Tree]:
         """An export has its support and its statistics as plain settings, and no parameters of extra losses."""
-        params = {name: part for name, part in state.params.items() if name != extra_losses.PARAMS}
+        params = {name: part for name, part in self._acting_network(state).items() if name != extra_losses.PARAMS}
         rewards = state.variables.get(REWARDS)
         actor = dataclasses.replace(
             self.actor,
@@ -276,6 +284,17 @@ class Learner(AnyLearner):
     def _outputs_are_returns(self) -> bool:
         return not self._has_support and units.outputs_are_returns(self._agent.head)
 
+    def _acting_network(self, state: LearnerState) -> Tree:
+        return state.target_params if self._agent.acts_with_target else state.params
+
+    def _blank_batch(self) -> Batch:
+        """Two items of the right shapes, from which the extra losses make their parameters."""
+        spec = self.network.spec
+        columns = blank_columns(spec, 2, self.window.state_size)
+        window = self.window._replace(horizon=None)
+        steps = read_steps(columns, lambda rows: spec.zeros(*rows.shape), np.arange(2), np.ones(2), window, Clock())
+        return steps.n_step_return(1.0)
+
     def _with_statistics_of(self, steps: Steps, state: LearnerState) -> LearnerState:
         """Adds a batch to the statistics. Both networks' values, and the support, keep their meaning."""
         variables = dict(state.variables)
@@ -285,10 +304,9 @@ class Learner(AnyLearner):
             return state._replace(variables=variables)
         before = variables[REWARDS]
         after = variables[REWARDS] = before.updated(*reward_sums(steps.reward))
-        # Until the first reward, values have no units: that reward's size becomes the meaning of 1.
         head: Any = self._agent.head
         if self._outputs_are_returns:
-            factor = jnp.where(before.has_seen_reward, before.scale / after.scale, 1)
+            factor = before.factor_to(after)
             params, target_params = (
                 units.rescale_outputs(each, factor) for each in (state.params, state.target_params)
             )

@@ -18,7 +18,7 @@ from munchausen.agents.value.units import MagnifiedHead
 from munchausen.losses import Backup, Head, Masked, Operator, QValues, bellman_loss, discrete_cql_penalty
 from munchausen.losses.operators import checked_backup
 from munchausen.networks import QNetwork
-from munchausen.replay import Batch
+from munchausen.replay import Batch, History
 from munchausen.schedules import Clock, Schedule
 from munchausen.settings import Checked, NonNegative
 from munchausen.spec import Spec, Tree
@@ -29,6 +29,7 @@ class Bootstrap(NamedTuple):
 
     q: QValues
     next_outputs: Array  # The target network's, at the next state.
+    reward: Array | None = None  # If set, the head's target has it in place of the batch's.
 
     @classmethod
     def of(cls, passes: Passes, *, is_online_known: bool = True) -> Self:
@@ -68,7 +69,7 @@ class ValueLoss:
         online = passes.online
         legal = network.spec.legal_actions(batch.state)
         operator = self._masked_operator(network.spec, batch)
-        q_values, next_outputs = bootstrap or Bootstrap.of(passes)
+        q_values, next_outputs, reward = bootstrap or Bootstrap.of(passes)
         if q_values.online_next is None:
             q_values = q_values._replace(online_next=passes.online_next.q_values)
         metrics = {}
@@ -80,7 +81,7 @@ class ValueLoss:
             operator=operator,
             prediction=online.prediction,
             action=batch.action,
-            reward=batch.reward,
+            reward=batch.reward if reward is None else reward,
             discount=batch.discount,
             next_outputs=next_outputs,
             q=q_values,
@@ -113,11 +114,18 @@ class ValueLoss:
         # Only an extra term can learn from the next state. Without one, its gradient need not be traced.
         next_params = params if self.terms else jax.lax.stop_gradient(params)
         keys = jax.random.split(key, 4)
+        forward = functools.partial(Forward, network, self.head, noisy=True, augmentation=self.augmentation)
+        online = forward(params, inputs, keys[0], training=True, history=batch.history)
+        target = forward(target_params, inputs, keys[2], is_target=True, history=batch.history)
+
+        def history_after(first: Forward) -> History | None:
+            return batch.history and History(first.features, batch.action)
+
         passes = Passes(
-            Forward(network, self.head, params, inputs, keys[0], noisy=True, training=True),
-            Forward(network, self.head, next_params, next_inputs, keys[1], noisy=True),
-            Forward(network, self.head, target_params, inputs, keys[2], noisy=True, is_target=True),
-            Forward(network, self.head, target_params, next_inputs, keys[3], noisy=True, is_target=True),
+            online,
+            forward(next_params, next_inputs, keys[1], history=history_after(online)),
+            target,
+            forward(target_params, next_inputs, keys[3], is_target=True, history=history_after(target)),
         )
         if self.terms:
             # A value that was first read inside a term's own `vmap` or `scan` would leak from it, so all are read now.

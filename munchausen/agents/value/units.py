@@ -11,10 +11,6 @@ from munchausen.losses import Head, ItemLoss, Prediction, Target
 from munchausen.networks import QNetwork
 from munchausen.spec import Tree
 
-# The names of the statistics among a learner's variables.
-OBSERVATIONS = "observation_statistics"
-REWARDS = "reward_statistics"
-
 
 def outputs_are_returns(head: Head) -> bool:
     """Whether the network's outputs have the units of a return, as values and quantiles have and logits have not."""
@@ -22,13 +18,6 @@ def outputs_are_returns(head: Head) -> bool:
     with jax.ensure_compile_time_eval():
         single, triple = jax.jit(lambda: (head.q_values(outputs), head.q_values(3 * outputs)))()
         return bool(np.allclose(3 * np.asarray(single), triple, rtol=1e-4, atol=0) and np.all(single))
-
-
-def scaled_network(network: QNetwork, variables: Tree) -> QNetwork:
-    """The network that standardises its inputs by a learner's statistics, if it has any."""
-    if OBSERVATIONS not in variables:
-        return network
-    return network.clone(spec=variables[OBSERVATIONS].applied_to(network.spec))
 
 
 def scaled_head(head: Head, variables: Tree, scale: Any) -> Head:

@@ -58,7 +58,7 @@ class CompiledHook:
         tools = HookTools(
             key=jax.random.key(seed),
             sample=lambda size: learner.batch(learner.scaled(state, sample(size)), clock),
-            fresh_params=lambda key: learner.init(key).params,
+            fresh_state=learner.init,
             network=learner.scaled_network(state),
         )
         hook_states = list(state.hook_states)

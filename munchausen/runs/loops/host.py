@@ -5,6 +5,7 @@ are asked for first, so they never wait for those updates, and the next round's 
 learns. The lag is exactly one round, and so is reproducible.
 """
 
+import functools
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -81,10 +82,7 @@ class Loop(OnlineLoop):
             phase: Phase, state: LearnerState, resident: Tree, batches: Steps, agent_steps: Array, seed: Array
         ) -> tuple[LearnerState, Report]:
             def resolved(steps: Steps) -> Steps:
-                states = [
-                    each if each is None else frames.resolve(resident, each) for each in (steps.state, steps.next_state)
-                ]
-                return steps._replace(state=states[0], next_state=states[1])
+                return steps.map_states(functools.partial(frames.resolve, resident))
 
             names: list[str] = []
 
@@ -157,7 +155,9 @@ class Loop(OnlineLoop):
         actions = self.spec.to_unit(state.actions) if self.spec.continuous else state.actions
         reward = step.reward.clip(-1, 1) if self.runner.clip_rewards else step.reward
         is_random = self.learner.window.ends_before_random and self._took_random(state)
-        self.ring.add(actions, reward, step.terminated, step.truncated, step.successor, step.observation, is_random)
+        recurrent_state = self.learner.actor.recurrent_state(state.memory)
+        ends = step.terminated, step.truncated
+        self.ring.add(actions, reward, *ends, step.successor, step.observation, is_random, recurrent_state)
         state.sums.steps += self.envs.count
         longest_episode = state.longest_episode
         if step.finished.any():

@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import jax
 import numpy as np
 
+from munchausen.agents.hooks import for_run
 from munchausen.envs import EnvBatch
 from munchausen.envs.batch import AnyEnvs
 from munchausen.errors import InputError
@@ -64,6 +65,8 @@ class OnlineLoop(AnyLoop):
             if self.spec.continuous and not self.spec.continuous.is_bounded.all():
                 raise InputError("Learning continuous actions online needs bounds on them, and these have none.")
             self._create_ring(agent.learner(self.spec).window)
+            length = runner.schedule_steps or runner.num_iterations * runner.training_steps
+            self.agent = for_run(agent, max(length - agent.min_replay_history, 0) // self._steps_per_update)
             self._build()
         except BaseException:  # A simulator that stayed open could not be opened by the next attempt.
             self.close()
@@ -128,6 +131,7 @@ class OnlineLoop(AnyLoop):
             stack_size=window.stack_size,
             horizon=window.length,
             sampler=Newest(self.batch_size) if window.rollout else self.agent.sampler,
+            state_size=window.state_size,
         )
         self.saved_replay = SavedReplay(self.ring, is_saved=runner.checkpoint_replay, is_kept=runner.keep_replay)
 

@@ -148,6 +148,7 @@ class Rounds:
             step.successor,
             step.observation,
             self.learner.window.ends_before_random and actor.took_random(acting.memory),
+            actor.recurrent_state(acting.memory),
         )
         steps = jnp.minimum(acting.steps, LAST_STEP - count) + count
         key = acting.key_data + np.array([0, count], np.uint32)
