@@ -128,9 +128,9 @@ def describe(agent: str, env: str, files: list[Path], keep: str | None) -> str:
 
 
 def shipped() -> Iterator[tuple[str, str, list[Path]]]:
-    """Each agent on Pong, and each online study's agents on its first environment."""
+    """Each agent on Pong or Pendulum, and each online study's agents on its first environment."""
     for agent in catalog.files("train"):
-        yield agent, PONG, []
+        yield agent, "Pendulum-v1" if agent == "sac" else PONG, []
     for name in catalog.files("sweep"):
         file, study = read_study(name)
         if not study.datasets:

@@ -59,9 +59,13 @@ def contestants(agent: str, env: str, bindings: list[str]) -> dict[str, tuple[st
     found = {"munchausen": ("munchausen", agent, env, *bindings)}
     if bindings:  # Other settings are other work, which is never set against a peer.
         return found | {"defaults": ("munchausen", agent, env)}
-    if env.startswith("ALE/") and agent != "pqn":
+    if agent == "sac":
+        return found | {"stable_baselines3": ("stable_baselines3", agent, env)}
+    if agent in ("bbf", "pqn", "quick", "recurrent_pqn", "spr"):  # Neither a peer nor the limit does this work.
+        return found
+    if env.startswith("ALE/"):
         found["limit"] = ("limit", agent, env)
-    if agent in ("btr", "pqn"):
+    if agent == "btr":
         return found
     if agent.startswith("m_"):
         return found | {agent[2:]: ("munchausen", agent[2:], env)}

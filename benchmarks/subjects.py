@@ -1,6 +1,7 @@
 """The same training work, set up in each library: one network, batch size and update ratio.
 
-Each is past its warm-up, with ε at its final value and one update per 4 steps. None logs or saves.
+Each is past its warm-up, with ε at its final value and one update per 4 steps, or for SAC at every step. None logs
+or saves.
 """
 
 import dataclasses
@@ -73,7 +74,9 @@ def _loop(agent: str, env: str, *bindings: str) -> Any:
     common = [f"Agent.min_replay_history = {WARM_UP}", "Agent.epsilon_decay_period = 1"]
     if agent == "rainbow":
         common += ["Agent.dueling_streams = 'shared'"]  # As Dopamine's are.
-    if _is_classic(env):  # Dopamine's network, in place of the smaller default.
+    if agent == "sac":
+        common = [f"Sac.min_replay_history = {WARM_UP}"]
+    elif _is_classic(env):  # Dopamine's network, in place of the smaller default.
         common += ["Mlp.hidden_sizes = (512, 512)", "Mlp.layer_norm = False"]
     with isolated():
         return loop_for(resolve_online(agent, env, bindings=[*common, *bindings]).experiment)
@@ -244,14 +247,16 @@ def ajax(agent: str, env: str, seeds: str, steps: str) -> WholeRuns:
 
 
 def stable_baselines3(agent: str, env: str) -> Subject:
-    """DQN only. Its Atari network has VALID padding, and so 58% of the arithmetic."""
-    from stable_baselines3 import DQN
+    """DQN or SAC. Its Atari network has VALID padding, and so 58% of the arithmetic."""
+    from stable_baselines3 import DQN, SAC
     from stable_baselines3.common.env_util import make_atari_env
     from stable_baselines3.common.vec_env import VecFrameStack
 
     common = {"learning_starts": WARM_UP, "exploration_initial_eps": 0.01, "exploration_final_eps": 0.01}
     common |= {"train_freq": 4, "buffer_size": 100_000}
-    if _is_classic(env):
+    if agent == "sac":  # Its default networks, batch and update ratio are those of `sac`.
+        model = SAC("MlpPolicy", env, learning_starts=WARM_UP)
+    elif _is_classic(env):
         model = DQN("MlpPolicy", env, batch_size=128, policy_kwargs={"net_arch": [512, 512]}, **common)
     else:
         import ale_py  # noqa: F401
@@ -264,4 +269,5 @@ def stable_baselines3(agent: str, env: str) -> Subject:
         model.learn(128, reset_num_timesteps=False)
         return 128
 
-    return Subject(sum(weights.numel() for weights in model.q_net.parameters()), advance)
+    acting = model.actor if agent == "sac" else model.q_net
+    return Subject(sum(weights.numel() for weights in acting.parameters()), advance)

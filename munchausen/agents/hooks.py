@@ -17,12 +17,9 @@ class HookTools:
 
     key: Array
     sample: Callable[[int], Any]  # Gives a batch of that size from the replay.
-    fresh_state: Callable[[Array], LearnerState]  # Gives a newly initialised state, for a key.
+    fresh_params: Callable[[Array], Tree]  # Gives newly initialised parameters, for a key.
     network: Any  # The Flax module that acts.
-
-    def fresh_params(self, key: Array) -> Tree:
-        """Newly initialised parameters."""
-        return self.fresh_state(key).params
+    fresh_state: Any = None  # Gives a whole new `LearnerState`, for a key.
 
     def activations(self, params: Tree, states: Tree) -> dict[str, Array]:
         """Each layer's output before any activation function, by its path in `params`, in the order of the layers.

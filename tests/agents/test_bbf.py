@@ -130,7 +130,7 @@ def test_a_reset_shrinks_the_early_layers_and_replaces_the_rest():
         return LearnerState(params, params, {"count": np.int32(value), "mu": params}, np.int32(updates))
 
     draws = iter([state(1), state(2)] * 2)
-    tools = HookTools(jax.random.key(0), None, lambda key: next(draws), None)
+    tools = HookTools(jax.random.key(0), None, None, None, fresh_state=lambda key: next(draws))
     hook = ShrinkAndPerturb(period=10, keep=0.75).for_run(39)
     after = jax.tree.map(lambda leaf: leaf.flatten()[0].item(), hook(state(9, updates=20), (), tools)[0])
 

@@ -109,3 +109,13 @@ def test_a_noisy_layer_gives_a_row_the_same_output_in_a_small_batch_and_a_large_
     small, large = (layer.apply(variables, rows, rngs={"noise": key}) for rows in (inputs[:2], inputs))
     np.testing.assert_allclose(small, large[:2], atol=1e-6)
     assert not np.allclose(large, layer.apply(variables, inputs))
+
+
+def test_the_background_is_the_mean_of_the_training_images():
+    torso = ConvNet((), (), (), subtract_background=True)
+    first, second, seen = np.random.default_rng(0).random((3, 4, 2, 2, 1), np.float32)
+    variables = torso.init(jax.random.key(0), first)
+    for images in (first, second):
+        _, variables = torso.apply(variables, images, train=True, mutable=True)
+    wanted = 8 * (seen - np.mean([first, second], axis=(0, 1)))
+    np.testing.assert_allclose(torso.apply(variables, seen), wanted.reshape(4, -1), atol=1e-5)

@@ -56,12 +56,7 @@ def test_redo_by_hand():
     # On the input 1 the neurons give 0, 0.1 and 5.9. Their mean is 2, so the first two are under a tenth of it.
     state.params["torso"]["Dense_0"] = {"kernel": np.float32([[-1, 0.1, 5.9]]), "bias": np.zeros(3, np.float32)}
     fresh = jax.tree.map(lambda leaf: np.full_like(leaf, 7), state.params)
-    tools = HookTools(
-        None,
-        lambda size: SimpleNamespace(state=np.ones((size, 1, 1))),
-        lambda _: state._replace(params=fresh),
-        learner.network,
-    )
+    tools = HookTools(None, lambda size: SimpleNamespace(state=np.ones((size, 1, 1))), lambda _: fresh, learner.network)
     after, _, metrics = jax.jit(lambda state: load("redo").Redo()(state, (), tools))(state)
     assert after.params["torso"]["Dense_0"]["kernel"].tolist() == [[7, 7, pytest.approx(5.9)]]
     assert after.params["actions"]["kernel"].tolist() == [[0, 0], [0, 0], [1, 1]]

@@ -10,10 +10,10 @@ import pytest
 
 import munchausen
 from examples.redo import Redo
-from munchausen.config import catalog
 from munchausen.envs import Environment
 from munchausen.suites import SUITES
-from tests.helpers import ROOT
+from tests.helpers import ROOT, VALUE_BASED
+from tests.probes import TMaze
 
 pytestmark = pytest.mark.slow
 
@@ -41,6 +41,7 @@ SOLVED = {
     "Taxi-v4": 7,
 }
 DISTRIBUTIONAL = ["c51", "qr_dqn", "rainbow", "iqn", "m_iqn"]
+FOR_ATARI = ["bbf", "der", "drq", "quick", "spr"]
 
 
 @functools.cache
@@ -76,9 +77,7 @@ def test_the_control_suite(agent, env, tmp_path):
     assert is_solved_by_median(agent, env, tmp_path, [100] if agent in DISTRIBUTIONAL else range(100, 105))
 
 
-@pytest.mark.parametrize(
-    "agent", sorted(catalog.files("train").keys() - {"der", "drq", "dqn", "m_dqn", *DISTRIBUTIONAL})
-)
+@pytest.mark.parametrize("agent", sorted({*VALUE_BASED} - {*FOR_ATARI, "dqn", "m_dqn", *DISTRIBUTIONAL}))
 def test_the_other_agents_on_cartpole(agent, tmp_path):
     assert is_solved_by_median(agent, "CartPole-v1", tmp_path, range(100, 103))
 
@@ -143,6 +142,38 @@ def test_pqn_beats_the_minatar_papers_dqn(tmp_path):
     assert sum(rows[game]["train_average_return"] > score for game, score in published.items()) >= 4
 
 
+@pytest.mark.parametrize(
+    "env",
+    [lambda: gymnasium.wrappers.TimeLimit(TMaze(20), 100), lambda: TMaze(20, walks=False), "gymnax/MemoryChain-bsuite"],
+    ids=["walked", "carried", "MemoryChain"],
+)
+def test_only_a_recurrent_agent_remembers_a_cue(env, tmp_path):
+    """The right answer pays 1, and the wrong one −1."""
+    with_memory, without = (
+        last_rows(agent, env, tmp_path / agent, [100])[0]["eval_average_return"] for agent in ("recurrent_pqn", "pqn")
+    )
+    assert with_memory > 0.95
+    assert without < 0.1
+
+
+@pytest.mark.parametrize("seed", range(100, 103))
+def test_sac_solves_pendulum_in_20_000_steps(seed, tmp_path):
+    (row,) = last_rows("sac", "Pendulum-v1", tmp_path, [seed], "Runner.num_iterations = 4")
+    assert row["steps"] == 20_000
+    assert row["eval_average_return"] >= -200
+
+
+def test_sac_runs_halfcheetah_in_100_000_steps(tmp_path):
+    (row,) = last_rows("sac", "HalfCheetah-v5", tmp_path, [100])
+    assert row["steps"] == 100_000
+    assert row["eval_average_return"] >= 4_000
+
+
+@pytest.mark.parametrize("seed", [100, 101])
+def test_quick_wins_pong(seed, tmp_path):
+    assert last_rows("quick", "ALE/Pong-v5", tmp_path, [seed])[0]["eval_average_return"] >= 18
+
+
 @pytest.mark.parametrize("agent", SIX)
 def test_pong_has_finite_losses(agent, tmp_path):
     short = ["Runner.num_iterations = 1", "Runner.training_steps = 1088", "Agent.min_replay_history = 1024"]
@@ -151,9 +182,11 @@ def test_pong_has_finite_losses(agent, tmp_path):
     assert math.isfinite(row["loss"])
 
 
-@pytest.mark.parametrize("agent", ["der", "drq"])
-def test_atari_100k_agents_train_and_evaluate(agent, tmp_path):
-    short = ["Runner.num_iterations = 1", "Runner.training_steps = 1650", "Runner.evaluation_episodes = 2"]
+@pytest.mark.parametrize(
+    ("agent", "steps", "updates"), [("der", 1650, 50), ("drq", 1650, 50), ("spr", 2005, 10), ("bbf", 2001, 2)]
+)
+def test_atari_100k_agents_train_and_evaluate(agent, steps, updates, tmp_path):
+    short = ["Runner.num_iterations = 1", f"Runner.training_steps = {steps}", "Runner.evaluation_episodes = 2"]
     row = last_rows(agent, "ALE/Breakout-v5", tmp_path, [0], *short, "Runner.max_steps_per_episode = 300")[0]
-    assert (row["updates"], row["eval_episodes"]) == (50, 2)
+    assert (row["updates"], row["eval_episodes"]) == (updates, 2)
     assert math.isfinite(row["loss"])

@@ -58,8 +58,9 @@ class CompiledHook:
         tools = HookTools(
             key=jax.random.key(seed),
             sample=lambda size: learner.batch(learner.scaled(state, sample(size)), clock),
-            fresh_state=learner.init,
+            fresh_params=lambda key: learner.init(key).params,
             network=learner.scaled_network(state),
+            fresh_state=learner.init,
         )
         hook_states = list(state.hook_states)
         result = self._hook(state, hook_states[self._index], tools)
