@@ -46,7 +46,8 @@ class Hook(Protocol):
     """Runs under jit after every `period` updates.
 
     It may also have `init(params)`, which gives its `own` state; that is saved with the run. If it has
-    `for_run(updates)`, a run that is to make so many updates uses the hook that this returns.
+    `for_run(updates)`, a run that is to make so many updates uses the hook that this returns. `describe()` gives a
+    line for the start of a run.
     """
 
     @property

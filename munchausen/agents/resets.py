@@ -14,6 +14,7 @@ from jax import Array
 
 from munchausen.agents.hooks import HookTools
 from munchausen.agents.protocols import LearnerState
+from munchausen.errors import InputError
 from munchausen.networks.variables import VARIABLES
 from munchausen.settings import Checked, Count, PositiveCount, Share
 from munchausen.spec import Tree
@@ -41,6 +42,10 @@ class ShrinkAndPerturb(Checked):
     def for_run(self, updates: int) -> Self:
         return dataclasses.replace(self, run_updates=updates) if self.run_updates is None else self
 
+    def describe(self) -> str:
+        count = self.last_reset(self.run_updates or 0) // self.period
+        return f"Resets: {count} in all, {self.period:,} updates apart. None leaves less than that of the run."
+
     def last_reset(self, updates: Any) -> Any:
         """How many of these `updates` came before the latest reset. It is 0 until the first."""
         xp = jnp if isinstance(updates, Array) else np
@@ -50,6 +55,12 @@ class ShrinkAndPerturb(Checked):
         return resets * self.period
 
     def __call__(self, state: LearnerState, own: Tree, tools: HookTools) -> tuple[LearnerState, Tree, dict]:
+        paths = [path for path, _ in jax.tree.leaves_with_path(state.params)]
+        if self.early_layers and not any(_has_any(path, self.early_layers) for path in paths):
+            raise InputError(
+                f"No parameter has any of ShrinkAndPerturb.early_layers = {self.early_layers} in its path. Name some "
+                f"of {sorted(state.params)}, or bind () to replace every layer."
+            )
         fresh, other = map(tools.fresh_state, jax.random.split(tools.key))
 
         def perturbed(path: tuple, old: Array, new: Array) -> Array:

@@ -69,6 +69,8 @@ def resolve_online(
     bound = shares.bind_in_steps(given, [binding for layer in order for binding in layer], bound)
 
     built = build("Experiment").agent if has_other_agent else build("Agent")
+    if any(hasattr(hook, "for_run") for hook in getattr(built, "hooks", ())):
+        bound = shares.bind_length(given, bound)
     experiment = Experiment(built, layers.build_environment(given), build("Runner"), build("ReplayBuffer"))
     shares.check_same_length(given, experiment.runner.schedule_steps)
     name = _name_of(built, given) if has_other_agent else built.name
@@ -155,9 +157,8 @@ def _implied(given: Given, in_sweep: bool) -> list[tuple[Binding, Binding]]:
             # Noisy layers would otherwise ignore the ε that the user asks for.
             implied.append((given.reader.binding("NoisyLayers.keep_epsilon", True, line.place, line.file), line))
         if line.key[1:] == ("munchausen.Environment", "observation_bounds") and line.value is not None:
-            implied.append(
-                (given.reader.binding("Agent.normalize_observations", False, line.place, catalog.GIN_CONFIGS), line)
-            )
+            for name in ("Agent.normalize_observations", "Sac.normalize_observations"):
+                implied.append((given.reader.binding(name, False, line.place, catalog.GIN_CONFIGS), line))
         if line.key == ("", "munchausen.Munchausen", "tau") and line.value != 0:
             # Stochastic Munchausen agents act by the policy that they learn, whose temperature is τ.
             implied.append((given.reader.binding("Softmax.temperature", line.value, line.place, line.file), line))

@@ -36,12 +36,19 @@ def bind_in_steps(given: Given, lines: Layer, already_bound: dict[Key, Binding])
     shares = [(each, percent) for each in winners if (percent := percentage(each)) is not None]
     if not shares:
         return bound
-    runner = build("Runner")
-    length = runner.schedule_steps or runner.num_iterations * runner.training_steps
+    bound = bind_length(given, bound)
+    length = build("Runner").schedule_steps
     layer = [dataclasses.replace(each, value=round(percent * length / 100)) for each, percent in shares]
-    if runner.schedule_steps is None:
-        layer += layers.layer_of(given, {LENGTH: length}, layers.DEFAULT)
     return bind([*bound.values(), *layer], bound)
+
+
+def bind_length(given: Given, bound: dict[Key, Binding]) -> dict[Key, Binding]:
+    """Records the run's length as the one that its schedules are laid out for, unless there is one already."""
+    runner = build("Runner")
+    if runner.schedule_steps:
+        return bound
+    length = runner.num_iterations * runner.training_steps
+    return bind([*bound.values(), *layers.layer_of(given, {LENGTH: length}, layers.DEFAULT)], bound)
 
 
 def stored_length(given: Given) -> Layer:

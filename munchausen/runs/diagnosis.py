@@ -28,8 +28,8 @@ def learning_faults(
     if not rewards.any():
         yield "reward", (
             "Every reward in the replay is 0, so there is nothing to learn from. Check the environment's rewards. If "
-            "they are hard to reach, shape them, or explore more: Agent.epsilon_decay_period and "
-            "Agent.random_action_length."
+            "they are hard to reach, shape them, or explore more: with a value-based agent, by "
+            "Agent.epsilon_decay_period and Agent.random_action_length."
         )  # fmt: skip
     if not episodes_end:
         yield "episode", (
@@ -47,8 +47,9 @@ def learning_faults(
     if not low - slack <= value <= high + slack:
         yield "value", (
             f"The mean Q-value is {value:,.4g}, but the rewards seen can add up to only {low:,.4g} to {high:,.4g}. "
-            "The values are diverging, or are not of the rewards' size. Try a lower create_optimizer.learning_rate, a "
-            "longer Agent.target_update_period, or Agent.normalize_rewards = True."
+            "The values are diverging, or are not of the rewards' size. Try a lower learning rate, a slower target "
+            "network, or scaled rewards. For a value-based agent, those are create_optimizer.learning_rate, "
+            "Agent.target_update_period and Agent.normalize_rewards."
         )  # fmt: skip
 
 

@@ -211,7 +211,7 @@ class OfflineLoop(CompiledLoop):
         if self.data and self.spec:
             lines += data_lines(self.data, self.experiment.environment, self._references)
             lines.append(spaces_line(self.spec, is_inherited=state.scaling is not None))
-        return [*lines, *self.replay.notes, *self.learner.describe(state.learner)]
+        return [*lines, *self.replay.notes, *self.learner.describe(state.learner), *self._hook_lines()]
 
     def configuration(self, given: Configuration | None) -> Configuration:
         configuration = (given or Configuration.of(self.experiment)).with_code(self._classes)

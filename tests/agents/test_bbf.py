@@ -16,11 +16,15 @@ from munchausen.agents import (
     ShrinkAndPerturb,
     create_optimizer,
 )
+from munchausen.config.isolation import isolated
+from munchausen.config.offline import resolve_offline
+from munchausen.errors import InputError
 from munchausen.networks import ConvNet, Hidden, Mlp
 from munchausen.replay import Batch, Steps, Trajectory
 from munchausen.spec import Field, Spec
 from tests import probes
 from tests.helpers import experiment, result, started_loop, train
+from tests.offline import tasks
 
 
 def convolved(image, layer, padding):
@@ -181,12 +185,30 @@ def test_atari_has_the_published_schedule(agent):
     assert layer["kernel"].shape == {"spr": (7 * 7 * 64, 512), "bbf": (11 * 11 * 128, 2048)}[agent]
 
 
+@pytest.mark.parametrize("shape", [(3,), (10, 10, 2), (40, 40, 1)])
+def test_bbfs_target_moves_at_every_update_in_every_domain(shape):
+    online = experiment("bbf", "CartPole-v1" if len(shape) == 1 else lambda: probes.Picture(shape))
+    with isolated():
+        offline = resolve_offline("bbf", tasks.episodes([5], actions=2, shape=shape), None).experiment
+    assert online.agent.target_update_period == offline.agent.target_update_period == 0
+
+
+def test_the_length_that_resets_are_planned_for_is_stored():
+    assert experiment("bbf", "ALE/Pong-v5").runner.schedule_steps == 100_000
+
+
+def test_early_layers_that_name_nothing_are_refused():
+    with pytest.raises(InputError, match=r"Name some of \['torso'\]"):
+        ShrinkAndPerturb(early_layers=("Torso",))(LearnerState({"torso": np.ones(1)}), (), None)
+
+
 @pytest.mark.slow
 def test_bbf_resets_in_a_run_and_resumes_exactly(tmp_path):
     """90 updates, with resets after 20, 40 and 60."""
     settings = {"ShrinkAndPerturb.period": 20, "Annealing.updates": 40, "Runner.schedule_steps": 400}
     with started_loop("bbf", probes.Numbered, settings) as run:
         assert run.loop.agent.hooks == (ShrinkAndPerturb(20, run_updates=90),)
+        assert "Resets: 3 in all, 20 updates apart." in " ".join(run.loop.assumptions(run.state))
         assert run.loop.agent.annealing == Annealing(updates=40)
     whole = train("bbf", "CartPole-v1", tmp_path / "whole", settings)
     assert [row["update_horizon"] for row in whole.metrics] == [10, round(10 * 0.3 ** (30 / 40))]

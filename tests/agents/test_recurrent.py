@@ -1,14 +1,19 @@
 """A recurrent agent carries its state through learning, acting, resuming and a loaded policy."""
 
+import contextlib
+
 import jax
 import numpy as np
 import pytest
 
 import munchausen
 from munchausen.agents import Agent
+from munchausen.analysis import playing
+from munchausen.envs import EnvBatch, Environment
 from munchausen.errors import InputError
 from munchausen.networks import Gru
 from munchausen.networks.variables import apply
+from munchausen.runs.evaluation import Player
 from tests import jax_probes, probes
 from tests.helpers import for_agent, result, slow_but, started_loop, train
 
@@ -91,7 +96,7 @@ def test_it_resumes_exactly_in_mid_rollout(env, tmp_path):
     [
         {"Agent.head": "@ImplicitQuantile()", "Agent.operator": "@Munchausen()"},
         {"Agent.head": "@Categorical()", "Agent.exploration": "@NoisyLayers()", "Agent.compute_dtype": "bfloat16"},
-        {"Agent.extra_losses": "[@SelfPrediction()]", "Agent.hooks": "[@ShrinkAndPerturb()]"},
+        {"Agent.extra_losses": "[@Conservative()]", "Agent.hooks": "[@ShrinkAndPerturb()]"},
     ],
     ids=str,
 )
@@ -99,6 +104,20 @@ def test_it_takes_any_other_part(parts, tmp_path):
     run = train("recurrent_pqn", jax_probes.Masked, tmp_path, SMALL, parts, {"Runner.evaluation_steps": 20})
     assert run.metrics[-1]["eval_average_return"] == 7
     assert munchausen.load(run).act({"time": 0, "action_mask": [0, 1, 1]}) in (1, 2)
+
+
+@pytest.mark.slow
+def test_a_report_plays_it_with_its_memory(tmp_path):
+    run = train("recurrent_pqn", "CartPole-v1", tmp_path, SMALL, {"Agent.epsilon_eval": 0.0})
+    policy = munchausen.load(run)
+    with contextlib.closing(EnvBatch(Environment("CartPole-v1"), 1, None)) as envs:
+        Player.of(policy.actor, policy.params, envs, np.random.default_rng(0))  # It resets them as a report does.
+        gaps = []
+        for _ in range(40):
+            gaps.append(np.ptp(policy.q_values(envs.observation[0])))
+            if envs.step(np.array([policy.act(envs.observation[0])])).finished[0]:
+                policy.reset()
+    np.testing.assert_allclose(playing.trajectory(run.directory).gaps[:40], gaps, atol=1e-5)
 
 
 def test_settings_without_a_meaning_are_refused(tmp_path):

@@ -13,7 +13,7 @@ from munchausen.networks import Mlp
 from munchausen.replay import Steps
 from munchausen.spec import Field, Spec
 from tests import jax_probes
-from tests.helpers import bindings, for_agent, result, slow_but, train
+from tests.helpers import bindings, experiment, for_agent, result, slow_but, train
 
 SMALL = for_agent("sac") | {"Mlp.hidden_sizes": (16,), "Runner.evaluation_steps": 40}
 
@@ -91,6 +91,10 @@ def test_a_sweep_and_its_report(tmp_path):
     assert (set(runs["agent"]), set(runs["seed"])) == ({"sac"}, {0, 1})
     munchausen.report(tmp_path)
     assert "Pendulum" in next(tmp_path.rglob("*.html")).read_text()
+
+
+def test_given_bounds_take_the_place_of_running_statistics():
+    assert not experiment("sac", "Pendulum-v1", "Environment.observation_bounds = (-8, 8)").agent.normalize_observations
 
 
 def test_each_kind_of_agent_names_the_other(tmp_path):

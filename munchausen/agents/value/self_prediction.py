@@ -1,5 +1,7 @@
 """SPR's extra loss: the network predicts its own features of the next states. Schwarzer et al. 2021."""
 
+import inspect
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -7,6 +9,7 @@ from jax import Array
 
 from munchausen.agents.protocols import Metrics
 from munchausen.agents.value.forward import Forward, Passes
+from munchausen.errors import InputError
 from munchausen.losses.offline import unit
 from munchausen.networks import Conv
 from munchausen.networks.layers import INITIALIZERS, CheckedModule
@@ -30,6 +33,8 @@ class SelfPrediction(CheckedModule):
     def __call__(self, passes: Passes, batch: Batch, key: Array) -> tuple[Array, Metrics]:
         online = passes.online
         network = online.network
+        if network.core:
+            raise InputError("SelfPrediction is not for a recurrent Agent.core, whose features depend on a history.")
         trajectory = batch.trajectory
         transition = Transition(name="transition")
         latent = _unflattened(online).astype(jnp.float32)
@@ -65,6 +70,6 @@ class Transition(nn.Module):
 def _unflattened(forward: Forward) -> Array:
     """The features as a map [batch, h, w, channels], if they are those of one image and the torso tells its shape."""
     torso = forward.network.torso
-    has_maps = hasattr(torso, "map_shapes") and forward.network.core is None
+    has_maps = "as_maps" in inspect.signature(torso.__call__).parameters  # A subclass may have its own call.
     shapes = torso.map_shapes(forward.inputs) if has_maps else []
     return forward.features.reshape(-1, *shapes[0]) if len(shapes) == 1 else forward.features

@@ -165,6 +165,10 @@ class AnyLoop(abc.ABC):
         # A compiled call must not run past a hook, or into another phase.
         self._periods = [period for period in (learner.phase_period, *(hook.period for hook in self._hooks)) if period]
 
+    def _hook_lines(self) -> list[str]:
+        """What the hooks have to say at the start of the run."""
+        return [hook.describe() for hook in self.agent.hooks if hasattr(hook, "describe")]
+
     def _metric_names(self) -> list[str]:
         """The names of the metrics that the first updates and the hooks report. Finding them checks each hook."""
         names = list(self.trace().out_info[1].metrics)

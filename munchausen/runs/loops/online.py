@@ -101,6 +101,7 @@ class OnlineLoop(AnyLoop):
             episodes_line(self.envs.time_limit, clip_rewards=self.runner.clip_rewards),
             *self.envs.backend.notes,
             *self.learner.describe(state.learner),
+            *self._hook_lines(),
             *schedule_lines(self.runner),
         ]
 

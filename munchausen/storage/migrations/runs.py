@@ -138,7 +138,8 @@ def comparable_settings(manifest: "Manifest", configuration: Configuration) -> S
 
 
 def _words(value: Any, without_digests: bool) -> list[str]:
-    words = re.findall(r"""[^\s'"()\[\]{},:]+""", str(value))
+    text = str(value).replace("_RatedOptimizer", "GradientTransformationExtraArgs")  # What `create_optimizer` returned.
+    words = re.findall(r"""[^\s'"()\[\]{},:]+""", text)
     return [word for word in words if not (without_digests and word.startswith("#"))]
 
 
