@@ -8,6 +8,7 @@ import gin
 import pytest
 
 import munchausen
+from munchausen.agents import create_optimizer
 from munchausen.config import catalog, layers
 from munchausen.config.isolation import isolated
 from munchausen.config.offline import resolve_offline
@@ -17,6 +18,7 @@ from munchausen.errors import InputError
 from munchausen.networks import Mlp
 from munchausen.storage.configuration import Configuration
 from munchausen.storage.directory import check_unchanged, read_manifest
+from munchausen.storage.fingerprints import object_fingerprint
 from munchausen.sweeps import plan, variants
 from munchausen.sweeps.summaries import Task
 from tests.helpers import ROOT, bindings, train
@@ -148,9 +150,11 @@ def test_objects_and_plain_python_runs_of_format_2_continue_under_their_old_spel
     content = json.loads((run / "run.json").read_text())
     stored = {"Agent.name": "'dqn'", "Runner.seed": "0", "Environment.id": "make #0123456789ab"}
     stored |= {"Mlp.hidden_sizes": "(8)", "Environment.kwargs": "(('size', 3))", "Agent.hooks": "Reset #0123456789ab"}
+    stored |= {"Agent.optimizer": "GradientTransformationExtraArgs #0123456789ab"}
     (run / "run.json").write_text(json.dumps(content | {"settings": stored}))
     now = {"Agent.name": "dqn", "Runner.seed": 0, "Environment.id": "make #0123456789ab"}
     now |= {"Mlp.hidden_sizes": [8], "Environment.kwargs": {"size": 3}, "Agent.hooks": "Reset #ba9876543210"}
+    now |= {"Agent.optimizer": object_fingerprint(create_optimizer())}
     assert check_unchanged(run, Configuration(now), force=False) == []
     for change in ({"Agent.hooks": "Redo #0123456789ab"}, {"Environment.id": "make #ba9876543210"}):
         with pytest.raises(InputError, match=next(iter(change))):

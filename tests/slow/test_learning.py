@@ -164,7 +164,8 @@ def test_sac_solves_pendulum_in_20_000_steps(seed, tmp_path):
 
 
 def test_sac_runs_halfcheetah_in_100_000_steps(tmp_path):
-    (row,) = last_rows("sac", "HalfCheetah-v5", tmp_path, [100])
+    """The defaults were changed after a poor run on seed 100, so that one is no longer unseen."""
+    (row,) = last_rows("sac", "HalfCheetah-v5", tmp_path, [101])
     assert row["steps"] == 100_000
     assert row["eval_average_return"] >= 4_000
 

@@ -10,14 +10,14 @@ from jax import Array
 from munchausen.agents.actor_critic.base import CRITICS, LOG_TEMPERATURE, ActorCritic, ActorCriticLearner, Gaussian
 from munchausen.agents.direct import PolicyPasses
 from munchausen.agents.normalization import OBSERVATIONS, REWARDS, ObservationStatistics, RewardStatistics, reward_sums
-from munchausen.agents.optimizers import with_rate
+from munchausen.agents.optimizers import LearningRate, with_rate
 from munchausen.agents.protocols import LearnerState, Report
 from munchausen.datasets.prepared import PreparedDataset
 from munchausen.losses import ItemLoss, twin_critic_loss
 from munchausen.networks import Network
 from munchausen.replay import Steps
 from munchausen.schedules import Clock
-from munchausen.settings import Positive
+from munchausen.settings import Count, Positive
 from munchausen.spec import Spec, Tree
 
 
@@ -25,7 +25,9 @@ from munchausen.spec import Spec, Tree
 class Sac(ActorCritic):
     """The policy earns rewards plus a temperature times its entropy, which is held at minus the actions' size."""
 
-    initial_temperature: Positive = 0.1  # In scaled units.
+    initial_temperature: Positive = 1.0  # In scaled units.
+    critic_learning_rate: LearningRate = 1e-3
+    min_replay_history: Count = 5_000
     normalize_observations: bool = True  # Standardises vectors by running statistics, in place of their bounds.
     normalize_rewards: bool = True  # Divides rewards by their typical size. Scores and `mean_q` keep their units.
 
