@@ -79,11 +79,11 @@ class Actor(AnyActor):
             chosen, state = jax.lax.platform_dependent(cpu=choose_unless_all_random, default=choose)
         else:
             chosen, state = choose()
-        holding = {"hold_length": value_at(self.hold_length, clock.steps), "held": memory.held_action}
+        holding = {}
+        if training:
+            holding = {"hold_length": value_at(self.hold_length, clock.steps), "held": memory.held_action}
         legal = self.spec.legal_actions(stacks)
-        actions, held = epsilon_greedy(
-            chosen, epsilon, key, self.spec.num_actions, legal, **holding if training else {}
-        )
+        actions, held = epsilon_greedy(chosen, epsilon, key, self.spec.num_actions, legal, **holding)
         return actions, Memory(stacks, held, history and History(state, actions))
 
     def choose(self, params: Tree, stacks: Tree, history: Any, key: Array, training: bool) -> tuple[Array, Any]:
