@@ -171,7 +171,7 @@ def test_a_runs_replay_holds_real_steps_with_their_kind_of_end(tmp_path):
     found = batch(helpers.train("dqn", lambda: probes.Numbered(steps), tmp_path, limit).directory)
     played = {step[:3]: step[3:] for step in steps}
     assert 200 < len(found.reward) == len(np.unique(found.state, axis=0)) < 300
-    for (state,), action, reward, discount, (after,), _ in zip(*found, strict=True):
+    for (state,), action, reward, discount, (after,) in zip(*found[:5], strict=True):
         assert played[tuple(state)] == (action, discount == 0)
         assert reward == state[2] + 1
         assert discount == 0 or (after - state).tolist() == [0, 0, 1]
