@@ -89,8 +89,8 @@ def test_a_sweep_and_its_report(tmp_path):
     munchausen.sweep(agents=["sac"], envs=["Pendulum-v1"], seeds=2, base_dir=tmp_path, gin_bindings=bindings(SMALL))
     runs = munchausen.analysis.load_runs(tmp_path)
     assert (set(runs["agent"]), set(runs["seed"])) == ({"sac"}, {0, 1})
-    munchausen.report(tmp_path)
-    assert "Pendulum" in next(tmp_path.rglob("*.html")).read_text()
+    munchausen.report(tmp_path, out=tmp_path / "report.html")
+    assert "Pendulum" in (tmp_path / "report.html").read_text()
 
 
 def test_given_bounds_take_the_place_of_running_statistics():

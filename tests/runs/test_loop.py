@@ -187,6 +187,8 @@ def test_a_round_acts_before_it_learns_and_reads_only_the_round_befores_results(
 @pytest.mark.parametrize("agent", slow_but(VALUE_BASED, "m_dqn", "rainbow", "m_iqn"))
 def test_every_agents_atari_step_lowers_for_cuda_and_tpu(agent):
     two_at_once = for_agent(agent) or {"Agent.update_period": 0.5}
+    if agent == "recurrent_pqn":
+        two_at_once |= {"Rollout.minibatches": 1}  # Its minibatches share out the environments.
     with started_loop(agent, "ALE/Pong-v5", TINY, {"Runner.num_envs": 1}, two_at_once) as run:
         loop, state = run.loop, run.state
         inputs = loop._inputs(np.zeros((2, 8), int), np.ones((2, 8), np.float32), Clock(), seed=0)
