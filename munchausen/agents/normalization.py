@@ -18,6 +18,7 @@ from munchausen.spec import SEEN, Field, Spec, Tree
 # The names of the statistics among a learner's variables.
 OBSERVATIONS = "observation_statistics"
 REWARDS = "reward_statistics"
+SCALED_REWARDS_LINE = "Rewards: divided by their typical size for learning. Scores and Q-values keep their units."
 
 # The statistics that come with initial weights count as this many samples, so that the first batches do not undo them.
 _INHERITED_COUNT = 1e6

@@ -54,9 +54,8 @@ class Conv(nn.Module):
             return as_product(lax.optimization_barrier(x), kernel, bias)
         if self.size % self.stride or x.size * (self.size // self.stride) ** 2 > MOST_PATCH_NUMBERS:
             return directly(x, kernel, bias)
-        on_cpu = (
-            as_product if self.size == self.stride else directly
-        )  # Patches that do not overlap cost no more memory.
+        # Patches that do not overlap take no more memory than the image does.
+        on_cpu = as_product if self.size == self.stride else directly
         return lax.platform_dependent(x, kernel, bias, cuda=as_product, cpu=on_cpu, default=directly)
 
 

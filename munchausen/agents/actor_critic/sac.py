@@ -9,7 +9,14 @@ from jax import Array
 
 from munchausen.agents.actor_critic.base import CRITICS, LOG_TEMPERATURE, ActorCritic, ActorCriticLearner, Gaussian
 from munchausen.agents.direct import PolicyPasses
-from munchausen.agents.normalization import OBSERVATIONS, REWARDS, ObservationStatistics, RewardStatistics, reward_sums
+from munchausen.agents.normalization import (
+    OBSERVATIONS,
+    REWARDS,
+    SCALED_REWARDS_LINE,
+    ObservationStatistics,
+    RewardStatistics,
+    reward_sums,
+)
 from munchausen.agents.optimizers import LearningRate, with_rate
 from munchausen.agents.protocols import LearnerState, Report
 from munchausen.datasets.prepared import PreparedDataset
@@ -82,8 +89,7 @@ class SacLearner(ActorCriticLearner):
         return {"reward_scale": float(self._reward_scale(state))} if self.agent.normalize_rewards else {}
 
     def describe(self, state: LearnerState) -> list[str]:
-        line = "Rewards: divided by their typical size for learning. Scores and Q-values keep their units."
-        return [line] if self.agent.normalize_rewards else []
+        return [SCALED_REWARDS_LINE] if self.agent.normalize_rewards else []
 
     def _reward_scale(self, state: LearnerState) -> Array | float:
         return state.variables[REWARDS].scale if self.agent.normalize_rewards else 1.0

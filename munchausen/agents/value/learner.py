@@ -16,6 +16,7 @@ from munchausen.agents import extra_losses
 from munchausen.agents.normalization import (
     OBSERVATIONS,
     REWARDS,
+    SCALED_REWARDS_LINE,
     ObservationStatistics,
     RewardStatistics,
     reward_sums,
@@ -267,7 +268,7 @@ class Learner(AnyLearner):
         name = type(bound).__name__
         lines = []
         if self._scales_rewards:
-            lines.append("Rewards: divided by their typical size for learning. Scores and Q-values keep their units.")
+            lines.append(SCALED_REWARDS_LINE)
         elif self._agent.normalize_rewards:
             lines.append(
                 f"Rewards: not scaled, as {name} neither predicts returns nor has a support that can be fitted."
