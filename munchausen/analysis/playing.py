@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from munchausen.agents import Actor, TimeStep
+from munchausen.agents import Actor
 from munchausen.agents.value.loss import action_gap
 from munchausen.analysis import drawing
 from munchausen.analysis.comparison import Comparison
@@ -60,10 +60,9 @@ def trajectory(run: str | Path, *, pictures: bool = False) -> Trajectory:
     ) as envs:
         player = Player.of(actor, params, envs, np.random.default_rng(0))
         is_drawn = pictures
-        is_first = np.ones(1, bool)
         for time in range(_STEPS):
             picture = envs.backend.render() if is_drawn and isinstance(head, Categorical) else None
-            history = player.policy.memory.history_at(is_first)
+            history = player.policy.memory.history_at(player.timestep.first)
             step = player.step()
             stacks = player.policy.memory.stacks  # Those that it has just acted on.
             values.append(actor.q_values(params, stacks, time, history))
@@ -72,7 +71,6 @@ def trajectory(run: str | Path, *, pictures: bool = False) -> Trajectory:
                 returns, probabilities = jax.device_get(actor.distribution(params, stacks, history))
                 moments.append(Moment(time, picture, returns[0, 0], probabilities[0]))
             is_drawn = is_drawn and not step.finished[0]
-            is_first = TimeStep.after(step).first
     gaps = action_gap(
         jnp.asarray(np.concatenate(values)), jnp.asarray(np.concatenate(masks)) if actor.spec.masked else None
     )

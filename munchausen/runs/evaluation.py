@@ -89,22 +89,22 @@ class Player:
     def __init__(self, policy: Any, envs: EnvBatch, rng: np.random.Generator) -> None:
         self.policy = policy
         self.envs = envs
-        self._timestep = TimeStep.starting(envs.reset(rng), envs.count)
+        self.timestep = TimeStep.starting(envs.reset(rng), envs.count)
 
     @classmethod
     def of(cls, actor: AnyActor, params: Tree, envs: EnvBatch, rng: np.random.Generator) -> "Player":
         return cls(BatchPolicy(actor, params, envs.count, rng), envs, rng)
 
     def step(self) -> Step:
-        step = self.envs.step(self.policy.act(self._timestep))
-        self._timestep = TimeStep.after(step)
+        step = self.envs.step(self.policy.act(self.timestep))
+        self.timestep = TimeStep.after(step)
         return step
 
     def move_to(self, envs: EnvBatch, rows: np.ndarray) -> None:
         """Goes on in `envs`, which are copies of these `rows`."""
         self.envs = envs
-        kept = jax.tree.map(lambda array: np.asarray(array)[rows], (self.policy.memory, self._timestep))
-        self.policy.memory, self._timestep = kept
+        kept = jax.tree.map(lambda array: np.asarray(array)[rows], (self.policy.memory, self.timestep))
+        self.policy.memory, self.timestep = kept
 
 
 class CompiledPlayer:
