@@ -4,10 +4,25 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.3.0"
-__all__ = ["StopRun", "collect", "evaluate", "export", "load", "pretrain", "report", "sweep", "train", "train_offline"]
+__all__ = [
+    "StopRun", "collect", "estimate", "evaluate", "export", "load", "pretrain", "report", "sweep", "train",
+    "train_offline",
+]  # fmt: skip
 
 if TYPE_CHECKING:
-    from munchausen.api import StopRun, collect, evaluate, export, load, pretrain, report, sweep, train, train_offline
+    from munchausen.api import (
+        StopRun,
+        collect,
+        estimate,
+        evaluate,
+        export,
+        load,
+        pretrain,
+        report,
+        sweep,
+        train,
+        train_offline,
+    )
 
 _PACKAGES = (
     "agents",

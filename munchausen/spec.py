@@ -10,7 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from munchausen.errors import InputError
+from munchausen.columns import Column
+from munchausen.errors import InputError, brief
 
 # An array, or dicts and tuples of them.
 Tree = Any
@@ -39,6 +40,7 @@ class Field:
     deviation: Any = None
     is_clipped: bool = False  # A run's statistics lag behind what it meets, so the standardised values are clipped.
     is_inherited: bool = False  # Whether the scaling is that of the run's initial weights.
+    columns: tuple[Column, ...] | None = None  # What each number of a vector was in the table that it came from.
 
     @property
     def is_image(self) -> bool:
@@ -88,8 +90,13 @@ class Field:
             if learnt.dtype != "bool":
                 raise InputError(f"The initial weights were learnt on {learnt.dtype} where this run has flags.")
             low, high = -1, 1
+        if self.columns and learnt.columns and self.columns != learnt.columns:
+            pairs = zip(learnt.columns, self.columns, strict=True)
+            theirs, ours = next(pair for pair in pairs if pair[0] != pair[1])
+            raise InputError(f"The initial weights were learnt on {brief(theirs)} where this run has {brief(ours)}.")
         statistics = {"mean": learnt.mean, "deviation": learnt.deviation, "is_clipped": learnt.is_clipped}
-        return dataclasses.replace(self, low=low, high=high, is_inherited=True, **statistics)
+        columns = learnt.columns or self.columns
+        return dataclasses.replace(self, low=low, high=high, is_inherited=True, columns=columns, **statistics)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

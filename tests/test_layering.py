@@ -7,11 +7,12 @@ from tests.helpers import ROOT
 # A package may import only from the levels before its own.
 LEVELS = [
     {"errors", "machine", "schedules", "suites"},
+    {"columns"},
     {"redaction", "settings", "spec"},
     {"losses", "networks", "replay", "envs"},
     {"storage"},
     {"datasets"},
-    {"agents"},
+    {"agents", "estimation"},
     {"transformers"},
     {"runs"},
     {"offline"},

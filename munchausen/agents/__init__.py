@@ -1,6 +1,17 @@
 """Agents are records of settings. Each makes a learner and an actor, which are pure functions."""
 
-from munchausen.agents.actor_critic import ActorCritic, ActorCriticLearner, Awr, Brac, Cql, Gaussian, Sac, Td3Bc
+from munchausen.agents.actor_critic import (
+    ActorCritic,
+    ActorCriticLearner,
+    Awr,
+    Brac,
+    Cql,
+    Gaussian,
+    Iql,
+    Rebrac,
+    Sac,
+    Td3Bc,
+)
 from munchausen.agents.cloning import Bc
 from munchausen.agents.direct import PolicyPasses
 from munchausen.agents.extra_losses import ExtraLoss
@@ -24,7 +35,7 @@ from munchausen.schedules import Clock
 __all__ = [
     "Actor", "ActorCritic", "ActorCriticLearner", "AdamW", "Agent", "Annealing", "AnyActor", "AnyAgent", "AnyLearner",
     "Augmentation", "Awr", "Bc", "Brac", "Clock", "Conservative", "Cql", "EpsilonGreedy", "EpsilonSettings",
-    "Exploration", "ExtraLoss", "Forward", "Gaussian", "Hook", "HookTools", "Learner", "LearnerState", "NoisyLayers",
-    "Passes", "Policy", "PolicyPasses", "RandomShift", "Report", "Rollout", "Sac", "SelfPrediction", "ShrinkAndPerturb",
-    "Softmax", "Td3Bc", "TimeStep", "create_optimizer",
+    "Exploration", "ExtraLoss", "Forward", "Gaussian", "Hook", "HookTools", "Iql", "Learner", "LearnerState",
+    "NoisyLayers", "Passes", "Policy", "PolicyPasses", "RandomShift", "Rebrac", "Report", "Rollout", "Sac",
+    "SelfPrediction", "ShrinkAndPerturb", "Softmax", "Td3Bc", "TimeStep", "create_optimizer",
 ]  # fmt: skip

@@ -23,6 +23,8 @@ from munchausen.spec import Spec, Tree
 class Bc(DirectAgent):
     """Imitates the `top_share` of the episodes by return (Chen et al. 2021 call that %BC)."""
 
+    needs_rewards = False
+
     learning_rate: LearningRate = 3e-4
     optimizer: Optimizer | None = None  # In place of Adam at that rate.
     top_share: Annotated[float, Range(0, 1, strict=True)] = 1.0

@@ -66,8 +66,8 @@ class DirectActor(AnyActor):
     network: Network
     squashed: bool = True
     epsilon_eval: float = 0.0
-    # Training's actions in [−1, 1], from the network's outputs, the clock and a key.
-    explore: Callable[[Array, Clock, Array], Array] | None = field(default=None, metadata=NOT_STORED)
+    # Training's actions in [−1, 1], from the parameters, the network's outputs, the clock and a key.
+    explore: Callable[[Tree, Array, Clock, Array], Array] | None = field(default=None, metadata=NOT_STORED)
 
     def predict(self, outputs: Array, stacks: Tree) -> Array:
         """Logits, or the likeliest actions in [−1, 1], from the network's outputs for these states."""
@@ -81,7 +81,10 @@ class DirectActor(AnyActor):
     ) -> tuple[Array, Tree]:
         stacks = push_frames(memory, timestep.observation, timestep.first)
         outputs = scaled_network(self.network, params).run(params, stacks)
-        prediction = self.explore(outputs, clock, key) if training and self.explore else self.predict(outputs, stacks)
+        if training and self.explore:
+            prediction = self.explore(params, outputs, clock, key)
+        else:
+            prediction = self.predict(outputs, stacks)
         return to_actions(self.spec, prediction, stacks, self.epsilon_eval, key), stacks
 
 

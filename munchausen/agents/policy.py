@@ -10,6 +10,7 @@ import numpy as np
 
 from munchausen.agents.acting import push_frames
 from munchausen.agents.protocols import AnyActor, TimeStep, key_data
+from munchausen.columns import to_vectors
 from munchausen.envs.masks import mask_key, read_mask, split_mask
 from munchausen.errors import InputError
 from munchausen.schedules import Clock
@@ -71,8 +72,9 @@ class Policy:
     def __init__(self, actor: AnyActor, params: Tree, seed: int = 0, prepare: Callable = lambda given: given) -> None:
         self.actor = actor
         self.params = jax.device_put(params)
-        self._prepare = prepare
         self._spec = actor.spec
+        self._columns = getattr(self._spec.seen(self._spec.observation), "columns", None)
+        self._prepare = functools.partial(to_vectors, self._columns) if self._columns else prepare
         self._policy = BatchPolicy(actor, self.params, 1, np.random.default_rng(seed))
         self.reset()
 
@@ -95,12 +97,21 @@ class Policy:
 
         Args:
             observations: A list or an array of them, or a dict or a tuple of arrays. If the agent sees several
-                frames at a time, each item is that many observations, the oldest first.
+                frames at a time, each item is that many observations, the oldest first. An agent that learnt from a
+                table also takes a DataFrame, and reads it by its columns' names.
             action_masks: One for each item, as for `act`.
         """
         stacks = self._stacks_of(observations, action_masks, needs_masks=True)
-        actions = _in_chunks(self._policy.act_on_stacks, stacks)
-        return np.array(self._spec.to_environment(actions))
+        return np.array(self._spec.to_environment(self.act_on_stacks(stacks)))
+
+    def act_on_stacks(self, stacks: Tree) -> np.ndarray:
+        """As `predict`, for arrays [batch, stack, ...] that fit the spaces. Discrete actions count from 0."""
+        return _in_chunks(self._policy.act_on_stacks, stacks)
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether its action depends on more of the episode than a stack of frames."""
+        return self.actor.recurrent_state(self._policy.memory) is not None
 
     def q_values(self, observation: Any) -> np.ndarray:
         """The Q-values [actions] that `act` would see, or [batch, actions] for a batch as `predict` takes it.
@@ -136,7 +147,7 @@ class Policy:
 
     def _stacks_of(self, observations: Any, masks: Any, *, needs_masks: bool) -> Tree:
         """A batch as arrays [batch, stack, ...]."""
-        if self.actor.recurrent_state(self._policy.memory) is not None:
+        if self.has_memory:
             raise InputError(
                 "This agent remembers its episode, so it takes no batch of observations. Call `reset`, and then `act` "
                 "on each in turn."
@@ -144,7 +155,8 @@ class Policy:
         if isinstance(observations, tuple) and isinstance(self._spec.seen(self._spec.observation), tuple):
             # A tuple holds a batch for each part of a Tuple space, as Gymnasium's vector environments give it.
             observations = [tuple(item.values()) for item in _items_of(dict(enumerate(observations)))]
-        items = _items_of(observations)
+        is_by_name = self._columns and hasattr(observations, "keys")
+        items = _items_of(np.atleast_2d(self._prepare(observations)) if is_by_name else observations)
         masks = [None] * len(items) if masks is None else _items_of(masks)
         if not items or len(masks) != len(items):
             raise InputError(f"The batch has {len(items)} observation(s), and {len(masks)} action mask(s).")

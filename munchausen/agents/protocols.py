@@ -219,6 +219,10 @@ class AnyLearner(Protocol):
         """The actor and the parameters that a run's weights file holds."""
         return self.actor, self.acting_params(state)
 
+    def other_weights(self, state: LearnerState) -> tuple[Tree, dict[str, Any]]:
+        """What the weights file also holds for a run that starts from it, such as critics: arrays, and JSON."""
+        return {}, {}
+
     def held_out_losses(self, phase: Phase, state: LearnerState, steps: Steps, clock: Clock, key: Array) -> Metrics:
         """The losses on a batch that is not learnt from. Under jit, an update whose result is dropped costs nothing."""
         metrics = phase.update(state, steps, clock, key)[1].metrics
@@ -245,6 +249,7 @@ class AnyAgent(Protocol):
         """The learner for these spaces. Offline it may take statistics from the `data`, but does not keep that."""
 
     action_kind: ClassVar[str | None] = None  # "discrete" or "continuous", if it takes only one. A log is read so.
+    needs_rewards: ClassVar[bool] = True
     sampler: Sampler = Uniform()
     hooks: tuple = ()
     # Online, updates start after this many agent steps, and one follows every `update_period` steps.

@@ -3,8 +3,6 @@
 import contextlib
 import dataclasses
 import os
-import re
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,11 +11,10 @@ import numpy as np
 
 from munchausen.agents import Policy
 from munchausen.api.arguments import Bindings, PathLike, as_list
-from munchausen.api.stored import Setup, read_agent, set_up, with_target_return
+from munchausen.api.stored import Setup, imported_function, names_a_function, read_agent, set_up, with_target_return
 from munchausen.config.isolation import isolated
 from munchausen.config.online import resolve_environment
 from munchausen.datasets import minari_sets, minari_writer
-from munchausen.errors import import_or_refuse, unknown
 from munchausen.runs import collecting, xla
 from munchausen.runs.interrupts import deferred_signals
 from munchausen.runs.progress import Progress, say
@@ -78,7 +75,7 @@ def collect(
     minari_sets.require_minari()
     folder, dataset_id = minari_writer.destination(os.fspath(out))
     with isolated(), xla.cached_compilation():
-        if isinstance(policy, PathLike) and policy != _RANDOM and not _names_a_function(policy):
+        if isinstance(policy, PathLike) and policy != _RANDOM and not names_a_function(policy):
             setup = set_up(policy, read_agent(policy), env, gin_files, network, gin_bindings, trust=trust)
         else:
             setup = _set_up_in_python(policy, env, gin_files, gin_bindings)
@@ -128,21 +125,8 @@ def _set_up_in_python(policy: Any, env: str | Callable | None, files: Any, bindi
     if isinstance(policy, Policy):
         return Setup(policy.actor, policy.params, environment, max_steps)
     if isinstance(policy, str):
-        policy = None if policy == _RANDOM else _imported(policy)
+        policy = None if policy == _RANDOM else imported_function(policy)
     return Setup(collecting.Function(checked("The policy", policy, Callable | None), spec), (), environment, max_steps)
-
-
-def _names_a_function(policy: PathLike) -> bool:
-    return isinstance(policy, str) and bool(re.fullmatch(r"[\w.]+:\w+", policy)) and not Path(policy).exists()
-
-
-def _imported(reference: str) -> Any:
-    module, _, name = reference.partition(":")
-    module = module.removesuffix(".py")
-    import_or_refuse(module, f"No module {module!r} for {reference!r} in the working directory.")
-    if not hasattr(sys.modules[module], name):
-        raise unknown(f"function in {module}:", name, dir(sys.modules[module]))
-    return getattr(sys.modules[module], name)
 
 
 def _name(policy: Any) -> str:

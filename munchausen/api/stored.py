@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -17,7 +18,7 @@ from munchausen.config.reader import RunConfig
 from munchausen.config.statements import environment_macro
 from munchausen.envs import EnvBatch, Environment
 from munchausen.envs.spaces import WithoutText
-from munchausen.errors import InputError
+from munchausen.errors import InputError, import_or_refuse, unknown
 from munchausen.runs.evaluation import open_batch
 from munchausen.spec import Tree
 from munchausen.storage.configuration import SOURCE_PREFIX, Settings
@@ -52,6 +53,20 @@ def read_agent(source: PathLike, *, best: bool = False) -> Weights:
     if is_language_model(weights):
         raise InputError(f"{source} is a language model, not an agent. Pretrained.source starts dt_chibit from it.")
     return weights
+
+
+def names_a_function(policy: PathLike) -> bool:
+    return isinstance(policy, str) and bool(re.fullmatch(r"[\w.]+:\w+", policy)) and not Path(policy).exists()
+
+
+def imported_function(reference: PathLike) -> Any:
+    """The function that is named as MODULE:NAME."""
+    module, _, name = str(reference).partition(":")
+    module = module.removesuffix(".py")
+    import_or_refuse(module, f"No module {module!r} for {reference!r} in the working directory.")
+    if not hasattr(sys.modules[module], name):
+        raise unknown(f"function in {module}:", name, dir(sys.modules[module]))
+    return getattr(sys.modules[module], name)
 
 
 def with_target_return(actor: Any, target_return: float | None) -> Any:

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from munchausen import runs
-from munchausen.agents import Policy
+from munchausen.agents import Policy, onnx
 from munchausen.api.arguments import Bindings, PathLike, as_list
 from munchausen.api.stored import read_agent, set_up, user_parts, with_target_return
 from munchausen.config.isolation import isolated
 from munchausen.envs import Environment
-from munchausen.errors import InputError
+from munchausen.errors import InputError, require_extra
 from munchausen.runs import evaluation, xla
 from munchausen.runs.callbacks import policy_of
 from munchausen.runs.video import check_video_path, film
 from munchausen.settings import Count, PositiveCount, Share, checked
 from munchausen.storage import weights as weights_file
 from munchausen.storage.directory import is_run
-from munchausen.storage.files import foreign_file
+from munchausen.storage.files import foreign_file, write_bytes
 from munchausen.storage.migrations.exports import without_secrets
 from munchausen.storage.weights import Weights
 from munchausen.suites import reference_scores
@@ -42,11 +42,21 @@ def load(
     return policy_of(actor, weights.params(actor), environment and environment["fields"]["id"], seed)
 
 
-def export(run: PathLike, file: PathLike, *, best: bool = False) -> Path:
-    """Writes a run's latest weights, or its `best`, to one safetensors file. It replaces only an earlier export."""
+def export(run: PathLike, file: PathLike, *, best: bool = False, network: Any = (), trust: bool = False) -> Path:
+    """Writes a run's latest weights, or its `best`, to one file. It replaces only an earlier export.
+
+    A .safetensors file is for this library. An .onnx file runs without it, and gives the actions that `load` does.
+    For that, any parts of your own are needed: `network` and `trust` are as for `load`.
+    """
     path = Path(file).expanduser()
+    if path.suffix == ".onnx":
+        require_extra("An ONNX file", "onnx", "jax2onnx")
+        if path.exists() and not onnx.is_export(path):
+            raise foreign_file(path)
+        write_bytes(path, onnx.to_onnx(load(run, best=best, network=network, trust=trust)).SerializeToString())
+        return path
     if path.suffix != ".safetensors":
-        raise InputError(f"The export's name must end in .safetensors: {path}")
+        raise InputError(f"The export's name must end in .safetensors or .onnx: {path}")
     if path.name in (weights_file.FILE_NAME, weights_file.BEST_FILE_NAME) and is_run(path.parent):
         raise InputError(f"{path} holds a run's own weights. Give the export another name.")
     if path.exists() and not weights_file.is_export(path):

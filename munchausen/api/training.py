@@ -21,6 +21,7 @@ from munchausen.config.online import resolve_online
 from munchausen.config.reader import RunConfig
 from munchausen.config.resolved import ResolvedConfig
 from munchausen.config.statements import OBJECT_NOTE
+from munchausen.datasets.dataset import names_of
 from munchausen.envs.jax_env import as_function
 from munchausen.errors import InputError
 from munchausen.offline import OfflineLoop
@@ -95,7 +96,8 @@ def train_offline(
 
     Args:
       agent: A shipped agent's name, online or offline, or a gin file.
-      dataset: A path, a Minari or D4RL id, a dict of arrays, or a list with one such dict for each episode.
+      dataset: A path, a Minari or D4RL id, a DataFrame, or a list of those to join. Or a dict of arrays, or a list
+        with one such dict for each episode.
       env: Where the agent is evaluated: by default in the environment that the data names, and with "none" nowhere.
       base_dir, seed, gin_files, gin_bindings, force, trust, callbacks, wandb: As for `train`.
 
@@ -250,7 +252,7 @@ def _build(
 
 
 def _greeting(request: Request, title: str, directory: Path, configuration: Configuration, notes: list[str]) -> str:
-    has_arrays = request.kind == "offline" and not isinstance(request.dataset, PathLike | None)
+    has_arrays = request.kind == "offline" and request.dataset is not None and not names_of(request.dataset)
     if not isinstance(request.env, str | None) or has_arrays or OBJECT_NOTE in str(configuration.gin_text):
         again = f"the same call with base_dir={str(directory)!r}"  # No command can pass Python objects.
     elif request.planned_digest is not None:

@@ -1,5 +1,7 @@
 """Runs a command: calls the API, which is imported only then, and prints what it returns."""
 
+import contextlib
+import dataclasses
 import json
 import sys
 from collections.abc import Sequence
@@ -84,6 +86,17 @@ def _evaluate(as_json: bool = False, **arguments: Any) -> None:
         print(f"Normalised score {result.normalised_score:,.1f} ({result.references[0]})")
 
 
+def _estimate(as_json: bool = False, **arguments: Any) -> None:
+    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+        result = munchausen.estimate(**arguments)
+    if as_json:
+        print(json.dumps(dataclasses.asdict(result)))
+    else:
+        print(f"\n{result}\n")
+    for note in result.notes:
+        print(f"Note: {note}", file=sys.stderr if as_json else sys.stdout)
+
+
 def _export(**arguments: Any) -> None:
     print(f"Wrote {munchausen.export(**arguments)}")
 
@@ -106,11 +119,12 @@ def _report(out: str = "report.html", as_json: bool = False, **arguments: Any) -
 
 _COMMANDS: dict[str, Any] = {
     "train": _train,
-    "offline": lambda **arguments: munchausen.train_offline(**arguments),
+    "offline": lambda dataset, **arguments: munchausen.train_offline(dataset=dataset or None, **arguments),
     "pretrain": lambda **arguments: munchausen.pretrain(**arguments),
     "collect": _collect,
     "list": _list,
     "evaluate": _evaluate,
+    "estimate": _estimate,
     "export": _export,
     "sweep": _sweep,
     "report": _report,

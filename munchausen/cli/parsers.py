@@ -22,6 +22,7 @@ def parse(words: list[str]) -> dict[str, Any]:
         ("sweep", _sweep, "train agents × environments × seeds, or continue doing so"),
         ("report", _report, "compare runs in one HTML page, with the numbers as JSON and CSV"),
         ("evaluate", _evaluate, "play episodes with a trained agent"),
+        ("estimate", _estimate, "estimate policies' returns from a log, without an environment"),
         ("export", _export, "write a run's weights to one self-describing file"),
         ("list", lambda _: None, "list the agents, kinds of environment and suites"),
     ):
@@ -46,7 +47,13 @@ def _train(parser: Parser) -> None:
 def _offline(parser: Parser) -> None:
     add = parser.add_argument
     add("agent", nargs="?", default=None, metavar="AGENT", help="a shipped agent or a gin file")
-    add("dataset", nargs="?", default=None, metavar="DATASET", help="a file, a folder, or a Minari id")
+    add(
+        "dataset",
+        nargs="*",
+        default=[],
+        metavar="DATASET",
+        help="a table, a file of arrays, a folder, or a Minari id; several are joined",
+    )
     add("--env", help="where to evaluate, or none (default: the environment that the data set names)")
     _single_run_options(parser)
 
@@ -134,6 +141,18 @@ def _evaluate(parser: Parser) -> None:
     _playing_options(parser)
 
 
+def _estimate(parser: Parser) -> None:
+    add = parser.add_argument
+    add("dataset", metavar="DATASET", help="the log: a table, a file of arrays, a folder, or a Minari id")
+    add("policies", nargs="+", metavar="POLICY", help="a run, an export, or a function as MODULE:NAME")
+    add("--gamma", type=float, help="the discount (default: 0.99)")
+    add("--seed", type=int, metavar="N", help="the critics' seed (default: 0)")
+    add("--json", action="store_true", dest="as_json", help="print one JSON object")
+    add("--gin_files", action="append", metavar="FILE", help="sets Dataset and Table")
+    add("--gin_bindings", action="append", metavar="TEXT", help="such as \"Table.action = 'dose'\"; may be repeated")
+    _trust_option(parser)
+
+
 def _playing_options(parser: Parser) -> None:
     parser.add_argument(
         "--gin_bindings", action="append", metavar="TEXT", help="such as 'Runner.max_steps_per_episode = 200'"
@@ -147,7 +166,10 @@ def _trust_option(parser: Parser) -> None:
 
 def _export(parser: Parser) -> None:
     parser.add_argument("run", metavar="RUN")
-    parser.add_argument("file", metavar="FILE.safetensors")
+    parser.add_argument(
+        "file", metavar="FILE", help="FILE.safetensors for this library, or FILE.onnx to run without it"
+    )
+    _trust_option(parser)
     _best_option(parser)
 
 

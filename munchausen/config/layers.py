@@ -18,6 +18,7 @@ from munchausen.config.binding import bind, build
 from munchausen.config.names import SHIPPED
 from munchausen.config.reader import Reader, RunConfig
 from munchausen.config.statements import MACRO, Binding, Key, PythonObject, Reference, Statement, leaves, map_leaves
+from munchausen.datasets import Dataset, Table
 from munchausen.envs import Environment
 from munchausen.envs.jax_env import as_function
 from munchausen.errors import InputError, unknown
@@ -42,15 +43,22 @@ ENVIRONMENT_PARTS = ("Environment", "Atari")
 EPSILON_SCHEDULE = [f"Agent.epsilon_{name}" for name in ("train", "decay", "decay_period", "off_step")]
 
 # For each kind of run, the commands whose shipped files can be its AGENT, and the binding that names the run.
-_AGENTS_OF = {"online": ("train",), "offline": ("train", "offline"), "pretraining": ("pretrain",)}
+_AGENTS_OF = {"online": ("train", "offline"), "offline": ("train", "offline"), "pretraining": ("pretrain",)}
 NAME_BINDINGS = {"online": "Agent.name", "offline": "OfflineRunner.name", "pretraining": "OfflineRunner.name"}
 
-PATHS = ("Dataset.source", "Pretrained.source", "Pretrained.text", "Text.files", "Text.tokenizer")
+PATHS = (
+    "Dataset.source",
+    "Pretrained.source",
+    "Pretrained.text",
+    "Runner.demonstrations",
+    "Text.files",
+    "Text.tokenizer",
+)
 # A resume takes none of these from run.json: an environment can name code and hold secrets, and files may move.
 _NEVER_RESTORED = ("Environment.id", "Environment.kwargs", "Environment.wrappers", *PATHS)
 _SMALLEST_SCREEN = 36  # The Atari torso needs at least this many pixels a side.
 # These shipped parts have a torso whose default is an Mlp with sizes of its own.
-_MLP_TORSOS = ("Awr", "Bc", "Brac", "Cql", "Sac", "Td3Bc")
+_MLP_TORSOS = ("Awr", "Bc", "Brac", "Cql", "Iql", "Rebrac", "Sac", "Td3Bc")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -267,9 +275,27 @@ def bind_task(given: Given, stored: Layer, user: Layer) -> dict[Key, Binding]:
 
     The user's lines beat any domain's, so they can be bound at once. The other layers are added to them later.
     """
-    parts = (*ENVIRONMENT_PARTS, "Dataset")
+    parts = (*ENVIRONMENT_PARTS, "Dataset", "Table")
     return bind([each for each in given.shipped + stored if each.part in parts or each.key[1] == MACRO] + user)
 
 
 def build_environment(given: Given) -> Environment:
     return build("Environment", id=given.env_function) if given.env_function else build("Environment")
+
+
+def build_dataset(**source: Any) -> Dataset:
+    """`Table` is built only for a table, so that its bindings are refused for any other data."""
+    dataset = build("Dataset", table=Table(), **source)
+    return dataclasses.replace(dataset, table=build("Table")) if dataset.has_table else dataset
+
+
+def with_absolute_paths(layer: Layer) -> Layer:
+    """Makes the paths absolute, so that config.gin works from any folder. Text that is no path may be an id."""
+
+    def absolute(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return tuple(map(absolute, value))
+        is_path = isinstance(value, str) and value and Path(value).expanduser().exists()
+        return str(Path(value).expanduser().absolute()) if is_path else value
+
+    return [dataclasses.replace(each, value=absolute(each.value)) if each.name in PATHS else each for each in layer]

@@ -38,7 +38,7 @@ SHIPPED: dict[str, Callable] = {
         *(envs.Atari, envs.Environment, Experiment, runs.Runner, runs.Study),
         *(offline.Dataset, offline.OfflineRunner, offline.Awr, offline.Bc, offline.Brac, offline.Td3Bc),
         *(offline.Conservative, offline.Cql, offline.AdamW, offline.DecisionTransformer, offline.Pretrained),
-        *(offline.LanguageModel, offline.MarkovChain, offline.Text),
+        *(offline.Iql, offline.Rebrac, offline.Table, offline.LanguageModel, offline.MarkovChain, offline.Text),
     )
 }
 

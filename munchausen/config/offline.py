@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import gin
@@ -12,12 +11,13 @@ import jax
 import numpy as np
 
 from munchausen import offline
-from munchausen.config import catalog, layers
+from munchausen.config import catalog, layers, shares
 from munchausen.config.binding import bind, build
 from munchausen.config.layers import Files, Given, Layer, Texts
 from munchausen.config.resolved import ResolvedConfig
 from munchausen.config.statements import PythonObject, Reference, environment_macro, map_leaves
 from munchausen.datasets.action_spaces import Kind
+from munchausen.datasets.dataset import names_of
 from munchausen.datasets.fitting import infer_spec
 from munchausen.datasets.masks import has_masks
 from munchausen.envs import Environment
@@ -80,19 +80,19 @@ def resolve_offline(
         kept = [each for each in given.bindings if not (each.file and each.part in layers.ENVIRONMENT_PARTS)]
         given = dataclasses.replace(given, bindings=kept).with_argument("Dataset.use_environment", False, "ENV is none")
     arrays = {}  # gin cannot express arrays, so they are passed to `Dataset` directly.
-    if isinstance(dataset, str | os.PathLike):
-        given = given.with_argument("Dataset.source", os.fspath(dataset), "DATASET names the data set")
+    if names := names_of(dataset):
+        given = given.with_argument("Dataset.source", names, "DATASET names the data set")
     elif dataset is not None:
         arrays = {"source": dataset}
     elif not given.sets("Dataset", "source"):
         raise InputError("No data set is named. Give DATASET, or bind Dataset.source in a gin file.")
 
     stored = layers.stored_layer(given)
-    user = _with_absolute_paths(given.user)
-    bound = layers.bind_task(given, stored, user)
+    user = layers.with_absolute_paths(given.user)
+    bound = layers.bind_task(given, stored, [each for each in user if shares.percentage(each) is None])
     is_named = env != _NO_ENVIRONMENT and (given.env_function or given.sets("Environment", "id"))
     named = layers.build_environment(given) if is_named else None
-    data = build("Dataset", **arrays)
+    data = layers.build_dataset(**arrays)
     probe = _probe(named) if named else None
     episodes = read(data, _time_limit(given) or (probe.backend.time_limit if probe else None))
     recorded = _recorded_environment(episodes, named)
@@ -103,12 +103,12 @@ def resolve_offline(
     order = [
         layers.default_parts(given),
         _value_based_by_default(given),
-        _with_absolute_paths(_shipped_layers(given, named or recorded, spec)),
+        layers.with_absolute_paths(_shipped_layers(given, named or recorded, spec)),
         stored,
         _recorded_layer(given, recorded if probe else None, episodes, spec),
         user,
     ]
-    bound = bind([binding for layer in order for binding in layer], bound)
+    bound = shares.bind_in_steps(given, [binding for layer in order for binding in layer], bound)
 
     environment = None
     if probe:
@@ -117,7 +117,7 @@ def resolve_offline(
             probe = _probe(environment)
         if probe.has_text:
             environment = _without_text(environment)
-    experiment = OfflineExperiment(build("OfflineRunner"), build("Dataset", **arrays), environment)
+    experiment = OfflineExperiment(build("OfflineRunner"), layers.build_dataset(**arrays), environment)
     unread = []
     if getattr(getattr(experiment.agent, "transformer", None), "random_weights", False):
         unread.append("Pretrained.similarity_weight")
@@ -134,6 +134,20 @@ def resolve_offline(
         bound=bound,
         ignored=_ignored_settings(experiment.agent).union(unread),
     )
+
+
+def resolve_dataset(source: Any, files: Files = (), bindings: Texts = ()) -> Dataset:
+    """A data set alone. The files may describe a whole run, but a binding that is typed must be for the data."""
+    given = layers.read_given("offline", None, None, files, bindings)
+    for each in given.user:
+        if each.file is None and each.part not in (None, "Dataset", "Table"):
+            advice = "The discount is --gamma." if each.key[2] == "gamma" else "Only Dataset and Table can be bound."
+            raise InputError(f"{each.statement.name} has no effect here. {advice}")
+    bind(each for each in given.user if each.part in (None, "Dataset", "Table"))
+    dataset = layers.build_dataset(source=source)
+    if given.sets("Table") and not dataset.has_table:
+        raise InputError("Table's bindings have no effect: the data is neither CSV, Parquet nor a DataFrame.")
+    return dataset
 
 
 def resolve_pretraining(
@@ -153,7 +167,7 @@ def resolve_pretraining(
     if texts:
         given = given.with_argument("Text.files", tuple(map(os.fspath, texts)), "TEXT_FILE names the text")
     order = layers.default_parts(given) + given.shipped + layers.stored_layer(given) + given.user
-    bound = bind(_with_absolute_paths(order))
+    bound = bind(layers.with_absolute_paths(order))
     experiment = OfflineExperiment(build("OfflineRunner"))
     return ResolvedConfig(
         name=experiment.name,
@@ -261,20 +275,6 @@ def _time_limit(given: Given) -> int | None:
     return limit if isinstance(limit, int) and limit > 0 else None
 
 
-def _with_absolute_paths(layer: Layer) -> Layer:
-    """Makes the paths absolute, so that config.gin works from any folder. Text that is no path may be an id."""
-
-    def absolute(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return tuple(map(absolute, value))
-        is_path = isinstance(value, str) and value and Path(value).expanduser().exists()
-        return str(Path(value).expanduser().absolute()) if is_path else value
-
-    return [
-        dataclasses.replace(each, value=absolute(each.value)) if each.name in layers.PATHS else each for each in layer
-    ]
-
-
 def _online_settings(agent: Any) -> set[str]:
     owners = ("Agent", type(agent).__name__)
     return {*_ONLINE_SETTINGS, *(f"{owner}.{name}" for owner in owners for name in _ONLINE_IN_ANY_AGENT)}
@@ -322,12 +322,17 @@ def _ineffective_settings(agent: Any, spec: Spec) -> dict[str, str]:
     if isinstance(getattr(agent, "encoder", None), ConvNet) and not any(field.is_image for field in fields):
         causes |= {f"ConvNet.{each.name}": "the observations hold no image" for each in dataclasses.fields(ConvNet)}
 
-    if isinstance(agent, offline.Td3Bc) and not agent.target_noise:
-        causes["Td3Bc.target_noise_clip"] = "Td3Bc.target_noise is 0"
-    if isinstance(agent, offline.Brac) and not agent.alpha:
+    name = type(agent).__name__
+    if isinstance(agent, offline.Td3Bc | offline.Rebrac) and not agent.target_noise:
+        causes[f"{name}.target_noise_clip"] = f"{name}.target_noise is 0"
+    if isinstance(agent, offline.Brac) and agent.alpha is not None:
+        causes["Brac.target_divergence"] = "Brac.alpha is fixed"
+    if isinstance(agent, offline.Brac) and agent.alpha == 0:
         causes["Brac.penalty"] = "Brac.alpha is 0"
+    if isinstance(agent, offline.Iql) and agent.actor_optimizer:
+        causes["Iql.actor_decay_period"] = "Iql.actor_optimizer has its own rate"
     if isinstance(agent, offline.Cql) and not agent.alpha:
-        causes["Cql.num_samples"] = "Cql.alpha is 0"
+        causes |= dict.fromkeys(["Cql.num_samples", "Cql.target_gap"], "Cql.alpha is 0")
     if isinstance(agent, offline.DecisionTransformer) and isinstance(agent.transformer, offline.Pretrained):
         causes |= _ineffective_in_pretrained(agent.transformer)
     return causes

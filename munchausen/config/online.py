@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from munchausen.config import catalog, layers, shares
 from munchausen.config.binding import bind, build
+from munchausen.config.fine_tuning import fine_tuning_layer
 from munchausen.config.layers import ENVIRONMENT_PARTS, Files, Given, Layer, Texts
 from munchausen.config.resolved import ResolvedConfig
 from munchausen.config.statements import Binding, Key
@@ -23,6 +24,10 @@ _TIME_LIMIT = "Runner.max_steps_per_episode"
 _FOR_REPLAY = frozenset(
     ["ReplayBuffer.max_capacity", "ReplayBuffer.batch_size"]
     + [f"Agent.{name}" for name in ("update_period", "target_update_period", "target_update_rate")]
+)
+# Demonstrations are scaled as the replay is, and say nothing of where or how the run is evaluated.
+_FOR_OFFLINE_DATA = frozenset(
+    f"Dataset.{name}" for name in ("standardise", "deviation_offset", "use_environment", "reference_scores")
 )
 
 
@@ -47,7 +52,8 @@ def resolve_online(
     """Resolves an online run. Call it inside `isolated()`. `continued` is the run.json of the run to continue."""
     given = layers.read_given("online", agent, env, files, bindings, seed=seed, continued=continued, in_sweep=in_sweep)
     has_other_agent = given.sets("Experiment", "agent")
-    if given.sets("OfflineRunner", "agent") and not has_other_agent:
+    is_offline = given.sets("OfflineRunner", "agent") or any(each.is_from(catalog.OFFLINE) for each in given.shipped)
+    if is_offline and not has_other_agent:
         raise InputError("That agent learns from a data set, so it is for `munchausen offline`.")
     if not (agent or given.reader.agents or given.dopamine_defaults or given.sets("Agent") or has_other_agent):
         raise InputError(layers.NO_AGENT)
@@ -61,17 +67,20 @@ def resolve_online(
     order = [
         layers.default_parts(given),
         layers.layer_of(given, {"Runner.keep_replay": False} if in_sweep else {}, layers.DEFAULT),
-        _shipped_layers(given, domain, stored=[each for each, _ in implied] + stored),
+        _shipped_layers(given, domain, stored=[*fine_tuning_layer(given), *(each for each, _ in implied), *stored]),
         changed,
         shares.stored_length(given),
-        given.user,
+        layers.with_absolute_paths(given.user),
     ]
     bound = shares.bind_in_steps(given, [binding for layer in order for binding in layer], bound)
 
     built = build("Experiment").agent if has_other_agent else build("Agent")
     if any(hasattr(hook, "for_run") for hook in getattr(built, "hooks", ())):
         bound = shares.bind_length(given, bound)
-    experiment = Experiment(built, layers.build_environment(given), build("Runner"), build("ReplayBuffer"))
+    runner = build("Runner")
+    demonstrations = None if runner.demonstrations is None else layers.build_dataset(source=runner.demonstrations)
+    experiment = Experiment(built, layers.build_environment(given), runner, build("ReplayBuffer"), demonstrations)
+    ignored = _FOR_OFFLINE_DATA if demonstrations else frozenset(["Runner.demonstration_share"])
     shares.check_same_length(given, experiment.runner.schedule_steps)
     name = _name_of(built, given) if has_other_agent else built.name
     if in_sweep and not getattr(built, "uses_epsilon", True):
@@ -85,7 +94,7 @@ def resolve_online(
         environment=experiment.environment,
         given=given,
         bound=bound,
-        ignored=_FOR_REPLAY if getattr(built, "rollout", None) else frozenset(),
+        ignored=ignored | _FOR_REPLAY if getattr(built, "rollout", None) else ignored,
         also_read={("", "munchausen.Agent", "name"): name} if has_other_agent else {},
     )
 

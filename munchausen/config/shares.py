@@ -17,6 +17,7 @@ _PERIODS = (
     "Agent.epsilon_decay_period",
     "Agent.epsilon_off_step",
     "Agent.learning_rate_decay_period",
+    "Iql.actor_decay_period",
     "Prioritized.beta_steps",
 )
 _SHARE = re.compile(r"\s*([0-9]+(?:\.[0-9]*)?)\s*%\s*")
@@ -36,8 +37,12 @@ def bind_in_steps(given: Given, lines: Layer, already_bound: dict[Key, Binding])
     shares = [(each, percent) for each in winners if (percent := percentage(each)) is not None]
     if not shares:
         return bound
-    bound = bind_length(given, bound)
-    length = build("Runner").schedule_steps
+    if given.kind == "online":
+        bound = bind_length(given, bound)
+        length = build("Runner").schedule_steps
+    else:
+        runner = build("OfflineRunner")
+        length = runner.num_iterations * runner.training_steps
     layer = [dataclasses.replace(each, value=round(percent * length / 100)) for each, percent in shares]
     return bind([*bound.values(), *layer], bound)
 

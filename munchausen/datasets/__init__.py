@@ -2,5 +2,6 @@
 
 from munchausen.datasets.dataset import Dataset
 from munchausen.datasets.episodes import Episodes
+from munchausen.datasets.tables import Table
 
-__all__ = ["Dataset", "Episodes"]
+__all__ = ["Dataset", "Episodes", "Table"]

@@ -11,8 +11,8 @@ from munchausen.errors import InputError, listed
 from munchausen.spec import Field, Spec
 
 Kind = Literal["discrete", "continuous"]
-# A code is a number, or a tuple of them where an action has several columns.
-Codes = tuple[int | float | tuple[int | float, ...], ...]
+# A code is a number or a text, or a tuple of numbers where an action has several columns.
+Codes = tuple[int | float | str | tuple[int | float, ...], ...]
 
 ROUNDING = 1e-3  # An action that exceeds [−1, 1] by no more than this, once scaled, is clipped silently.
 _MOST_CODES = 100_000
@@ -27,6 +27,10 @@ def infer_actions(episodes: Episodes, given: Kind | Codes | None, needed: Kind |
     declared = episodes.origin.spec
     if isinstance(given, tuple):
         return _with_codes(given, declared), "Dataset.actions says"
+    if episodes.action_names:
+        if "continuous" in (given, needed):
+            raise InputError(f"The data's actions are texts, so they are discrete: {listed(episodes.action_names)}.")
+        return Spec(None, len(episodes.action_names), action_codes=episodes.action_names), "they are texts"
     if given:
         kind, reason = given, "Dataset.actions says"
     elif declared:
@@ -60,8 +64,10 @@ def _logged_codes(actions: np.ndarray) -> Codes:
     return tuple(map(_as_code, distinct))
 
 
-def code_indices(actions: np.ndarray, codes: Sequence[Any]) -> np.ndarray:
-    """Each action's index in `codes`, or −1 if it is not there."""
+def code_indices(actions: np.ndarray, codes: Sequence[Any], names: Sequence[str] | None = None) -> np.ndarray:
+    """Each action's index in `codes`, or −1 if it is not there. With `names`, the actions are indices into those."""
+    if names:
+        return np.array([codes.index(name) if name in codes else -1 for name in names], np.int32)[actions.ravel()]
     distinct, inverse = _distinct(actions)
     # Fractions are compared as the data stores them.
     stored = np.array(codes, np.float32 if actions.dtype.kind == "f" else None).reshape(len(codes), -1)
@@ -82,7 +88,7 @@ def _kind_from_values(actions: np.ndarray, needed: Kind | None) -> tuple[Kind, s
         if needed == "discrete":
             raise InputError(
                 "This agent needs discrete actions, and the data's have fractions. For continuous ones there are bc, "
-                "td3_bc, cql, brac, awr and dt. If they are a few fixed values, bind Dataset.actions = 'discrete'."
+                "td3_bc, iql, dt and others. If they are a few fixed values, bind Dataset.actions = 'discrete'."
             )
         return "continuous", "they have fractions"
     is_single = actions.size == len(actions)

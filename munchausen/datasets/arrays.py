@@ -1,5 +1,6 @@
 """Reads dicts of arrays in D4RL's layout: one dict for all steps, or one for each episode."""
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from munchausen.datasets.keys import (
     MASKS,
     NEXT,
     NEXT_MASKS,
+    PROPENSITIES,
     TERMINALS,
     TIMEOUTS,
     NamedArrays,
@@ -36,6 +38,16 @@ def read_steps(given: Mapping[str, Any], origin: Origin, options: ReadOptions) -
     """Flat arrays, with a row for each step."""
     named = match_keys(given, options.ignored_keys)
     count = _common_length(named)
+    if not named.arrays.keys() & {TERMINALS, DONES}:
+        # Without a mark of any kind, which only cloning allows, steps need not follow from one another.
+        is_marked = named.arrays.keys() - {OBSERVATIONS, ACTIONS, MASKS, PROPENSITIES}
+        named.arrays[DONES] = boundaries.last_rows(named, count) if is_marked else np.ones(count, bool)
+    return read_named(named, origin, options)
+
+
+def read_named(named: NamedArrays, origin: Origin, options: ReadOptions) -> Episodes:
+    """Flat arrays whose roles are known."""
+    count = _common_length(named)
     order = boundaries.order_by_episode(named, count)
     if order is not None:
         named.arrays = jax.tree.map(lambda array: array[:][order], named.arrays)
@@ -49,7 +61,10 @@ def read_steps(given: Mapping[str, Any], origin: Origin, options: ReadOptions) -
     lasts = lasts[chosen]
     episodes = Episodes(lengths[chosen], origin)
     rows = episodes.step_rows()
-    arrays = named.arrays
+    episodes.has_rewards = REWARDS in named.arrays
+    arrays = {REWARDS: np.zeros(count)} | named.arrays
+    if PROPENSITIES in arrays:
+        episodes.write_propensities(rows, arrays[PROPENSITIES][steps])
     for column in (OBSERVATIONS, ACTIONS, REWARDS):
         for piece, values in chunks(arrays[column], steps):
             episodes.write(column, rows[piece], values)
@@ -73,17 +88,17 @@ def read_steps(given: Mapping[str, Any], origin: Origin, options: ReadOptions) -
 
 def read_episodes(given: Sequence[Any], origin: Origin, options: ReadOptions) -> Episodes:
     """A dict of arrays for each episode."""
+    match = functools.partial(match_keys, ignored=options.ignored_keys, is_episode=True)
     chosen = np.flatnonzero(spread(len(given), options.share)) if given else np.zeros(0, int)
-    named = [match_keys(given[index], options.ignored_keys) for index in chosen.tolist()]
-    lengths = np.array([len(each.arrays[REWARDS]) for each in named], int)
+    named = [match(given[index]) for index in chosen.tolist()]
+    lengths = np.array([len(each.arrays.get(REWARDS, each.arrays[ACTIONS])) for each in named], int)
     episodes = gather_episodes(lengths.tolist(), named, origin, options.time_limit)
 
     # An environment that resets itself leaves the next episode's start where the last observation should be.
     following = chosen[lengths > 0] + 1
     timed_out = np.flatnonzero(episodes.has_final & ~episodes.terminated & (following < len(given)))
     if len(timed_out) and all(
-        _starts_at(episodes, episodes.finals[index], match_keys(given[int(following[index])], options.ignored_keys))
-        for index in timed_out
+        _starts_at(episodes, episodes.finals[index], match(given[int(following[index])])) for index in timed_out
     ):
         episodes.has_final[:] = False
     return episodes
@@ -111,6 +126,8 @@ def _write_episode(episodes: Episodes, index: int, named: NamedArrays, time_limi
         if role in arrays and len(jax.tree.leaves(arrays[role])[0]) == length + 1:
             arrays[next_role] = _part(arrays[role], slice(1, None))
             arrays[role] = _part(arrays[role], slice(-1))
+    if not arrays.keys() & {TERMINALS, DONES}:
+        arrays[DONES] = np.arange(length) == length - 1
     if _common_length(named, f" in episode {index:,}") != length:
         raise InputError(f"Episode {index:,} does not have the {length:,} steps that it claims.")
     is_last, is_terminal = boundaries.marked_ends(named, length)
@@ -122,8 +139,11 @@ def _write_episode(episodes: Episodes, index: int, named: NamedArrays, time_limi
 
     steps = slice(episodes.starts[index], episodes.finals[index])
     final = episodes.finals[index : index + 1]
+    episodes.has_rewards &= REWARDS in arrays
     for column in (OBSERVATIONS, ACTIONS, REWARDS):
-        episodes.write(column, steps, arrays[column])
+        episodes.write(column, steps, arrays.get(column, np.zeros(length)))
+    if PROPENSITIES in arrays:
+        episodes.write_propensities(steps, arrays[PROPENSITIES])
     if NEXT in arrays:
         episodes.write(OBSERVATIONS, final, _part(arrays[NEXT], slice(-1, None)))
     if MASKS in arrays:
@@ -145,9 +165,9 @@ def _note_doubtful_ends(episodes: Episodes, named: NamedArrays, time_limit: int 
     lengths = episodes.lengths[episodes.terminated]
     if boundaries.has_only_dones(named):
         episodes.notes.append(
-            boundaries.describe_dones(named.keys[DONES], lengths, int(episodes.lengths.max()), time_limit)
+            boundaries.describe_dones(named.keys.get(DONES), lengths, int(episodes.lengths.max()), time_limit)
         )
-    elif TIMEOUTS not in named.keys and DONES not in named.keys and time_limit in lengths:
+    elif named.keys.keys() & {TERMINALS, TIMEOUTS, DONES} == {TERMINALS} and time_limit in lengths:
         episodes.notes.append(
             f"{named.keys[TERMINALS]!r} terminates {(lengths == time_limit).sum():,} episode(s) exactly at the time "
             "limit. If it is set at time-outs too, call it 'dones'."

@@ -94,6 +94,21 @@ def marked_ends(named: NamedArrays, count: int) -> tuple[np.ndarray, np.ndarray]
     return is_last, is_terminal
 
 
+def last_rows(named: NamedArrays, count: int) -> np.ndarray:
+    """Flags each episode's last row, for data in which no flag says how episodes end. A gap is not an end."""
+    if IDS in named.arrays:
+        ids = _numbered_ids(named)
+        return np.isin(np.arange(count), count - 1 - np.unique(ids[::-1], return_index=True)[1])
+    is_last = _flagged_ends(named, count)[0]
+    is_last[:-1] |= _flags(named, FIRSTS, count)[1:]
+    if TIMES in named.arrays:
+        is_last[:-1] |= np.diff(named.arrays[TIMES].ravel().astype(np.float64)) <= 0
+    if NEXT in named.arrays:
+        is_last |= _discontinuities(named.arrays[OBSERVATIONS], named.arrays[NEXT], count)
+    is_last[-1] = True
+    return is_last
+
+
 def has_only_dones(named: NamedArrays) -> bool:
     """Whether one flag serves for terminations and time-outs, as in Gym before 0.26."""
     return TERMINALS not in named.arrays and TIMEOUTS not in named.arrays
@@ -112,17 +127,19 @@ def check_suspects(suspects: dict[str, Any], is_last: np.ndarray, order: np.ndar
 
 def describe_ends(named: NamedArrays, cut_at: int | None) -> str:
     """How the ends of episodes were decided, for a run's first lines."""
-    rules = [wording.format(named.keys[role]) for role, wording in _END_RULES.items() if role in named.arrays]
+    read = named.keys.keys() & named.arrays.keys()
+    rules = [wording.format(named.keys[role]) for role, wording in _END_RULES.items() if role in read]
     if cut_at:
         rules.append(f"after {cut_at:,} steps, the time limit")
     return f"Episodes end {', '.join(rules)}."
 
 
-def describe_dones(key: str, terminated_lengths: np.ndarray, longest: int, time_limit: int | None) -> str:
-    """A note on how `dones` were read, as they do not tell a termination from a time-out."""
+def describe_dones(key: str | None, terminated_lengths: np.ndarray, longest: int, time_limit: int | None) -> str:
+    """A note on how `dones` were read, as they do not tell a termination from a time-out. The data may have no key."""
+    end = repr(key) if key else "An episode's last step"
     if time_limit:
-        return f"{key!r} is read as a time-out at step {time_limit:,}, the time limit, and otherwise as a termination."
-    note = f"{key!r} is read as a termination."
+        return f"{end} is read as a time-out at step {time_limit:,}, the time limit, and otherwise as a termination."
+    note = f"{end} is read as a termination."
     count = int((terminated_lengths == longest).sum())
     if count > 1:
         note += (

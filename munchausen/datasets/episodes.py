@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from munchausen.columns import Column
 from munchausen.envs import Environment
 from munchausen.envs.masks import is_binary
 from munchausen.errors import InputError
@@ -60,6 +61,12 @@ class Episodes:
         self.mask_key = ""
         self.left_out: list[str] = []  # The keys that were not read.
         self.notes: list[str] = []  # How the ends of the episodes were decided.
+        self.has_rewards = True  # If not, they are all 0, and only cloning can use the data.
+        self.propensities: np.ndarray | None = None  # The logging policy's probability of each row's action.
+        # Only a table has these. The actions are indices into `action_names`, if the table gives them as text.
+        self.observation_columns: tuple[Column, ...] | None = None
+        self.action_names: tuple[str, ...] | None = None
+        self.column_notes: list[str] = []
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -96,6 +103,20 @@ class Episodes:
                 f"Its {key} must hold a 0 or a 1 for each action. Dataset.ignored_keys = [{key!r}] leaves them out."
             )
         self.masks[rows] = values
+
+    def write_propensities(self, rows: np.ndarray | slice, values: Any) -> None:
+        if self.propensities is None:
+            self.propensities = np.full(self.size, np.nan)
+        self.propensities[rows] = np.ravel(values)
+
+    def require_rewards(self, owner: str) -> None:
+        if not self.has_rewards:
+            advice = "Table.reward names their column" if self.observation_columns else "Add them as 'rewards'"
+            raise InputError(f"{owner} needs rewards, and the data has none. {advice}. Only bc learns without them.")
+
+    def require_sequences(self, owner: str) -> None:
+        if 2 * ((self.lengths == 1) & ~self.terminated).sum() > self.lengths.sum():
+            raise InputError(f"{owner} needs episodes, and most of the data's steps do not follow from the one before.")
 
     def finish(self) -> "Episodes":
         """Refuses NaN and infinity, and blanks unused final observations so that all formats give equal columns."""
@@ -144,7 +165,8 @@ class Episodes:
 
     def digest(self) -> str:
         """A checksum of the content, which is the same whatever format the episodes were read from."""
-        checksum = 0
+        texts = [each.categories for each in self.observation_columns or () if each.is_text]
+        checksum = zlib.crc32(repr((texts, self.action_names)).encode()) if texts or self.action_names else 0
         for array in jax.tree.leaves((self.lengths, self.terminated, self.has_final, self.columns)):
             checksum = zlib.crc32(array, checksum)
         return f"{len(self):,} episodes, {self.lengths.sum():,} steps #{checksum:08x}"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from munchausen.columns import recoded
 from munchausen.datasets import action_spaces
 from munchausen.datasets.action_spaces import ROUNDING, Codes, Kind
 from munchausen.datasets.episodes import ACTIONS, OBSERVATIONS, Episodes
@@ -41,6 +42,8 @@ def infer_spec(episodes: Episodes, given: Kind | Codes | None, needed: Kind | No
     else:
         rows = episodes.step_rows()
         fields = jax.tree.map(lambda array: _inferred_field(array, rows), episodes.columns[OBSERVATIONS])
+    if episodes.observation_columns:
+        fields = dataclasses.replace(fields, columns=episodes.observation_columns)
     masked = logged_masks(episodes).masks is not None and not spec.continuous
     if masked:
         seen = split_mask(fields)[0] if has_mask_part(fields) else fields
@@ -55,21 +58,14 @@ def fit(episodes: Episodes, spec: Spec, owner: str, reason: str, *, clip_actions
     """
     rows = episodes.step_rows()
     logged = logged_masks(episodes)
-    fields = spec.seen(spec.observation)
-    # With Environment.action_mask = False, a mask inside the observation is an ordinary input of the network.
-    observations = episodes.columns[OBSERVATIONS] if has_mask_part(fields) else logged.seen
-    shapes = jax.tree.map(lambda array: _Shape(array.shape[1:]), observations)
-    wanted = jax.tree.map(lambda field: _Shape(field.shape), fields)
-    if shapes != wanted:
-        raise InputError(
-            f"The data's observations have the shape {brief(shapes)}, and those of {owner} {brief(wanted)}."
-        )
-    observations = jax.tree.map(lambda field, array: _fit_observations(field, array, rows, owner), fields, observations)
+    observations = fit_observations(episodes, spec, owner)
 
     actions = episodes.columns[ACTIONS].reshape(episodes.size + 1, -1)
     if actions.shape[1] != (spec.num_actions if spec.continuous else np.size(spec.codes[0])):
         kind = f"are {spec.num_actions}" if spec.continuous else f"are discrete: {listed(spec.codes)}"
         raise InputError(f"The data's actions are {actions.shape[1]} number(s) each, and those of {owner} {kind}.")
+    if spec.continuous and episodes.action_names:
+        raise InputError(f"The actions of {owner} are continuous, and the data's are texts.")
     if spec.continuous:
         spec = spec if spec.continuous.is_bounded.all() else _with_data_bounds(spec, actions[rows])
         actions = _fit_continuous(spec, actions, episodes, owner, clip_actions)
@@ -86,6 +82,30 @@ def fit(episodes: Episodes, spec: Spec, owner: str, reason: str, *, clip_actions
     elif logged.masks is not None:
         notes.append(f"The data's {logged.key!r} is not used as a mask, as this run's actions have none.")
     return Fitted(episodes, spec, observations, actions, notes)
+
+
+def fit_observations(episodes: Episodes, spec: Spec, owner: str) -> Tree:
+    """What the network sees of the data's observations, as the `spec` of `owner` has them."""
+    rows = episodes.step_rows()
+    fields = spec.seen(spec.observation)
+    # With Environment.action_mask = False, a mask inside the observation is an ordinary input of the network.
+    observations = episodes.columns[OBSERVATIONS] if has_mask_part(fields) else logged_masks(episodes).seen
+    columns = episodes.observation_columns
+    wanted_columns = getattr(fields, "columns", None)
+    if columns and wanted_columns and columns != wanted_columns:
+        is_real = np.isin(np.arange(len(observations)), np.r_[rows, episodes.finals[episodes.has_final]])
+        vectors = recoded(observations[is_real], columns, wanted_columns)
+        observations = np.zeros((len(observations), len(wanted_columns)), np.float32)
+        observations[is_real] = vectors
+    elif columns and not wanted_columns and (texts := [each.name for each in columns if each.is_text]):
+        raise InputError(f"The observations of {owner} are numbers, and the data has text in {listed(texts)}.")
+    shapes = jax.tree.map(lambda array: _Shape(array.shape[1:]), observations)
+    wanted = jax.tree.map(lambda field: _Shape(field.shape), fields)
+    if shapes != wanted:
+        raise InputError(
+            f"The data's observations have the shape {brief(shapes)}, and those of {owner} {brief(wanted)}."
+        )
+    return jax.tree.map(lambda field, array: _fit_array(field, array, rows, owner), fields, observations)
 
 
 def standardised(spec: Spec, observations: Tree, rows: np.ndarray, offset: float | None) -> Spec:
@@ -120,7 +140,7 @@ class _Shape:
         return str(self._shape)
 
 
-def _fit_observations(field: Field, array: np.ndarray, rows: np.ndarray, owner: str) -> np.ndarray:
+def _fit_array(field: Field, array: np.ndarray, rows: np.ndarray, owner: str) -> np.ndarray:
     array = array.reshape(len(array), *field.shape)
     with np.errstate(invalid="ignore"):
         cast = array.astype(field.dtype, copy=False)
@@ -150,12 +170,13 @@ def _fit_continuous(spec: Spec, actions: np.ndarray, episodes: Episodes, owner: 
 
 
 def _fit_discrete(spec: Spec, actions: np.ndarray, episodes: Episodes, owner: str) -> np.ndarray:
-    indices = action_spaces.code_indices(actions, spec.codes)
+    indices = action_spaces.code_indices(actions, spec.codes, episodes.action_names)
     rows = episodes.step_rows()
     wrong = rows[indices[rows] < 0]
     if len(wrong):
         codes = listed(spec.codes) if spec.action_codes else f"the whole numbers {spec.codes[0]} to {spec.codes[-1]}"
         found = ", ".join(f"{number:g}" for number in actions[wrong[0]])
+        found = repr(episodes.action_names[int(found)]) if episodes.action_names else found
         raise InputError(
             f"The actions of {owner} are {codes}, but the data has {brief(found)} at {episodes.place(wrong[0])}."
         )

@@ -20,22 +20,28 @@ TERMINALS, TIMEOUTS = "terminals", "timeouts"
 DONES = "dones"  # An end of either kind, which counts as a termination unless something says otherwise.
 LASTS, FIRSTS = "episode_terminals", "episode_starts"  # They say where episodes are, but not how they end.
 IDS, TIMES = "episode_id", "step"
+PROPENSITIES = "propensities"  # The probability with which the logging policy took each action.
+SPLITS = "indices"
 
 _INFOS = "infos/"
 # The keys that can fill each role. If the data has several of them, the first in the list is read.
 NAMES = {
-    OBSERVATIONS: [OBSERVATIONS],
-    ACTIONS: [ACTIONS],
-    REWARDS: [REWARDS],
-    NEXT: [NEXT, "next_observation", "next_obs", "new_obs"],
+    OBSERVATIONS: [OBSERVATIONS, "observation", "obs", "states", "state"],
+    ACTIONS: [ACTIONS, "action", "acts", "act"],
+    REWARDS: [REWARDS, "reward", "rews", "rew"],
+    NEXT: [NEXT, "next_observation", "next_obs", "new_obs", "next_states", "next_state"],
+    PROPENSITIES: [
+        *(PROPENSITIES, "propensity", "propensity_score", "pscore"),
+        *("action_prob", "action_probability", "behaviour_prob", "behavior_prob"),
+    ],
     MASKS: [*MASK_KEYS, *(_INFOS + key for key in MASK_KEYS), "legal_actions", "valid_actions"],
     NEXT_MASKS: [f"next_{key}" for key in MASK_KEYS],
-    TERMINALS: [TERMINALS, "terminations", "terminated", "terminal", "terminateds", "termination"],
+    TERMINALS: [TERMINALS, "terminations", "terminated", "terminal", "terminateds", "termination", "is_terminal"],
     TIMEOUTS: [
         *(TIMEOUTS, "truncations", "truncated", "timeout", "truncateds", "truncation", "trunc"),
         *("TimeLimit.truncated", f"{_INFOS}TimeLimit.truncated"),
     ],
-    DONES: [DONES, "done"],
+    DONES: [DONES, "done", "is_done"],
     LASTS: [LASTS, "episode_terminal", "episode_ends", "episode_end"],
     FIRSTS: [FIRSTS, "episode_start", "is_first"],
     IDS: [
@@ -43,6 +49,12 @@ NAMES = {
         *("trajectory_id", "trajectory_ids", "trajectory", "traj_id", "traj_ids"),
     ],
     TIMES: [TIMES, "steps", "t", "timestep", "timesteps", "time_step", "step_index", "episode_step"],
+}
+# A table's column has one of these roles by its name, if no other column has one of the names above.
+LOOSE_NAMES = {
+    ACTIONS: ["arm", "item_id"],
+    REWARDS: ["click"],
+    TIMES: ["time", "timestamp", "datetime", "date"],
 }
 ROLES = {name: role for role, names in NAMES.items() for name in names}
 
@@ -64,7 +76,7 @@ class NamedArrays:
     suspects: dict[str, Any] = field(default_factory=dict)  # Those of the keys left out that may mark episodes.
 
 
-def match_keys(given: Mapping[Any, Any], ignored: Collection[str]) -> NamedArrays:
+def match_keys(given: Mapping[Any, Any], ignored: Collection[str], *, is_episode: bool = False) -> NamedArrays:
     """Finds the array for each role. The `ignored` keys are left out unread.
 
     A tuple of observations holds the parts of a Tuple space. But if the rewards are a tuple of the same length,
@@ -74,19 +86,23 @@ def match_keys(given: Mapping[Any, Any], ignored: Collection[str]) -> NamedArray
         raise InputError("A list must hold a dict of arrays for each episode.")
     values = _with_infos_flattened(given)
     named = NamedArrays()
-    rewards_shape = shape_of(values.get(REWARDS))
-    steps = rewards_shape[0] if rewards_shape else -1
+    lengths = [shape_of(values[key])[:1] for key in (*NAMES[REWARDS], *NAMES[ACTIONS]) if key in values]
+    steps = lengths[0][0] if lengths and lengths[0] else -1
     for role, names in NAMES.items():
         present = [key for key in names if key in values and key not in ignored]
-        if role in (LASTS, FIRSTS, IDS, TIMES):  # These names may also hold a total, or a list of row numbers.
+        if role in (LASTS, FIRSTS, IDS, TIMES, PROPENSITIES):  # These names may also hold a total, or a list of rows.
             present = [key for key in present if shape_of(values[key]) in ((steps,), (steps, 1))]
         if role == TIMES:
             present = [key for key in present if np.asarray(values[key][:1]).dtype.kind in "iuf"]
         if present:
             named.keys[role] = present[0]
     _check_required(named.keys, given)
+    # Outside D4RL's layout, the libraries that call their only flag "terminal" set it at time limits too.
+    is_only_flag = named.keys.get(TERMINALS) == "terminal" and not named.keys.keys() & {TIMEOUTS, DONES}
+    if is_only_flag and named.keys[OBSERVATIONS] != OBSERVATIONS:
+        named.keys[DONES] = named.keys.pop(TERMINALS)
 
-    tuple_of_steps = steps if isinstance(values[REWARDS], tuple) else -1
+    tuple_of_steps = steps if isinstance(values[named.keys.get(REWARDS, named.keys[ACTIONS])], tuple) else -1
     for role, key in named.keys.items():
         if role == IDS:
             named.arrays[role] = np.asarray(values[key][:])
@@ -94,6 +110,8 @@ def match_keys(given: Mapping[Any, Any], ignored: Collection[str]) -> NamedArray
             named.arrays[role] = _numeric_parts(key, values[key], tuple_of_steps, named.left_out)
             if named.arrays[role] is None:
                 raise InputError(f"Its {key} are only text, and agents need numbers.")
+        elif role in (TERMINALS, TIMEOUTS, DONES) and is_episode and getattr(values[key], "shape", None) == ():
+            named.arrays[role] = (np.arange(steps) == steps - 1) & bool(values[key][()])  # One flag for the episode.
         else:
             named.arrays[role] = _as_array(key, values[key])
     for key, value in values.items():
@@ -109,8 +127,8 @@ def is_info(key: str) -> bool:
 
 
 def _check_required(keys: dict[str, str], given: Mapping[Any, Any]) -> None:
-    missing = [role for role in (OBSERVATIONS, ACTIONS, REWARDS) if role not in keys]
-    if TERMINALS not in keys and DONES not in keys:
+    missing = [role for role in (OBSERVATIONS, ACTIONS) if role not in keys]
+    if REWARDS in keys and not keys.keys() & {TERMINALS, DONES, FIRSTS}:
         missing.append(TERMINALS)
     if missing:
         message = (

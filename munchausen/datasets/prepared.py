@@ -73,8 +73,8 @@ class PreparedDataset:
     def ranked(self, owner: str) -> np.ndarray:
         """The whole training episodes, the best first. `owner` needs them, and is named if there are only steps."""
         episodes = self.episodes
-        if 2 * ((episodes.lengths == 1) & ~episodes.terminated).sum() > episodes.lengths.sum():
-            raise InputError(f"{owner} needs episodes, and most of the data's steps do not follow from the one before.")
+        episodes.require_rewards(owner)
+        episodes.require_sequences(owner)
         whole = self.is_training & episodes.whole()
         chosen = np.flatnonzero(whole if whole.any() else self.is_training)
         return chosen[np.argsort(-episodes.returns()[chosen], kind="stable")]

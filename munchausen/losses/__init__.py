@@ -16,6 +16,8 @@ from munchausen.losses.offline import (
     bc_loss,
     cql_penalty,
     discrete_cql_penalty,
+    expectile_loss,
+    rebrac_actor_loss,
     regularised_actor_loss,
     similarity_loss,
     td3_bc_actor_loss,
@@ -40,7 +42,8 @@ from munchausen.losses.scalar import Scalar
 __all__ = [
     "AdvantageLearning", "Backup", "Categorical", "Double", "Greedy", "Head", "ImplicitQuantile", "ItemLoss",
     "Masked", "Munchausen", "Operator", "Prediction", "QValues", "Quantile", "Scalar", "Target", "awr_actor_loss",
-    "bc_loss", "bellman_loss", "c51_loss", "cql_penalty", "discrete_cql_penalty", "dqn_loss", "greedy_policy",
-    "iqn_loss", "m_dqn_loss", "m_iqn_loss", "project", "qr_dqn_loss", "quantile_regression", "rainbow_loss",
-    "regularised_actor_loss", "select", "similarity_loss", "soft_policy", "td3_bc_actor_loss", "twin_critic_loss",
+    "bc_loss", "bellman_loss", "c51_loss", "cql_penalty", "discrete_cql_penalty", "dqn_loss", "expectile_loss",
+    "greedy_policy", "iqn_loss", "m_dqn_loss", "m_iqn_loss", "project", "qr_dqn_loss", "quantile_regression",
+    "rainbow_loss", "rebrac_actor_loss", "regularised_actor_loss", "select", "similarity_loss", "soft_policy",
+    "td3_bc_actor_loss", "twin_critic_loss",
 ]  # fmt: skip

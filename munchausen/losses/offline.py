@@ -59,6 +59,40 @@ def td3_bc_actor_loss(q: Array, prediction: Array, action: Array, alpha: float =
     return bc_loss(prediction, action) - scale * q
 
 
+def rebrac_actor_loss(q: Array, prediction: Array, action: Array, penalty: float = 0.1) -> Array:
+    """β ‖π(s) − a‖² − m / mean |m|, with m = minᵢ Qᵢ(s, π(s)) and the mean held constant. Tarasov et al. 2023.
+
+    Args:
+        q: Each critic's value of `prediction` [critics, batch].
+        prediction, action: The policy's action π(s) and the logged action a, each [batch, d].
+        penalty: β, the weight of behaviour cloning against the value.
+
+    Returns:
+        The loss [batch].
+    """
+    chex.assert_shape(q, (None, *action.shape[:-1]))
+    chex.assert_equal_shape([prediction, action])
+    value = q.min(0)
+    size = jax.lax.stop_gradient(jnp.maximum(abs(value).mean(), 1e-8))
+    return penalty * jnp.square(prediction - action).sum(-1) - value / size
+
+
+def expectile_loss(value: Array, target: Array, expectile: float = 0.7) -> Array:
+    """|τ − 1[u < 0]| u², with u = target − value, which is least at the τ-expectile. Kostrikov et al. 2022.
+
+    Args:
+        value: V(s) [...]. Only it receives a gradient.
+        target: Q(s, a) of the logged actions [...].
+        expectile: τ. At 0.5 the value becomes the targets' mean, and towards 1 their maximum.
+
+    Returns:
+        The loss [...].
+    """
+    chex.assert_equal_shape([value, target])
+    error = jax.lax.stop_gradient(target) - value
+    return jnp.where(error < 0, 1 - expectile, expectile) * jnp.square(error)
+
+
 def regularised_actor_loss(q: Array, cost: Array, weight: Array | float) -> Array:
     """weight · cost − minᵢ Qᵢ(s, a), for a ~ π(s).
 

@@ -1,5 +1,7 @@
 """Turns stacks of raw observations into the float arrays that a torso sees."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +18,11 @@ def encode(fields: Tree, stacks: Tree) -> Tree:
 
 
 def _encode_field(field: Field, stack: Array) -> Array:
+    if field.columns and any(column.categories for column in field.columns):
+        scaled = _encode_field(dataclasses.replace(field, columns=None), stack).reshape(stack.shape)
+        parts = [scaled[..., np.flatnonzero([not column.categories for column in field.columns])]]
+        parts += [stack[..., i, None] == column.codes for i, column in enumerate(field.columns) if column.categories]
+        return jnp.concatenate(parts, axis=-1, dtype=jnp.float32).reshape(len(stack), -1)
     low, high = field.bounds
     if field.categorical:
         one_hot = jax.nn.one_hot(stack - low.astype(np.int32), int((high - low).max()) + 1)

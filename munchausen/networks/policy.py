@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from munchausen.networks import variables
@@ -38,6 +39,14 @@ class Network(nn.Module):
     def with_outputs_times(factor: Array, params: Tree) -> Tree:
         """The parameters of a network whose outputs are `factor` times as large."""
         return params | {"Dense_0": jax.tree.map(lambda array: array * factor, params["Dense_0"])}
+
+    @staticmethod
+    def with_outputs(count: int, added: float, params: Tree) -> Tree:
+        """The parameters of a network with only the first `count` outputs. Any more are the constant `added`."""
+        kernel, bias = params["Dense_0"]["kernel"][:, :count], params["Dense_0"]["bias"][:count]
+        padding = (0, count - len(bias))
+        kernel, bias = np.pad(kernel, [(0, 0), padding]), np.pad(bias, padding, constant_values=added)
+        return params | {"Dense_0": {"kernel": kernel, "bias": bias}}
 
     @nn.nowrap
     def init_params(self, key: Array, *, with_actions: bool = False) -> Tree:

@@ -31,7 +31,7 @@ class Mlp(CheckedModule):
     """Dense ReLU layers over all of the observation's arrays, flattened and joined."""
 
     hidden_sizes: tuple[PositiveCount, ...] = (128, 128)
-    layer_norm: bool = True
+    layer_norm: bool | Literal["after_relu"] = True  # True puts it before each ReLU.
 
     @nn.compact
     def __call__(self, observation: Tree) -> Array:
@@ -40,7 +40,10 @@ class Mlp(CheckedModule):
             # With zero biases, layer norm would give x and 2x the same features, and x = 0 no gradient.
             bias_init = symmetric_uniform(x.shape[-1] ** -0.5) if self.layer_norm else nn.initializers.zeros
             x = nn.Dense(size, kernel_init=INITIALIZERS["xavier"], bias_init=bias_init)(x)
-            x = nn.relu(nn.LayerNorm()(x) if self.layer_norm else x)
+            if self.layer_norm == "after_relu":
+                x = nn.LayerNorm()(nn.relu(x))
+            else:
+                x = nn.relu(nn.LayerNorm()(x) if self.layer_norm else x)
         return x
 
 

@@ -98,6 +98,12 @@ class Steps(NamedTuple):
         trajectory = self.trajectory and self.trajectory._replace(reward=self.trajectory.reward / scale)
         return self._replace(reward=self.reward / scale, trajectory=trajectory)
 
+    def rewards_shifted_by(self, shift: Any) -> Self:
+        """The padding stays 0."""
+        trajectory = self.trajectory
+        trajectory = trajectory and trajectory._replace(reward=trajectory.reward + shift * trajectory.has_step)
+        return self._replace(reward=self.reward + shift * self.valid, trajectory=trajectory)
+
     def n_step_return(self, gamma: Any) -> Batch:
         """Each sequence as one transition, from its first state to its `next_state`. `gamma` may be traced."""
         xp = (gamma if isinstance(gamma, jax.Array) else self.reward).__array_namespace__()

@@ -1,10 +1,11 @@
 """The lines with which a run says what it has found and assumed: the device, the spaces, their scaling and any data."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import jax
 
+from munchausen.datasets import Episodes
 from munchausen.datasets.prepared import PreparedDataset
 from munchausen.envs import Environment
 from munchausen.envs.spaces import WithoutText
@@ -75,22 +76,36 @@ def _scaling(field: Field) -> str:
     return scaled if bounded.all() else f"{bounded.sum()} of {bounded.size} numbers {scaled}, and the rest not scaled"
 
 
+def content_lines(episodes: Episodes, title: str, notes: Sequence[str] = (), more: str = "") -> Iterator[str]:
+    """What a data set holds, and how it was read. `more` goes on with the counts of its episodes."""
+    line = (
+        f"{title}: {episodes.lengths.sum():,} steps in {len(episodes):,} episode(s), of which "
+        f"{episodes.terminated.sum():,} terminate{more}."
+    )
+    if episodes.has_rewards:
+        returns = episodes.returns()[episodes.whole()]
+        kind = "clipped return" if episodes.origin.has_clipped_rewards else "return"
+        line += f" The {kind} of a whole one is {returns.mean():,.2f} on average and {returns.max():,.2f} at best."
+    yield line
+    yield from episodes.column_notes
+    yield " ".join(episodes.notes)
+    if notes:
+        yield " ".join(notes)
+    if episodes.left_out:
+        yield f"Left out of the data: {listed(episodes.left_out, _MOST_KEYS)}."
+    yield from episodes.origin.notes
+
+
+def demonstration_lines(data: PreparedDataset | None, share: float) -> Iterator[str]:
+    if data:
+        yield from content_lines(data.episodes, f"Demonstrations, for {share:.0%} of each batch", data.notes)
+
+
 def data_lines(data: PreparedDataset, environment: Environment | None, references: References | None) -> Iterator[str]:
     """An offline run's first lines: what the data holds, how it was read, and where the run is evaluated."""
     episodes = data.episodes
     held_out = int((~data.is_training).sum())
-    returns = episodes.returns()[episodes.whole()]
-    kind = "clipped return" if episodes.origin.has_clipped_rewards else "return"
-    yield (
-        f"Data: {episodes.lengths.sum():,} steps in {len(episodes):,} episode(s), of which "
-        f"{episodes.terminated.sum():,} terminate and {held_out:,} are held out. "
-        f"The {kind} of a whole one is {returns.mean():,.2f} on average and {returns.max():,.2f} at best."
-    )
-    yield " ".join(episodes.notes)
-    yield " ".join(data.notes)
-    if episodes.left_out:
-        yield f"Left out of the data: {listed(episodes.left_out, _MOST_KEYS)}."
-    yield from episodes.origin.notes
+    yield from content_lines(episodes, "Data", data.notes, f" and {held_out:,} are held out")
     if environment:
         yield from _differences(environment, episodes.origin.environment)
     if not environment:

@@ -2,12 +2,13 @@
 
 import dataclasses
 from dataclasses import field
-from typing import Annotated
+from typing import Annotated, Any
 
 from munchausen.agents import AnyAgent
+from munchausen.datasets import Dataset
 from munchausen.envs import Environment
 from munchausen.replay import ReplayBuffer
-from munchausen.settings import Checked, Count, Positive, PositiveCount, Range
+from munchausen.settings import Checked, Count, Positive, PositiveCount, Range, Share
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,6 +45,8 @@ class Runner(BaseRunner):
     interim_episodes: PositiveCount | None = None  # The most episodes of an evaluation that is not the run's last.
     checkpoint_replay: bool = True
     keep_replay: bool = True  # Whether the replay stays on the disk once the run has finished.
+    demonstrations: Any = field(default=None, repr=False)  # A data set, of any kind that `Dataset.source` takes.
+    demonstration_share: Share = 0.5  # Of each batch.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,3 +57,4 @@ class Experiment(Checked):
     environment: Environment
     runner: Runner = field(default_factory=Runner)
     replay: ReplayBuffer = field(default_factory=ReplayBuffer)
+    demonstrations: Dataset | None = None  # How to read the runner's, if not in the default way.

@@ -77,6 +77,8 @@ class OfflineExperiment(Checked):
     def split(self, episodes: Episodes, spec: Spec | None) -> PreparedDataset:
         """Fits the episodes to their spaces and holds some out. `spec` is the environment's, if there is one."""
         assert self.dataset
+        if getattr(self.agent, "needs_rewards", True):
+            episodes.require_rewards(self.name)
         if spec is None:
             spec, reason = infer_spec(episodes, self.dataset.actions, needed_kind(type(self.agent)))
             if spec.continuous and self.action_bounds:

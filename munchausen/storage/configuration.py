@@ -26,6 +26,7 @@ Settings = dict[str, Any]
 
 DATA = "the data"
 DATA_NAME = "the name of the data"
+DEMONSTRATIONS = "the demonstrations"
 REFERENCE_SCORES = "the reference scores"
 SOURCE_PREFIX = "the code in "  # The path of one of the user's modules follows it.
 
@@ -44,6 +45,7 @@ FREE_SETTINGS = {
     "Pretrained.text",
     "ReplayBuffer.placement",
     "Runner.checkpoint_replay",
+    "Runner.demonstrations",
     "Runner.evaluation_steps",
     "Runner.interim_episodes",
     "Runner.keep_replay",

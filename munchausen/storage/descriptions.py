@@ -15,6 +15,7 @@ from munchausen.errors import InputError
 _MODULES = {
     "agents": "Actor EpsilonGreedy NoisyLayers Softmax",
     "agents.direct": "DirectActor",
+    "columns": "Column",
     "envs": "Atari Environment",
     "losses": "Categorical ImplicitQuantile Quantile Scalar",
     "networks": "ConvNet Gru Hidden Impala Mlp Network QNetwork Transformer",

@@ -23,6 +23,7 @@ from munchausen.storage.trees import from_named
 FORMAT = 3
 FILE_NAME = "weights.safetensors"
 BEST_FILE_NAME = "best.safetensors"
+_OTHER = "for_training/"  # The names of the `other_arrays` start with this in the file.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Weights:
 
     arrays: dict[str, np.ndarray]
     description: dict[str, Any]
+    # Acting needs none of these. They are for a run that starts from the weights, as critics are.
+    other_arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(
@@ -55,9 +58,10 @@ class Weights:
 
     def write(self, path: Path) -> None:
         text = json.dumps(self.description)
-        header = {"format": FORMAT, "description": text, "crc32": _checksum(self.arrays, text)}
+        arrays = self.arrays | {_OTHER + name: array for name, array in self.other_arrays.items()}
+        header = {"format": FORMAT, "description": text, "crc32": _checksum(arrays, text)}
         # One entry: safetensors orders several at random, and equal weights should give equal files.
-        write_bytes(path, safetensors.numpy.save(self.arrays, {"munchausen": json.dumps(header)}))
+        write_bytes(path, safetensors.numpy.save(arrays, {"munchausen": json.dumps(header)}))
 
     @classmethod
     def read(cls, source: Path, *, best: bool = False) -> "Weights":
@@ -81,7 +85,8 @@ class Weights:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             if _checksum(arrays, header["description"]) != header["crc32"]:
                 raise DamagedFileError(f"{path} is damaged (its checksum does not match).")
-            return cls(arrays, upgrade_export(json.loads(header["description"]), header["format"]))
+            others = {name.removeprefix(_OTHER): arrays.pop(name) for name in [*arrays] if name.startswith(_OTHER)}
+            return cls(arrays, upgrade_export(json.loads(header["description"]), header["format"]), others)
 
     @property
     def support(self) -> tuple[float, float] | None:

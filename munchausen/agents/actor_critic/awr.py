@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -41,14 +42,15 @@ class Awr(DirectAgent):
 
     gamma: Share | Schedule = 0.99  # A schedule is read whenever a turn begins.
     td_lambda: Share = 0.95
-    temperature: Positive = 1.0
+    temperature: Positive = 3.0
     max_weight: Positive = 20.0
     action_deviation: Positive = 0.4
     bound_weight: NonNegative = 10.0
-    actor_learning_rate: LearningRate = 5e-5
-    critic_learning_rate: LearningRate = 1e-2
-    momentum: Share = 0.9
-    actor_optimizer: Optimizer | None = None  # Each takes the place of SGD at the rate and the momentum above.
+    actor_learning_rate: LearningRate = 3e-4
+    critic_learning_rate: LearningRate = 1e-3
+    update_rule: Literal["adam", "sgd"] = "adam"  # The paper's SGD is for online use, and is slow to fit a data set.
+    momentum: Share = 0.9  # Adam's β₁, or SGD's momentum.
+    actor_optimizer: Optimizer | None = None  # Each takes the place of that rule at its rate.
     critic_optimizer: Optimizer | None = None
     critic_updates: PositiveCount = 200
     actor_updates: PositiveCount = 1_000
@@ -62,9 +64,10 @@ class AwrLearner(DirectLearner):
 
     def __init__(self, agent: Awr, spec: Spec, data: PreparedDataset) -> None:
         require_continuous(agent, spec)
+        rule = optax.adam if agent.update_rule == "adam" else optax.sgd
         optimizers = {
-            POLICY: agent.actor_optimizer or with_rate(agent.actor_learning_rate, optax.sgd, agent.momentum),
-            _VALUE: agent.critic_optimizer or with_rate(agent.critic_learning_rate, optax.sgd, agent.momentum),
+            POLICY: agent.actor_optimizer or with_rate(agent.actor_learning_rate, rule, agent.momentum),
+            _VALUE: agent.critic_optimizer or with_rate(agent.critic_learning_rate, rule, agent.momentum),
         }
         super().__init__(agent, DirectActor(agent.network(spec, spec.num_actions), squashed=False), optimizers)
         self._agent = agent
@@ -72,7 +75,7 @@ class AwrLearner(DirectLearner):
         self._num_rows = data.episodes.size
         self.window = agent.window()
         self.phase_period = math.gcd(agent.critic_updates, agent.actor_updates)
-        # Plain SGD needs values of about 1, whatever the scale of the rewards.
+        # The network predicts values of about 1, whatever the scale of the rewards.
         rewards = data.rewards[data.rows(self.window, data.is_training)]
         reward_scale = float(np.sqrt(np.square(rewards, dtype=np.float64).mean())) or 1.0
         self._value_scale = reward_scale / max(1 - extremes(agent.gamma)[1], 1 / _LONGEST_HORIZON)

@@ -1,12 +1,13 @@
-"""What SAC, TD3+BC, CQL and BRAC share: twin critics with moving targets, and tanh-Gaussian policies."""
+"""What the actor-critics share: twin critics with moving targets, and tanh-Gaussian policies."""
 
 import dataclasses
 import functools
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
@@ -20,21 +21,27 @@ from munchausen.agents.direct import (
     with_params,
 )
 from munchausen.agents.extra_losses import ExtraLoss, without_parameters
-from munchausen.agents.normalization import scaled_network
+from munchausen.agents.normalization import REWARDS, RewardStatistics, scaled_network
 from munchausen.agents.optimizers import LearningRate, Optimizer, with_rate
 from munchausen.agents.protocols import POLICY, LearnerState, Metrics, Report
+from munchausen.errors import InputError
 from munchausen.losses import ItemLoss, regularised_actor_loss
 from munchausen.losses.offline import squashed_log_density
 from munchausen.networks import Network
 from munchausen.networks.variables import VARIABLES, put_back, without
 from munchausen.replay import Batch, Steps
 from munchausen.schedules import LAST_STEP, Clock, Schedule, value_at
-from munchausen.settings import Count, Range, Share
+from munchausen.settings import Count, Positive, Range, Share
 from munchausen.spec import Spec, Tree
+from munchausen.storage.descriptions import describe
+from munchausen.storage.trees import from_named
+from munchausen.storage.weights import Weights
 
 CRITICS = "critics"
 LOG_TEMPERATURE = "log_temperature"
-_LOG_STD_RANGE = (-5.0, 2.0)
+LOG_STD_RANGE = (-5.0, 2.0)
+_REWARD_UNIT = "reward_unit"  # Beside stored critics: the reward that an output of 1 stands for.
+_ADDED_DEVIATION = 0.1  # Of a Gaussian policy that starts from one which had none.
 _INSIDE = 1 - 1e-3  # An action on its bound has no finite density.
 
 
@@ -52,7 +59,10 @@ class ActorCritic(DirectAgent):
     critic_optimizer: Optimizer | None = None
     target_update_rate: Annotated[float, Range(0, 1, strict=True)] = 0.005
     critic_losses: tuple[ExtraLoss, ...] = ()  # They are added to the critics' loss.
-    min_replay_history: Count = 1_000  # Online, actions are uniformly random for this many steps.
+    reward_scale: Positive = 1.0  # The critics learn from `reward_scale` · reward + `reward_shift`.
+    reward_shift: float = 0.0
+    # Online, updates start after this many steps. Those are uniformly random, unless there are initial weights.
+    min_replay_history: Count = 1_000
     update_period: Annotated[float, Range(0.001, 1e6)] = 1
 
 
@@ -66,7 +76,7 @@ class Gaussian(NamedTuple):
     def of(cls, outputs: Array) -> "Gaussian":
         """The distribution that a policy's outputs [batch, 2 · numbers] stand for."""
         mean, raw = jnp.split(outputs, 2, axis=-1)
-        low, high = _LOG_STD_RANGE
+        low, high = LOG_STD_RANGE
         # A smooth bound: a clip would leave a deviation that has reached it without any gradient.
         return cls(mean, low + (high - low) * jax.nn.sigmoid(raw + jnp.log(-low / high)))
 
@@ -87,6 +97,7 @@ class ActorCriticLearner(DirectLearner):
     """
 
     targets: tuple[str, ...] = (CRITICS,)
+    value_networks: tuple[str, ...] = (CRITICS,)  # Those whose outputs are returns.
     outputs_per_action = 2  # A Gaussian's mean and deviation.
     forward_passes = 5
 
@@ -104,8 +115,20 @@ class ActorCriticLearner(DirectLearner):
         self._critic_terms = without_parameters(agent.critic_losses)
 
     def init(self, key: Array, params: Tree = None) -> LearnerState:
+        given = dict(params or {})
+        variables = self.init_variables()
         networks = self.init_params(key)
-        return self.new_state(networks | {POLICY: params or networks[POLICY]}, self.targets)
+        if _REWARD_UNIT in given:
+            unit = given.pop(_REWARD_UNIT) * self.agent.reward_scale
+            if REWARDS in variables:
+                variables[REWARDS] = RewardStatistics(unit**2, samples=jnp.zeros(()), first_scale=unit)
+            else:
+                given = self.with_values_times(unit, given)
+        return self.new_state(networks | given, self.targets)._replace(variables=variables or ())
+
+    def init_variables(self) -> dict[str, Tree]:
+        """The statistics that it starts with, by name."""
+        return {}
 
     def init_params(self, key: Array) -> dict[str, Tree]:
         """New parameters by name. A subclass that adds some gives them an entry in `optimizers` too."""
@@ -113,12 +136,48 @@ class ActorCriticLearner(DirectLearner):
         critics = [self._critic.init_params(each, with_actions=True) for each in jax.random.split(critic_key)]
         return {POLICY: self.actor.network.init_params(policy_key), CRITICS: critics}
 
+    def initial_params(self, weights: Weights | None) -> Tree:
+        """The weights' policy, and those of their other networks that this learner has too, by name."""
+        if weights is None:
+            return None
+        params = {POLICY: self._starting_policy(weights)}
+        shapes = jax.eval_shape(self.init_params, jax.random.key(0)) | {_REWARD_UNIT: np.float32(0)}
+        for name, shape in shapes.items():
+            arrays = {path: array for path, array in weights.other_arrays.items() if path.partition("/")[0] == name}
+            try:
+                params |= from_named(arrays, {name: shape}) if arrays else {}
+            except InputError as error:
+                raise InputError(f"{error.message} Bind the critic_torso that they were learnt with.") from None
+        return params
+
+    def other_weights(self, state: LearnerState) -> tuple[Tree, dict[str, Any]]:
+        networks = {name: params for name, params in state.params.items() if name != POLICY}
+        unit = np.array(self.reward_unit(state) / self.agent.reward_scale, np.float32)
+        return networks | {_REWARD_UNIT: unit}, {"critic_torso": describe(self.agent.critic_torso)}
+
+    def reward_unit(self, state: LearnerState) -> Any:
+        """What rewards are divided by, before the agent's own scale and shift."""
+        return state.variables[REWARDS].scale if REWARDS in state.variables else 1.0
+
+    def with_values_times(self, factor: Array, params: dict[str, Tree]) -> dict[str, Tree]:
+        """The networks by name, of which the `value_networks` now predict `factor` times as much."""
+
+        def rescaled(network: Tree) -> Tree:
+            is_several = isinstance(network, list)
+            return [*map(rescaled, network)] if is_several else Network.with_outputs_times(factor, network)
+
+        return params | {name: rescaled(params[name]) for name in self.value_networks if name in params}
+
+    def scaled(self, state: LearnerState, steps: Steps) -> Steps:
+        return steps.rewards_divided_by(self.reward_unit(state))
+
     def batch(self, steps: Steps, clock: Clock) -> Batch:
-        """The steps as one-step transitions, discounted by the agent's γ."""
+        """The steps as one-step transitions, with the agent's scale and shift of rewards, and discounted by its γ."""
+        steps = steps.rewards_divided_by(1 / self.agent.reward_scale).rewards_shifted_by(self.agent.reward_shift)
         return steps.n_step_return(value_at(self.agent.gamma, clock.steps))
 
-    def explore(self, outputs: Array, key: Array) -> Array:
-        """Online training's actions in [−1, 1] after the warm-up, from the policy's outputs."""
+    def explore(self, params: Tree, outputs: Array, key: Array) -> Array:
+        """Online training's actions in [−1, 1] after the warm-up, from the `acting_params` and the policy's outputs."""
         return Gaussian.of(outputs).sample(key)[0]
 
     def passes(self, state: LearnerState, training_keys: dict[str, Array] | None = None) -> PolicyPasses:
@@ -145,15 +204,21 @@ class ActorCriticLearner(DirectLearner):
         return state._replace(target_params=put_back(VARIABLES, moved, online))
 
     def update_soft_policy(
-        self, state: LearnerState, batch: Batch, clock: Clock, key: Array
+        self, state: LearnerState, batch: Batch, clock: Clock, key: Array, *, is_cloning: Array | None = None
     ) -> tuple[LearnerState, Metrics]:
-        """SAC's step of the policy, towards high values and entropy, and then that of "log_temperature"."""
+        """SAC's step of the policy, towards high values and entropy, and then that of "log_temperature".
+
+        While it `is_cloning`, the log density of the logged action takes the place of the value.
+        """
         temperature = jnp.exp(state.params[LOG_TEMPERATURE])
 
         def loss(passes: PolicyPasses) -> ItemLoss:
-            action, log_density = Gaussian.of(passes.outputs(batch.state)).sample(key)
-            value = regularised_actor_loss(passes.q(batch.state, action), log_density, temperature)
-            return ItemLoss(value, metrics={"log_density": log_density})
+            policy = Gaussian.of(passes.outputs(batch.state))
+            action, log_density = policy.sample(key)
+            q = passes.q(batch.state, action)
+            if is_cloning is not None:
+                q = jnp.where(is_cloning, policy.log_density(batch.action), q)
+            return ItemLoss(regularised_actor_loss(q, log_density, temperature), metrics={"log_density": log_density})
 
         state, (metrics, _) = self.update_policy(state, loss, batch, clock, key)
         state = self.update_temperature(state, metrics.pop("log_density"), clock)
@@ -161,12 +226,32 @@ class ActorCriticLearner(DirectLearner):
 
     def update_temperature(self, state: LearnerState, log_density: Array, clock: Clock) -> LearnerState:
         """Raises "log_temperature" while the entropy is below minus the actions' size. Haarnoja et al. 2018."""
-        excess = log_density.mean() - self.actor.spec.num_actions
-        return self.gradient_step(state, LOG_TEMPERATURE, lambda log: (-log * excess, None), clock)[0]
+        return self.update_multiplier(state, LOG_TEMPERATURE, log_density.mean() - self.actor.spec.num_actions, clock)
 
-    def _training_actions(self, outputs: Array, clock: Clock, key: Array) -> Array:
+    def update_multiplier(self, state: LearnerState, name: str, excess: Array, clock: Clock) -> LearnerState:
+        """A step of the logarithm of a Lagrange multiplier, which rises while its constraint has an `excess`."""
+        return self.gradient_step(state, name, lambda log: (-log * excess, None), clock)[0]
+
+    def _starting_policy(self, weights: Weights) -> Tree:
+        """A policy gains or loses the outputs for a Gaussian's deviation, and keeps its likeliest actions."""
+        numbers = self.actor.spec.num_actions
+        outputs = weights.actor_field("network")["fields"].get("outputs", numbers)
+        learnt = dataclasses.replace(self.actor, network=self.actor.network.clone(outputs=outputs))
+        params = weights.starting_params(learnt)
+        if not weights.description["actor"]["fields"]["squashed"]:
+            raise InputError(
+                "The initial weights are of a policy that clips its outputs, and this one takes their tanh."
+            )
+        low, high = LOG_STD_RANGE
+        # `Gaussian.of` turns this output into the deviation.
+        raw = np.log((np.log(_ADDED_DEVIATION) - low) / (high - np.log(_ADDED_DEVIATION))) - np.log(-low / high)
+        return Network.with_outputs(self.actor.network.outputs, raw, params)
+
+    def _training_actions(self, params: Tree, outputs: Array, clock: Clock, key: Array) -> Array:
         policy_key, uniform_key = jax.random.split(key)
-        actions = self.explore(outputs, policy_key)
+        actions = self.explore(params, outputs, policy_key)
+        if any(field.is_inherited for field in self.actor.spec.fields):
+            return actions
         is_warming_up = clock.steps < min(self.agent.min_replay_history, LAST_STEP)
         return jnp.where(is_warming_up, jax.random.uniform(uniform_key, actions.shape, minval=-1), actions)
 

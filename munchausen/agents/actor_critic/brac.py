@@ -17,10 +17,12 @@ from munchausen.losses import ItemLoss, regularised_actor_loss, twin_critic_loss
 from munchausen.losses.offline import gaussian_divergence
 from munchausen.replay import Steps
 from munchausen.schedules import Clock
-from munchausen.settings import Count, NonNegative, PositiveCount
+from munchausen.settings import Count, NonNegative, Positive, PositiveCount
 from munchausen.spec import Spec, Tree
 
 _BEHAVIOUR = "behaviour"
+_LOG_ALPHA = "log_alpha"
+_FIRST_ALPHA = 10.0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,10 +30,12 @@ class Brac(ActorCritic):
     """The actor pays `alpha` · KL(π ‖ behaviour). With the "value" penalty, so does the backup."""
 
     penalty: Literal["value", "policy"] = "value"
-    alpha: NonNegative = 1.0
-    behaviour_updates: PositiveCount = 30_000  # The run's first updates only fit the behaviour policy.
+    # No one weight suits all rewards, so with None it is learnt. It then holds the divergence at the target.
+    alpha: NonNegative | None = None
+    target_divergence: Positive = 0.1  # For each number of an action.
+    behaviour_updates: PositiveCount = 15_000  # The run's first updates only fit the behaviour policy.
     behaviour_learning_rate: LearningRate = 5e-4
-    imitation_updates: Count = 20_000  # After those, the actor ignores the critics for this many.
+    imitation_updates: Count = 5_000  # After those, the actor ignores the critics for this many.
 
     def learner(self, spec: Spec, data: PreparedDataset | None = None) -> "BracLearner":
         return BracLearner(self, spec)
@@ -45,6 +49,7 @@ class BracLearner(ActorCriticLearner):
         self.phase_period = agent.behaviour_updates
         adam = with_rate(agent.behaviour_learning_rate, optax.adam)
         self.optimizers |= {_BEHAVIOUR: adam, LOG_TEMPERATURE: adam}
+        self.optimizers[_LOG_ALPHA] = with_rate(agent.critic_learning_rate, optax.adam)
 
     def describe(self, state: LearnerState) -> list[str]:
         return [f"The first {self.phase_period:,} updates fit the behaviour policy, and leave the actor as it is."]
@@ -52,7 +57,8 @@ class BracLearner(ActorCriticLearner):
     def init_params(self, key: Array) -> dict[str, Tree]:
         key, behaviour_key = jax.random.split(key)
         behaviour = self.actor.network.init_params(behaviour_key)
-        return super().init_params(key) | {_BEHAVIOUR: behaviour, LOG_TEMPERATURE: jnp.log(0.01)}
+        params = super().init_params(key) | {_BEHAVIOUR: behaviour, LOG_TEMPERATURE: jnp.log(0.01)}
+        return params | {_LOG_ALPHA: jnp.log(_FIRST_ALPHA)} if self.agent.alpha is None else params
 
     def phase(self, updates: int) -> Phase:
         return Phase(self._fit_behaviour if updates < self.agent.behaviour_updates else self.update)
@@ -62,6 +68,7 @@ class BracLearner(ActorCriticLearner):
         batch = self.batch(steps, clock)
         critic_key, actor_key = jax.random.split(key)
         uses_critics = clock.updates >= agent.behaviour_updates + agent.imitation_updates
+        alpha = jnp.exp(state.params[_LOG_ALPHA]) if agent.alpha is None else agent.alpha
 
         def sample(passes: PolicyPasses, stacks: Tree, key: Array) -> tuple[Array, Array]:
             """An action of the policy's, and the policy's divergence from the behaviour."""
@@ -77,18 +84,23 @@ class BracLearner(ActorCriticLearner):
                 reward=batch.reward,
                 discount=batch.discount,
                 next_q=passes.target_q(batch.next_state, next_action),
-                next_cost=agent.alpha * divergence if agent.penalty == "value" else 0,
+                next_cost=alpha * divergence if agent.penalty == "value" else 0,
             )
             return ItemLoss(error, error, {"mean_q": q})
 
         def actor_loss(passes: PolicyPasses) -> ItemLoss:
             action, divergence = sample(passes, batch.state, actor_key)
             q = jnp.where(uses_critics, passes.q(batch.state, action), 0)
-            return ItemLoss(regularised_actor_loss(q, divergence, agent.alpha), metrics={"divergence": divergence})
+            return ItemLoss(regularised_actor_loss(q, divergence, alpha), metrics={"divergence": divergence})
 
         stepped, report = self.update_critics(state, critic_loss, batch, clock, critic_key)
         stepped, actor_report = self.update_policy(stepped, actor_loss, batch, clock, actor_key)
-        return self.update_targets(stepped), report._replace(metrics=report.metrics | actor_report.metrics)
+        metrics = report.metrics | actor_report.metrics
+        if agent.alpha is None:
+            excess = metrics["divergence"] - agent.target_divergence * self.actor.spec.num_actions
+            stepped = self.update_multiplier(stepped, _LOG_ALPHA, jnp.where(uses_critics, excess, 0), clock)
+            metrics["alpha"] = alpha
+        return self.update_targets(stepped), report._replace(metrics=metrics)
 
     def _fit_behaviour(
         self, state: LearnerState, steps: Steps, clock: Clock, key: Array

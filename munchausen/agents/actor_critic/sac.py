@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from munchausen.agents.actor_critic.base import CRITICS, LOG_TEMPERATURE, ActorCritic, ActorCriticLearner, Gaussian
+from munchausen.agents.actor_critic.base import LOG_TEMPERATURE, ActorCritic, ActorCriticLearner, Gaussian
 from munchausen.agents.direct import PolicyPasses
 from munchausen.agents.normalization import (
     OBSERVATIONS,
@@ -21,7 +21,6 @@ from munchausen.agents.optimizers import LearningRate, with_rate
 from munchausen.agents.protocols import LearnerState, Report
 from munchausen.datasets.prepared import PreparedDataset
 from munchausen.losses import ItemLoss, twin_critic_loss
-from munchausen.networks import Network
 from munchausen.replay import Steps
 from munchausen.schedules import Clock
 from munchausen.settings import Count, Positive
@@ -53,13 +52,13 @@ class SacLearner(ActorCriticLearner):
     def init_params(self, key: Array) -> dict[str, Tree]:
         return super().init_params(key) | {LOG_TEMPERATURE: jnp.log(self.agent.initial_temperature)}
 
-    def init(self, key: Array, params: Tree = None) -> LearnerState:
+    def init_variables(self) -> dict[str, Tree]:
         variables: dict[str, Tree] = {}
         if self.agent.normalize_observations and (statistics := ObservationStatistics.of(self.actor.spec)):
             variables[OBSERVATIONS] = statistics
         if self.agent.normalize_rewards:
             variables[REWARDS] = RewardStatistics.starting_at(None)
-        return super().init(key, params)._replace(variables=variables)
+        return variables
 
     def update(self, state: LearnerState, steps: Steps, clock: Clock, key: Array) -> tuple[LearnerState, Report]:
         state = self._with_statistics_of(steps, state)
@@ -69,7 +68,7 @@ class SacLearner(ActorCriticLearner):
         next_action, log_density = Gaussian.of(networks.outputs(batch.next_state)).sample(critic_key)
         next_q = networks.target_q(batch.next_state, next_action)
         next_cost = jnp.exp(state.params[LOG_TEMPERATURE]) * log_density
-        scale = self._reward_scale(state)
+        scale = self.reward_unit(state)
 
         def critic_loss(passes: PolicyPasses) -> ItemLoss:
             q = passes.q(batch.state, batch.action)
@@ -82,20 +81,16 @@ class SacLearner(ActorCriticLearner):
         state, actor_metrics = self.update_soft_policy(state, batch, clock, actor_key)
         return self.update_targets(state), report._replace(metrics=report.metrics | actor_metrics)
 
-    def scaled(self, state: LearnerState, steps: Steps) -> Steps:
-        return steps.rewards_divided_by(self._reward_scale(state))
-
     def metrics(self, state: LearnerState, clock: Clock) -> dict[str, float]:
-        return {"reward_scale": float(self._reward_scale(state))} if self.agent.normalize_rewards else {}
+        return {"reward_scale": float(self.reward_unit(state))} if self.agent.normalize_rewards else {}
 
     def describe(self, state: LearnerState) -> list[str]:
         return [SCALED_REWARDS_LINE] if self.agent.normalize_rewards else []
 
-    def _reward_scale(self, state: LearnerState) -> Array | float:
-        return state.variables[REWARDS].scale if self.agent.normalize_rewards else 1.0
-
     def _with_statistics_of(self, steps: Steps, state: LearnerState) -> LearnerState:
         """Adds a batch to the statistics. The critics' values and the temperature keep their meaning."""
+        if not state.variables:
+            return state
         variables = dict(state.variables)
         if OBSERVATIONS in variables:
             variables[OBSERVATIONS] = variables[OBSERVATIONS].updated(self.actor.spec, steps.state)
@@ -104,9 +99,6 @@ class SacLearner(ActorCriticLearner):
         before = variables[REWARDS]
         variables[REWARDS] = before.updated(*reward_sums(steps.reward))
         factor = before.factor_to(variables[REWARDS])
-
-        def rescaled(params: dict[str, Tree]) -> dict[str, Tree]:
-            return params | {CRITICS: [Network.with_outputs_times(factor, critic) for critic in params[CRITICS]]}
-
-        params = rescaled(state.params) | {LOG_TEMPERATURE: state.params[LOG_TEMPERATURE] + jnp.log(factor)}
-        return state._replace(params=params, target_params=rescaled(state.target_params), variables=variables)
+        params, target_params = (self.with_values_times(factor, each) for each in (state.params, state.target_params))
+        params[LOG_TEMPERATURE] += jnp.log(factor)
+        return state._replace(params=params, target_params=target_params, variables=variables)

@@ -1,6 +1,7 @@
 """What the host loop and the compiled loop have in common, which is all that `runs.train` knows of either."""
 
 import abc
+import dataclasses
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from munchausen.agents.value.bounds import BOUNDS
 from munchausen.errors import InputError
 from munchausen.networks import ConvNet, Impala, Mlp
 from munchausen.replay import Steps
+from munchausen.runs.demonstrations import Demonstrations
 from munchausen.runs.evaluation import Evaluator
 from munchausen.runs.experiment import BaseRunner
 from munchausen.runs.loops.hooks import CompiledHook, strongly_typed
@@ -190,8 +192,10 @@ class AnyLoop(abc.ABC):
 
     def _export(self, snapshot: Tree, name: str, environment: Any, **more: Any) -> Weights:
         actor, params = self.exported(snapshot)
-        max_steps = self.runner.max_steps_per_episode
-        return Weights.of(named_leaves(params), snapshot["steps"], name, actor, environment, max_steps, **more)
+        others, described = self.learner.other_weights(from_named(snapshot["learner"], self.state_shapes))
+        facts = snapshot["steps"], name, actor, environment, self.runner.max_steps_per_episode
+        weights = Weights.of(named_leaves(params), *facts, **more, **described)
+        return dataclasses.replace(weights, other_arrays=named_leaves(others))
 
     def _adopt_scaling(self, learnt: Spec | None) -> Any:
         """Reads observations as the initial weights learnt to. Returns a description of the spaces, if any."""
@@ -222,9 +226,20 @@ class AnyLoop(abc.ABC):
 
 
 def update_once(
-    phase: Phase, state: LearnerState, steps: Steps, clock: Clock, key: Array, *, needs_priorities: bool
+    phase: Phase,
+    state: LearnerState,
+    steps: Steps,
+    clock: Clock,
+    key: Array,
+    *,
+    needs_priorities: bool,
+    demonstrations: Demonstrations | None = None,
 ) -> tuple[LearnerState, Report]:
-    """One update, checked and counted."""
+    """One update, checked and counted. Only the given `steps` get priorities, and not the demonstrations."""
+    size = len(steps.weight)
+    if demonstrations:
+        key, drawing_key = jax.random.split(key)
+        steps = demonstrations.added_to(steps, clock, drawing_key)
     result = phase.update(state, steps, clock, key)
     if not (isinstance(result, tuple) and [*map(type, result)] == [LearnerState, Report]):
         raise InputError("A learner's update must return a pair: the new LearnerState, and a Report.")
@@ -234,6 +249,8 @@ def update_once(
             "The sampler needs priorities, and the Report of the learner's update has none. Give the ItemLoss a "
             "`priority`, such as the critics' error, and return the Report that it leads to."
         )
+    if demonstrations and report.priorities is not None:
+        report = report._replace(priorities=report.priorities[:size])
     return state._replace(updates=clock.updates + 1), report
 
 

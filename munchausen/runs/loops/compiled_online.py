@@ -180,7 +180,7 @@ class CompiledOnlineLoop(OnlineLoop):
         ring = TracedRing.lent_by(self.ring)
         key: Any = key_data(seeds.acting, state.steps)
         acting = Acting(state.envs, state.memory, state.actions, ring, state.clock.as_argument().steps, key, episodes)
-        return state.learner, acting, Plan.of(stages), np.uint32(seeds.updates)
+        return state.learner, acting, Plan.of(stages), np.uint32(seeds.updates), self.demonstrations
 
     def _count_episodes(self, state: RunState, episodes: Episodes) -> RunState:
         for fault, is_sound in episodes.is_sound.items():

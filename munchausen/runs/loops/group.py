@@ -111,7 +111,10 @@ class Group:
                 self._members -= 1
                 self._serve()
 
-    def _call(self, place: int, is_regular: bool, learner: LearnerState, acting: Acting, plan: Plan, seed: Any) -> Tree:
+    def _call(
+        self, place: int, is_regular: bool, learner: LearnerState, acting: Acting, plan: Plan, seed: Any, _: Any
+    ) -> Tree:
+        """It takes what a loop's own program does. The last argument, the demonstrations, is equal for all members."""
         acting = acting._replace(ring=acting.ring.replace(**self._ring_settings))
         call = _Call(is_regular, (learner, acting), plan, seed, Future())
         with self._lock:
@@ -144,16 +147,19 @@ class Group:
         members = [(call.state, call.seed, each) for call, each in zip(calls, values, strict=True)]
         axes = (_AXES, 0, 0)
         states, seeds, stacked = _stack(axes, *members, *members[:1] * padding)
-        return _unstack((_AXES, 0), self._width, self._compiled(first.is_regular, states, first.plan, seeds, stacked))
+        results = self._compiled(first.is_regular, states, first.plan, seeds, stacked, self._loops[0].demonstrations)
+        return _unstack((_AXES, 0), self._width, results)
 
-    def _run(self, is_regular: bool, states: Tree, plan: Plan, seeds: Array, values: dict[str, Array]) -> Tree:
+    def _run(
+        self, is_regular: bool, states: Tree, plan: Plan, seeds: Array, values: dict[str, Array], demonstrations: Any
+    ) -> Tree:
         template = self._template
         assert template
 
         def run_member(state: Tree, seed: Array, values: dict[str, Array]) -> Tree:
             learner = _with_values(template.agent, values).learner(template.spec)
             rounds = dataclasses.replace(template.rounds, learner=learner)
-            return rounds.run(learner.phase(0), is_regular, state[0], state[1], plan, seed)
+            return rounds.run(learner.phase(0), is_regular, state[0], state[1], plan, seed, demonstrations)
 
         return jax.vmap(run_member, (_AXES, 0, 0), (_AXES, 0))(states, seeds, values)
 

@@ -20,6 +20,7 @@ from munchausen.agents.protocols import Phase, key_data
 from munchausen.envs import Step
 from munchausen.envs.batch import AnyEnvs, check_finite
 from munchausen.replay import Steps
+from munchausen.runs.demonstrations import Demonstrations
 from munchausen.runs.diagnosis import EnvironmentTimer
 from munchausen.runs.experiment import Experiment
 from munchausen.runs.loops.base import update_once
@@ -76,10 +77,18 @@ class Loop(OnlineLoop):
         """At most two programs are compiled for a phase: a round's usual number of updates, and a single one."""
         learner = self.learner
         frames = self.ring.frames
-        self._looks_ahead = jax.default_backend() != "cpu"  # It saves launches, and a CPU gains nothing by it.
+        # It saves launches, and a CPU gains nothing by it. Demonstrations join a batch too late for it.
+        self._looks_ahead = jax.default_backend() != "cpu" and not self.demonstrations
+        update_checked = functools.partial(update_once, needs_priorities=self._needs_priorities)
 
         def updates(
-            phase: Phase, state: LearnerState, resident: Tree, batches: Steps, agent_steps: Array, seed: Array
+            phase: Phase,
+            state: LearnerState,
+            resident: Tree,
+            batches: Steps,
+            agent_steps: Array,
+            seed: Array,
+            demonstrations: Demonstrations | None,
         ) -> tuple[LearnerState, Report]:
             def resolved(steps: Steps) -> Steps:
                 return steps.map_states(functools.partial(frames.resolve, resident))
@@ -89,9 +98,7 @@ class Loop(OnlineLoop):
             def update(state: LearnerState, steps: Steps) -> tuple[LearnerState, Tree]:
                 clock = Clock(agent_steps, state.updates)
                 key = update_key(seed, state.updates)
-                state, report = update_once(
-                    phase, state, resolved(steps), clock, key, needs_priorities=self._needs_priorities
-                )
+                state, report = update_checked(phase, state, resolved(steps), clock, key, demonstrations=demonstrations)
                 names[:] = report.metrics  # As one array, they take one write.
                 return state, (jnp.array([*report.metrics.values()], jnp.float32), report.priorities)
 
@@ -216,4 +223,5 @@ class Loop(OnlineLoop):
     def _inputs(self, rows: np.ndarray, weights: np.ndarray, clock: Clock, seed: int) -> tuple:
         """The arguments of `compiled` that follow the learner's state."""
         batches = self.ring.steps(rows, weights, self.learner.window, clock, by_reference=True)
-        return self.ring.frames.resident, batches, clock.as_argument().steps, np.uint32(seeds_of(seed).updates)
+        update_seed = np.uint32(seeds_of(seed).updates)
+        return self.ring.frames.resident, batches, clock.as_argument().steps, update_seed, self.demonstrations

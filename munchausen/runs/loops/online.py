@@ -16,7 +16,8 @@ from munchausen.errors import InputError
 from munchausen.replay import ReplayBuffer, Steps, Window
 from munchausen.replay.samplers import Newest
 from munchausen.runs import memory
-from munchausen.runs.assumptions import episodes_line, schedule_lines, spaces_line
+from munchausen.runs.assumptions import demonstration_lines, episodes_line, schedule_lines, spaces_line
+from munchausen.runs.demonstrations import Demonstrations, open_demonstrations
 from munchausen.runs.diagnosis import learning_faults
 from munchausen.runs.evaluation import Evaluator, patience
 from munchausen.runs.experiment import Experiment, Runner
@@ -25,7 +26,7 @@ from munchausen.runs.loops.state import RunState
 from munchausen.runs.progress import say
 from munchausen.schedules import Clock, extremes, steps_per_update
 from munchausen.spec import Spec, Tree
-from munchausen.storage.configuration import Configuration
+from munchausen.storage.configuration import DEMONSTRATIONS, Configuration
 from munchausen.storage.directory import Departure
 from munchausen.storage.fingerprints import is_user_defined
 from munchausen.storage.metrics import Row
@@ -46,6 +47,7 @@ class OnlineLoop(AnyLoop):
     runner: Runner
     spec: Spec
     metric_names: list[str]
+    demonstrations: Demonstrations | None = None
     _compiling: Future | None = None
     recent_returns: collections.deque[float]
 
@@ -64,7 +66,12 @@ class OnlineLoop(AnyLoop):
             self.spec = self.envs.spec
             if self.spec.continuous and not self.spec.continuous.is_bounded.all():
                 raise InputError("Learning continuous actions online needs bounds on them, and these have none.")
-            self._create_ring(agent.learner(self.spec).window)
+            window = agent.learner(self.spec).window
+            self._demonstrated = data = open_demonstrations(experiment, self.envs)
+            if data:
+                batch_size = experiment.replay.batch_size
+                self.demonstrations = Demonstrations.of(data, window, batch_size, runner.demonstration_share)
+            self._create_ring(window)
             length = runner.schedule_steps or runner.num_iterations * runner.training_steps
             self.agent = for_run(agent, max(length - agent.min_replay_history, 0) // self._steps_per_update)
             self._build()
@@ -100,6 +107,7 @@ class OnlineLoop(AnyLoop):
             spaces_line(self.learner.scaled_network(state.learner).spec, is_inherited=state.scaling is not None),
             episodes_line(self.envs.time_limit, clip_rewards=self.runner.clip_rewards),
             *self.envs.backend.notes,
+            *demonstration_lines(self._demonstrated, self.runner.demonstration_share),
             *self.learner.describe(state.learner),
             *self._hook_lines(),
             *schedule_lines(self.runner),
@@ -109,6 +117,8 @@ class OnlineLoop(AnyLoop):
         classes = self.envs.backend.classes
         environment = self.experiment.environment
         configuration = (given or Configuration.of(self.experiment)).with_code(classes)
+        if self._demonstrated:
+            configuration = configuration.with_settings({DEMONSTRATIONS: self._demonstrated.episodes.digest()})
         if self.envs.traced:
             return dataclasses.replace(configuration, values=self.envs.traced.settings)
         if callable(environment.id) or not is_user_defined(classes[-1]):
@@ -124,7 +134,8 @@ class OnlineLoop(AnyLoop):
     def _create_ring(self, window: Window) -> None:
         runner = self.runner
         replay = self._placed(self.experiment.replay.for_window(window, runner.num_envs))
-        self.batch_size = replay.batch_size
+        # So many items of each batch come from the ring.
+        self.batch_size = replay.batch_size - (self.demonstrations.count if self.demonstrations else 0)
         self._steps_per_update = steps_per_update(self.batch_size if window.rollout else self.agent.update_period)
         self.ring = replay.create(
             self.spec,
@@ -160,7 +171,7 @@ class OnlineLoop(AnyLoop):
     def _batch_binding(self) -> str:
         if self.learner.window.rollout:
             return f"Rollout.length = {self.learner.window.rollout:,} with Runner.num_envs = {self.envs.count:,}"
-        return f"ReplayBuffer.batch_size = {self.batch_size:,}"
+        return f"ReplayBuffer.batch_size = {self.experiment.replay.batch_size:,}"
 
     def _check_memory(self, updates_done: int) -> None:
         memory.check_memory(self.state_shapes, memory.largest_product(self.trace().jaxpr), self._batch_binding)

@@ -1,6 +1,8 @@
 """The compiled program of an online run: rounds of acting, storing and learning, as pure functions."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -13,6 +15,7 @@ from munchausen.agents.protocols import Phase
 from munchausen.envs.jax_env import EnvState, JaxEnv, TracedStep
 from munchausen.replay.samplers import NOWHERE
 from munchausen.replay.traced_ring import TracedRing
+from munchausen.runs.demonstrations import Demonstrations
 from munchausen.runs.loops.base import update_once
 from munchausen.runs.loops.state import update_key
 from munchausen.schedules import LAST_STEP, Clock
@@ -110,7 +113,14 @@ class Rounds:
         return envs, actor_memory, actions, observation
 
     def run(
-        self, phase: Phase, is_regular: bool, learner: LearnerState, acting: Acting, plan: Plan, seed: Array
+        self,
+        phase: Phase,
+        is_regular: bool,
+        learner: LearnerState,
+        acting: Acting,
+        plan: Plan,
+        seed: Array,
+        demonstrations: Demonstrations | None,
     ) -> tuple[tuple[LearnerState, Acting], Report]:
         """Carries out a plan. The report has a row for each stage, with a place for each update that it may make.
 
@@ -119,7 +129,10 @@ class Rounds:
 
         @jax.jit  # This lets its shapes and the loop share one trace.
         def learn(learner: LearnerState, ring: TracedRing, agent_steps: Array, count: Array) -> Tree:
-            return self._learn(phase, seed, learner, ring, agent_steps, self.per_stage if is_regular else count)
+            update = functools.partial(
+                update_once, phase, needs_priorities=self.needs_priorities, demonstrations=demonstrations
+            )
+            return self._learn(update, seed, learner, ring, agent_steps, self.per_stage if is_regular else count)
 
         shapes = learn.eval_shape(learner, acting.ring, acting.steps, plan.count)[2]
 
@@ -158,7 +171,13 @@ class Rounds:
         return Acting(envs, memory, actions, ring, steps, key, acting.episodes.add(step, self.env))
 
     def _learn(
-        self, phase: Phase, seed: Array, learner: LearnerState, ring: TracedRing, agent_steps: Array, count: Any
+        self,
+        make_update: Callable,
+        seed: Array,
+        learner: LearnerState,
+        ring: TracedRing,
+        agent_steps: Array,
+        count: Any,
     ) -> tuple[LearnerState, TracedRing, Tree]:
         """Draws a stage's batches, and learns from the first `count`. Their priorities are written after the last."""
         key = jax.random.fold_in(update_key(seed, learner.updates), NOWHERE)
@@ -170,7 +189,7 @@ class Rounds:
             steps = jax.tree.map(lambda array: array[index], batches)
             clock = Clock(agent_steps, learner.updates)
             key = update_key(seed, learner.updates)
-            return update_once(phase, learner, steps, clock, key, needs_priorities=self.needs_priorities)
+            return make_update(learner, steps, clock, key)
 
         def reported_update(index: Array, carry: Tree) -> Tree:
             learner, report = update(carry[0], jnp.int32(index))

@@ -44,6 +44,8 @@ _ABSENT_IN_FORMAT: dict[int, Settings] = {
         "Agent.dueling_streams": "shared",
         "Agent.normalize_observations": False,
         "Agent.normalize_rewards": False,
+        "Awr.update_rule": "sgd",
+        "Cql.cloning_updates": 0,
         "Dataset.deviation_offset": 1e-3,
         "NoisyLayers.random_warm_up": False,
         "Runner.interim_episodes": None,

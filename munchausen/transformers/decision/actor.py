@@ -104,6 +104,10 @@ class DecisionPolicy(Policy):
         self.actor = self.actor if target_return is None else self.actor.with_target_return(target_return)
         super().reset()
 
+    @property
+    def has_memory(self) -> bool:
+        return True
+
     def predict(self, observations: Any, action_masks: Any = None) -> np.ndarray:
         raise InputError("A Decision Transformer acts on an episode so far, so it takes no batch. Use `act`.")
 

@@ -1,0 +1,146 @@
+"""Loads a table, and reads the cells of a column as numbers, flags, times or categories, or says why it cannot."""
+
+import collections
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from munchausen.errors import InputError, brief, listed
+
+_FLAGS = {"true": 1, "false": 0, "yes": 1, "no": 0, "1": 1, "0": 0, "1.0": 1, "0.0": 0}
+# A number as a spreadsheet may show it, with a currency, a unit or separators.
+_LIKE_A_NUMBER = re.compile(r"[\s$€£(+\-−]*[.,]?\d[\d\s.,']*([eE][+-]?\d+)?(\s[^\W\d]{1,4})?[\s%)€$£]*")
+_LIKE_A_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?")
+
+
+class Cells:
+    """A table with text names and no blank rows. Its index is kept, so that a message can name a row.
+
+    Args:
+        source: A DataFrame, or the path of a CSV or a Parquet file.
+    """
+
+    def __init__(self, source: Any) -> None:
+        self._is_csv = isinstance(source, Path) and source.suffix.lower() not in (".parquet", ".pq")
+        if isinstance(source, Path):
+            source = _read_csv(source) if self._is_csv else pd.read_parquet(source)
+        self._labels = source.index
+        frame = source.reset_index([name for name in source.index.names if name is not None and name not in source])
+        frame = frame.reset_index(drop=True).rename(columns=lambda name: str(name).strip())
+        _check_names(frame.columns)
+        self.frame = _with_lists_expanded(frame.dropna(how="all"))
+        if self.frame.empty:
+            raise InputError("It holds no step.")
+
+    def is_text(self, name: str) -> bool:
+        return not pd.api.types.is_numeric_dtype(self.frame[name])
+
+    def is_date(self, name: str) -> bool:
+        return self.is_text(name) and bool(_LIKE_A_DATE.fullmatch(str(self.frame[name].iloc[0]).strip()))
+
+    def whole(self, name: str) -> pd.Series:
+        """The column, if no cell of it is missing."""
+        column = self.frame[name]
+        if column.hasnans:
+            count = column.isna().sum()
+            self.refuse(name, column.isna(), f"Fill in or drop the {count:,} row(s) in which it is.")
+        return column
+
+    def numbers(self, name: str) -> np.ndarray:
+        column = self.whole(name)
+        if self.is_text(name):
+            column = pd.to_numeric(column.astype(object), errors="coerce")
+        values = column.to_numpy(np.int64 if pd.api.types.is_integer_dtype(column) else np.float64)
+        if not np.isfinite(values).all():
+            self.refuse(name, ~np.isfinite(values), "It needs plain, finite numbers, such as -1234.5.")
+        return values
+
+    def flags(self, name: str) -> np.ndarray:
+        indices, distinct = pd.factorize(self.whole(name))
+        values = np.array([_FLAGS.get(str(cell).strip().lower(), -1) for cell in distinct])[indices]
+        if (values < 0).any():
+            self.refuse(name, values < 0, "It needs flags: 1 or 0, true or false, yes or no.")
+        return values.astype(bool)
+
+    def times(self, name: str) -> np.ndarray:
+        """Numbers that are in the order of the times."""
+        if not self.is_date(name):
+            return self.numbers(name)
+        times = pd.to_datetime(self.whole(name), format="ISO8601", utc=True, errors="coerce")
+        if times.hasnans:
+            self.refuse(name, times.isna(), "Write dates with the year first, as in 2024-01-31 17:05:00.")
+        return times.astype(np.int64).to_numpy()
+
+    def categories(self, name: str) -> tuple[np.ndarray, tuple[str, ...]]:
+        """Each row's index among the column's distinct texts, and those in rising order."""
+        indices, distinct = pd.factorize(self.whole(name))
+        texts, merged = np.unique([str(cell).strip() for cell in distinct], return_inverse=True)
+        if not texts[0]:
+            self.refuse(name, merged[indices] == 0, "Fill in or drop that row.")
+        return merged[indices], tuple(texts.tolist())
+
+    def holds_categories(self, name: str) -> bool:
+        """Whether it is text, and not numbers of which a few are misspelt. Those must not pass for categories."""
+        column = self.frame[name]
+        if not self.is_text(name) or isinstance(column.dtype, pd.CategoricalDtype):
+            return self.is_text(name)
+        counts = column.iloc[:: len(column) // 1_000 + 1].value_counts()
+        like_numbers = sum(
+            count for cell, count in counts.items() if isinstance(cell, bool) or _LIKE_A_NUMBER.fullmatch(str(cell))
+        )
+        return 4 * like_numbers < counts.sum()
+
+    def refuse(self, name: str, is_wrong: Any, advice: str) -> None:
+        """Names the first row that is flagged, and what it holds."""
+        position = int(np.argmax(is_wrong))
+        cell = self.frame[name].iloc[position]
+        found = "is empty" if pd.isna(cell) or not str(cell).strip() else f"holds {brief(repr(str(cell)), 50)}"
+        number = self.frame.index[position]
+        row = f"row {number} (line {number + 2} of the file)" if self._is_csv else f"row {self._labels[number]}"
+        raise InputError(f"Its column {name!r} {found} in {row}. {advice}")
+
+
+def _read_csv(path: Path) -> pd.DataFrame:
+    """Only an empty cell is missing, as 'NA' and 'None' may be categories. Semicolons come with decimal commas."""
+    options: dict[str, Any] = {"keep_default_na": False, "skipinitialspace": True, "index_col": False}
+    try:
+        start = pd.read_csv(path, sep="\0", quoting=3, header=None, nrows=1_000, dtype=str, **options)[0]
+        options["sep"] = max(",;\t|", key=start[0].count)
+        has_commas = options["sep"] != "," and start[1:].str.contains(r"\d,\d").any()
+        if has_commas and options["sep"] == ";":
+            options["decimal"] = ","
+        _check_names(pd.read_csv(path, header=None, nrows=1, dtype=str, **options).iloc[0].str.strip())
+        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):  # It would drop cells.
+            return pd.read_csv(path, na_values=[""], skip_blank_lines=False, low_memory=False, **options)
+    except UnicodeDecodeError:
+        raise InputError("It is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+    except pd.errors.EmptyDataError:
+        raise InputError("It is empty.") from None
+    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+        raise InputError(
+            f"Its first line must name the columns, and no row can have more cells. {brief(error)}"
+        ) from None
+
+
+def _check_names(names: Any) -> None:
+    repeated = [name for name, count in collections.Counter(names).items() if name and count > 1]
+    if repeated:
+        raise InputError(f"It has several columns named {listed(repeated)}.")
+
+
+def _with_lists_expanded(frame: pd.DataFrame) -> pd.DataFrame:
+    """A column of lists or arrays becomes the columns NAME[0], NAME[1] and so on."""
+    parts = []
+    for name, column in frame.items():
+        if len(column) and isinstance(column.iloc[0], list | tuple | np.ndarray):
+            try:
+                values = np.stack(column.tolist()).reshape(len(column), -1)
+            except ValueError:
+                raise InputError(f"The lists in its column {name!r} do not all have one shape.") from None
+            column = pd.DataFrame(values, column.index, [f"{name}[{index}]" for index in range(values.shape[1])])
+        parts.append(column)
+    return pd.concat(parts, axis=1) if parts else frame
