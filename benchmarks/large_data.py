@@ -1,6 +1,6 @@
 """Opens large data sets, and trains a little on them: python -m benchmarks.large_data DIR
 
-It makes a 1M-step hdf5 file in D4RL's layout and 500,000 Atari steps in DQN Replay's, unless DIR has them.
+It makes a table of 1M rows, a 1M-step hdf5 file in D4RL's layout and 500,000 Atari steps in DQN Replay's, unless DIR has them.
 """
 
 import argparse
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 
 from benchmarks.offline_subjects import arrays
 
@@ -40,6 +41,19 @@ def write_hdf5(path: Path) -> None:
             file.create_dataset(name, data=column, compression="gzip")
 
 
+def write_table(path: Path) -> None:
+    """Shuffled rows with text ids, dates, ten numbers, a category, and actions as text."""
+    rng = np.random.default_rng(0)
+    rows = np.arange(1_000_000)
+    table = pd.DataFrame(rng.normal(size=(len(rows), 10))).add_prefix("x")
+    table = table.assign(
+        episode=np.char.add("user", (rows // 20).astype(str)), timestamp=pd.to_datetime(rows, unit="s")
+    )
+    table = table.assign(**{name: rng.choice([*"abc"], len(rows)) for name in ("region", "action")})
+    table = table.assign(reward=rng.normal(size=len(rows)), done=rows % 20 == 19).sample(frac=1, random_state=0)
+    table.to_csv(path) if path.suffix == ".csv" else table.to_parquet(path)
+
+
 def write_dqn_replay(folder: Path) -> None:
     folder.mkdir()
     rows = np.arange(100_000)
@@ -57,11 +71,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     (folder := parser.parse_args().folder).mkdir(parents=True, exist_ok=True)
-    for name, write in {"steps.hdf5": write_hdf5, "frames": write_dqn_replay}.items():
+    writers = {"log.csv": write_table, "log.parquet": write_table, "steps.hdf5": write_hdf5, "frames": write_dqn_replay}
+    for name, write in writers.items():
         if not (folder / name).exists():
             write(folder / name)
     (folder / "text.txt").write_text("The baron rode on a cannonball. " * 1_000)
     for work in (
+        ["cql", "log.csv"],
+        ["cql", "log.parquet"],
         ["td3_bc", "steps.hdf5"],
         ["cql", "frames", "OfflineRunner.batch_size = 32"],
         ["dt_gpt2", "steps.hdf5", "Pretrained.text = 'text.txt'", "OfflineRunner.held_out_share = 0"],

@@ -10,7 +10,7 @@ import statistics
 import subprocess
 import sys
 
-PEERS = {"td3_bc": "d3rlpy", "cql": "d3rlpy", "dt": "d3rlpy", "dt_gpt2": "transformers"}
+PEERS = dict.fromkeys(["td3_bc", "iql", "rebrac", "cql", "dt"], "d3rlpy") | {"dt_gpt2": "transformers"}
 
 
 def compare(work: str, pythons: dict[str, str], runs: int, seconds: float) -> dict:

@@ -48,6 +48,14 @@ def d3rlpy(agent: str, data: dict, batch_size: int) -> Subject:
 
     config = {
         "td3_bc": algos.TD3PlusBCConfig(batch_size=batch_size, **mlp(256, 256)),
+        "iql": algos.IQLConfig(
+            batch_size=batch_size, value_encoder_factory=models.VectorEncoderFactory([256, 256]), **mlp(256, 256)
+        ),
+        "rebrac": algos.ReBRACConfig(
+            batch_size=batch_size,
+            actor_encoder_factory=models.VectorEncoderFactory([256] * 3),
+            critic_encoder_factory=models.VectorEncoderFactory([256] * 3, use_layer_norm=True),
+        ),
         "cql": algos.CQLConfig(batch_size=batch_size, alpha_learning_rate=0.0, **mlp(256, 256, 256)),
         "dt": algos.DecisionTransformerConfig(
             batch_size=batch_size,
@@ -69,7 +77,7 @@ def d3rlpy(agent: str, data: dict, batch_size: int) -> Subject:
         return 1
 
     modules = vars(algorithm.impl.modules)
-    trained = [modules[name] for name in ("policy", "q_funcs", "transformer") if name in modules]
+    trained = [modules[name] for name in ("policy", "q_funcs", "value_func", "transformer") if name in modules]
     return Subject(sum(each.numel() for module in trained for each in module.parameters()), advance)
 
 

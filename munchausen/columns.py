@@ -1,6 +1,7 @@
 """The columns of a table that make up an observation, and how a row of them becomes a vector."""
 
 import dataclasses
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,7 +40,7 @@ class Column:
         codes = self.codes.tolist()
         known = dict(zip([*codes, *self.categories], codes * 2, strict=True))
         try:
-            numbers = [known[cell.strip() if isinstance(cell, str) else cell] for cell in cells.ravel().tolist()]
+            numbers = [known[clean_text(cell) if isinstance(cell, str) else cell] for cell in cells.ravel().tolist()]
         except KeyError as error:
             raise InputError(
                 f"The column {self.name!r} holds {error.args[0]!r:.50}, which is none of the categories that the "
@@ -50,6 +51,11 @@ class Column:
     def to_cells(self, numbers: np.ndarray) -> np.ndarray:
         """The inverse of `to_numbers`."""
         return np.array(self.categories, object)[numbers.astype(int)] if self.is_text else numbers
+
+
+def clean_text(text: str) -> str:
+    """A category in one spelling, however its accents and the spaces around it were typed."""
+    return unicodedata.normalize("NFKC", text).strip()
 
 
 def to_vectors(columns: Sequence[Column], rows: Any) -> np.ndarray:

@@ -20,6 +20,8 @@ from munchausen.spec import MASK, SEEN
 from munchausen.storage.trees import named_leaves
 from tests.offline import tasks
 
+SUPPORT = ("Categorical.vmin = -10", "Categorical.vmax = 10")
+
 
 def untrained(agent, env, *bindings):
     with isolated():
@@ -61,9 +63,9 @@ def in_two_parts():
     return gymnasium.wrappers.TransformObservation(env, lambda x: {"cart": x[:2], "side": int(x[2] > 0)}, space)
 
 
-@pytest.mark.parametrize(("agent", "env"), [("m_iqn", "Taxi-v4"), ("sac", "Pendulum-v1")])
+@pytest.mark.parametrize(("agent", "env"), [("c51", "Taxi-v4"), ("sac", "Pendulum-v1")])
 def test_the_same_actions(agent, env):
-    assert_same(untrained(agent, env))
+    assert_same(untrained(agent, env, *SUPPORT))
 
 
 @pytest.mark.slow
@@ -78,7 +80,7 @@ def test_the_same_actions(agent, env):
     ],
 )
 def test_every_agent_without_memory(agent, env):
-    assert_same(untrained(agent, env, "Categorical.vmin = -10", "Categorical.vmax = 10"))
+    assert_same(untrained(agent, env, *SUPPORT))
 
 
 def test_a_table_s_scaling_and_texts_are_inside(tmp_path):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from munchausen.analysis import statistics
 from munchausen.analysis.history import listing
-from munchausen.analysis.loading import IDENTITY, REFERENCE_COLUMNS
+from munchausen.analysis.loading import ESTIMATE_COLUMNS, IDENTITY, REFERENCE_COLUMNS
 from munchausen.analysis.notes import caveats
 from munchausen.analysis.scores import Curves, convergence, returns_by_target
 from munchausen.analysis.statistics import Sample, Scores, estimate, resample
@@ -22,7 +22,7 @@ HUMAN, EXPERT, BASELINE = "human", "expert", "baseline"
 HUMAN_SHARES = (0.2, 0.5, 1.0, 2.0, 5.0)
 TABLES = (
     "aggregates", "aggregate_curves", "profiles", "probabilities", "improvements", "wins", "thresholds", "per_env",
-    "scores", "curves", "metrics", "convergence", "targets",
+    "scores", "curves", "metrics", "convergence", "targets", "estimates",
 )  # fmt: skip
 
 _ESTIMATE = ["value", "low", "high"]
@@ -205,6 +205,17 @@ class Comparison:
         """The last return at each target, of Decision Transformers that were evaluated at several."""
         return _means(returns_by_target(self.frame), ["agent", "env", "target"], "last_return")
 
+    @functools.cached_property
+    def estimates(self) -> pd.DataFrame:
+        """The estimated return of each run that had no environment, among the logging policy's, the best first."""
+        low, high, *logged = ESTIMATE_COLUMNS
+        frame = self.frame.reindex(columns=["env", "agent", "run", "eval_average_return", *ESTIMATE_COLUMNS]).dropna()
+        columns = ["env", "agent", "run", *_ESTIMATE]
+        runs = frame[[*columns[:3], "eval_average_return", low, high]].set_axis(columns, axis=1)
+        logs = frame.drop_duplicates("env").assign(agent="The logging policy", run="")
+        both = pd.concat([runs, logs[[*columns[:3], *logged]].set_axis(columns, axis=1)])
+        return both.sort_values(["env", "value"], ascending=[True, False], ignore_index=True)
+
     def note(self, text: str) -> None:
         """Adds a caveat, unless it is there already."""
         if text not in self.notes:
@@ -227,9 +238,8 @@ class Comparison:
             )
         has_returns = _has_returns(frame, self.returns)
         if not has_returns.any():
-            raise InputError(
-                f"No run has any {self.returns}_average_return. `analysis.load_runs` reads their other metrics."
-            )
+            message = f"No run has any {self.returns}_average_return. `analysis.load_runs` reads their other metrics."
+            raise InputError(" ".join([message, *self.notes]))
         if without := [*frame.loc[~has_returns, "run"].unique()]:
             self.notes.append(f"Left out, with no {self.returns}_average_return: {listing(without)}.")
         return frame[has_returns]

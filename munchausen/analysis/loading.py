@@ -26,6 +26,9 @@ PathLike = str | os.PathLike
 IDENTITY = ("agent", "env", "seed", "run", "protocol", "finished", "offline", "broken")
 # An offline run's returns that normalise to 0 and to 100.
 REFERENCE_COLUMNS = ["eval_random_return", "eval_expert_return"]
+# An estimated return's interval, and the logging policy's return with its own.
+ESTIMATE_COLUMNS = ["eval_low", "eval_high", "eval_logged_return", "eval_logged_low", "eval_logged_high"]
+NOT_EVALUATED = ", not evaluated"  # It follows the name of the data of a run that has no returns.
 _NOT_LEARNT = {*FREE_SETTINGS, *SEEDS, DATA, REFERENCE_SCORES, "Dataset.use_environment", "Environment.id"}
 
 
@@ -153,7 +156,7 @@ def _on_its_data(history: History, manifest: Manifest) -> History:
     return dataclasses.replace(
         history,
         offline=True,
-        env=name if is_evaluated else f"{name}, not evaluated",
+        env=name if is_evaluated else name + NOT_EVALUATED,
         rows=[row | scores for row in history.rows],
         protocol=f"evaluated in {env}{changes}",
     )

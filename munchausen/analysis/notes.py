@@ -87,7 +87,7 @@ def _on_offline_runs(comparison: "Comparison") -> Iterator[str]:
             yield f"On {env}, a finished run is scored at its own last update: {each}."
     if len(comparison.targets):
         yield "A Decision Transformer's curves and scores are those at its first target return."
-    if without := sorted({*frame["env"]} - {*comparison.convergence["env"]}):
+    if without := sorted({*frame["env"]} - {*comparison.convergence["env"], *comparison.estimates["env"]}):
         yield f"Convergence needs Dataset.reference_scores, so it is not given for: {listing(without)}."
 
 

@@ -41,6 +41,11 @@ class Section(NamedTuple):
 
 def sections(comparison: Comparison, *, play: bool = False) -> Iterator[Section]:
     """The parts of the report that have something to show. A run that cannot be drawn is added to the notes."""
+    if len(comparison.estimates):
+        rows = [[row.env, row.agent, row.run, _interval(row, "{:,.4g}")] for row in comparison.estimates.itertuples()]
+        text = "These runs had no environment. Each discounted return is estimated from the log, with a 95% interval "
+        text += "over its episodes. The sections below take the estimates as exact."
+        yield Section("estimates", "Estimated returns", text, tables=([["Data set", "Agent", "Run", "Return"], *rows],))
     yield from _score_sections(comparison)
     yield from _offline_sections(comparison)
     yield from _attention_sections(comparison)

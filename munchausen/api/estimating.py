@@ -32,6 +32,7 @@ from munchausen.spec import Spec, Tree
 from munchausen.storage.configuration import DATA
 from munchausen.storage.directory import read_manifest
 
+DEFAULT_GAMMA = 0.99
 _ROWS_AT_ONCE = 4_096
 
 AnyPolicy = PathLike | Policy | Callable[..., Any]
@@ -41,7 +42,7 @@ def estimate(
     dataset: Any,
     policies: AnyPolicy | Sequence[AnyPolicy],
     *,
-    gamma: float = 0.99,
+    gamma: float = DEFAULT_GAMMA,
     seed: int = 0,
     gin_files: PathLike | Sequence[PathLike] = (),
     gin_bindings: Bindings = (),

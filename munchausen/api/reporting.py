@@ -41,11 +41,12 @@ def report(
     """
     from munchausen.analysis import Comparison, load_runs  # The analysis needs an extra, so it is imported late.
     from munchausen.analysis.report import check_paths, write_report
+    from munchausen.api.estimated_runs import with_estimates
 
     page = Path(out).expanduser()
     figures = None if pdf is None else Path(pdf).expanduser()
     check_paths(page, figures)
-    frame = load_runs(sources, baselines=baselines)
+    frame = with_estimates(load_runs(sources, baselines=baselines))
     comparison = Comparison(frame, returns=returns, reference=reference, steps=steps, last=last)
     write_report(comparison, page, figures, play=play)
     return comparison

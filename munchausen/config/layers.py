@@ -170,7 +170,7 @@ def layer_of(given: Given, values: Mapping[str, Any], place: str) -> Layer:
 
 def default_parts(given: Given) -> Layer:
     """Binds each part that is another's default by reference, so that bindings reach it too."""
-    owners = {f"munchausen.{name}": part for name, part in SHIPPED.items() if name != "Environment"}
+    owners = {f"munchausen.{name}": part for name, part in SHIPPED.items() if name not in ("Dataset", "Environment")}
     agent = given.value("Experiment.agent" if given.kind == "online" else "OfflineRunner.agent")
     if isinstance(agent, gin.config.ConfigurableReference):
         owners[agent.configurable.selector] = agent.configurable.wrapped

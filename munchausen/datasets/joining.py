@@ -30,6 +30,7 @@ def join(parts: Sequence[Episodes]) -> Episodes:
             columns[OBSERVATIONS] = recoded(columns[OBSERVATIONS], part.observation_columns, joined.observation_columns)
         if part.action_names and joined.action_names:
             columns[ACTIONS] = np.searchsorted(joined.action_names, part.action_names)[columns[ACTIONS]]
+            columns[ACTIONS][part.finals] = 0
         if has_fractions:
             columns[ACTIONS] = columns[ACTIONS].astype(np.float64)
         if columns[ACTIONS].shape[1:] == (1,):

@@ -11,7 +11,7 @@ import numpy as np
 from munchausen.datasets.keys import ROLES, SPLITS, shape_of
 from munchausen.errors import InputError
 
-_NUMBERED = re.compile(r"(?P<name>[a-z_]+?)(?:_(?P<part>\d+))?_(?P<episode>\d+)")
+_NUMBERED = re.compile(r"(?P<name>[a-z_]+)_(?P<episode>\d+)(?:_(?P<part>\d+))?")
 
 
 def as_episodes(given: Mapping[Any, Any]) -> list[dict[str, Any]] | None:
@@ -24,7 +24,7 @@ def as_episodes(given: Mapping[Any, Any]) -> list[dict[str, Any]] | None:
 
 
 def _by_number(given: Mapping[Any, Any]) -> list[dict[str, Any]]:
-    """Each key ends in its episode's number, as d3rlpy 2 writes them. A number before it is a part of a tuple."""
+    """Each key has its episode's number, as d3rlpy 2 writes them. A second number is that of a tuple's part."""
     episodes: dict[int, dict[str, Any]] = collections.defaultdict(dict)
     for match in sorted(filter(None, map(_NUMBERED.fullmatch, given)), key=lambda match: int(match["part"] or 0)):
         episode = episodes[int(match["episode"])]

@@ -1,4 +1,4 @@
-"""TD3+BC, CQL, BRAC and AWR learn the values and actions that can be worked out for tiny tasks."""
+"""The offline actor-critics learn the values and actions that can be worked out for tiny tasks."""
 
 import numpy as np
 import pytest
@@ -27,7 +27,9 @@ def twin_critics(owner):
 
 QUICK = {
     "td3_bc": twin_critics("Td3Bc"),
-    "cql": twin_critics("Cql") | {"Cql.num_samples": 4, "Cql.critic_learning_rate": 1e-2},
+    "rebrac": twin_critics("Rebrac") | {"Rebrac.critic_penalty": 0},
+    "iql": twin_critics("Iql"),
+    "cql": twin_critics("Cql") | {"Cql.cloning_updates": 50, "Cql.num_samples": 4, "Cql.critic_learning_rate": 1e-2},
     "brac": twin_critics("Brac")
     | {
         "critic/Mlp.hidden_sizes": (32,),
@@ -37,7 +39,8 @@ QUICK = {
     },
     "awr": {
         "Awr.gamma": GAMMA,
-        "Awr.actor_learning_rate": 1e-4,
+        "Awr.actor_learning_rate": 1e-3,
+        "Awr.critic_learning_rate": 5e-3,
         "Awr.critic_updates": 25,
         "Awr.actor_updates": 25,
     },
@@ -103,6 +106,15 @@ def test_td3_bc_balances_value_against_cloning(tmp_path):
     metrics = train("td3_bc", episodes, tmp_path, {"Td3Bc.alpha": 2.5})
     assert_acts(tmp_path, 0.5, tolerance=0.06)
     assert metrics["mean_q"] == pytest.approx(2, abs=0.02)
+
+
+@pytest.mark.parametrize("unit", [1, pytest.param(1e4, marks=pytest.mark.slow)])
+def test_iql_tilts_the_behaviour_by_the_advantage_in_any_units(unit, tmp_path):
+    """Rewards from 1 to 3 are scaled to a range of 1, so with β = 3 the policy's mean is that of exp(1.5 a)."""
+    episodes = bandit(evenly(stats.uniform(-1, 2)), lambda action: unit * (2 + action))
+    metrics = train("iql", episodes, tmp_path, {"Iql.actor_learning_rate": 3e-3})
+    assert_acts(tmp_path, 1 / np.tanh(1.5) - 1 / 1.5, tolerance=0.06)
+    assert metrics["mean_q"] == pytest.approx(2 * unit, rel=0.01)
 
 
 def test_awr_tilts_the_behaviour_by_the_advantage(tmp_path):

@@ -1,4 +1,4 @@
-"""One whole update of SAC, TD3+BC, CQL, BRAC and AWR, against the papers' formulas in float64.
+"""One whole update of SAC, TD3+BC, ReBRAC, IQL, CQL, BRAC and AWR, against the papers' formulas in float64.
 
 The reference uses NumPy alone, and takes its gradients by finite differences. A state is a dict of arrays, in which
 a network is one vector. Every array starts at random, targets and the optimisers' moments too: so a target cannot
@@ -66,7 +66,8 @@ class Adapter:
     def _places(self, own_state):
         """The subtree of the learner's state that each name stands for."""
         renamed = {"policy": "actor"}
-        places = {renamed.get(name, name): tree for name, tree in own_state.params.items()} | dict(own_state.variables)
+        places = {renamed.get(name, name): tree for name, tree in own_state.params.items()}
+        places |= {name: tree for name, tree in dict(own_state.variables).items() if name == "labels"}
         places |= {f"target_{renamed.get(name, name)}": tree for name, tree in own_state.target_params.items()}
         for name, opt_state in own_state.optimizer_state.items():
             for suffix, field in {"m": "mu", "v": "nu", "count": "count", "velocity": "trace"}.items():
@@ -242,13 +243,13 @@ def gradient(loss, weights, step=1e-6):
     return np.array([(loss(weights + nudge) - loss(weights - nudge)) / (2 * step) for nudge in nudges])
 
 
-def adam_step(state, name, loss, learning_rate):
+def adam_step(state, name, loss, learning_rate, beta1=0.9):
     """The entries of the state that one step of Adam changes (Kingma and Ba 2015)."""
     grad = gradient(loss, state[name])
     count = state[f"{name}/count"] + 1
-    m = 0.9 * state[f"{name}/m"] + 0.1 * grad
+    m = beta1 * state[f"{name}/m"] + (1 - beta1) * grad
     v = 0.999 * state[f"{name}/v"] + 0.001 * grad**2
-    step = m / (1 - 0.9**count) / (np.sqrt(v / (1 - 0.999**count)) + 1e-8)
+    step = m / (1 - beta1**count) / (np.sqrt(v / (1 - 0.999**count)) + 1e-8)
     return {name: state[name] - learning_rate * step, f"{name}/m": m, f"{name}/v": v, f"{name}/count": count}
 
 
@@ -275,11 +276,14 @@ def target_step(state, name, rate):
 # The updates. Each returns the new state and the metrics. The actor meets the critics after their step.
 
 
-def td3_bc_update(state, noise, settings, moves_actor):
+def td3_update(state, noise, settings, moves_actor):
+    """TD3+BC's, or ReBRAC's if the settings have its penalties."""
     clip = settings["target_noise_clip"]
     smoothing = np.clip(settings["target_noise"] * noise["next_action"], -clip, clip)
     next_action = np.clip(np.tanh(mlp(state["target_actor"], BATCH.next_observation)) + smoothing, -1, 1)
-    target = backup(settings["gamma"], twin_q(state["target_critics"], BATCH.next_observation, next_action).min(0))
+    next_value = twin_q(state["target_critics"], BATCH.next_observation, next_action).min(0)
+    distance = np.sum((next_action - np.roll(STEPS.action, -1, axis=0)[INDICES]) ** 2, axis=-1)
+    target = backup(settings["gamma"], next_value - settings.get("critic_penalty", 0) * distance * ~BATCH.is_last)
     critic_loss = functools.partial(bellman_loss, target=target)
     new = state | adam_step(state, "critics", critic_loss, settings["critic_learning_rate"])
     metrics = {"loss": critic_loss(state["critics"]), "mean_q": mean_q(state["critics"])}
@@ -288,13 +292,17 @@ def td3_bc_update(state, noise, settings, moves_actor):
 
     def action_and_q(actor):
         action = np.tanh(mlp(actor, BATCH.observation))
-        return action, twin_q(new["critics"], BATCH.observation, action)[0]
+        q = twin_q(new["critics"], BATCH.observation, action)
+        return action, q[0] if "alpha" in settings else q.min(0)
 
-    q_weight = settings["alpha"] / np.abs(action_and_q(state["actor"])[1]).mean()
+    q_size = np.abs(action_and_q(state["actor"])[1]).mean()
 
     def actor_loss(actor):
         action, q = action_and_q(actor)
-        return -q_weight * q.mean() + np.mean((action - BATCH.action) ** 2)
+        squares = (action - BATCH.action) ** 2
+        if "alpha" in settings:
+            return squares.mean() - settings["alpha"] * q.mean() / q_size
+        return settings["actor_penalty"] * squares.sum(-1).mean() - q.mean() / q_size
 
     new |= adam_step(state, "actor", actor_loss, settings["actor_learning_rate"])
     new |= target_step(new, "actor", settings["target_update_rate"])
@@ -302,7 +310,44 @@ def td3_bc_update(state, noise, settings, moves_actor):
     return new, metrics | {"actor_loss": actor_loss(state["actor"])}
 
 
-def cql_update(state, noise, settings):
+def iql_update(state, settings, step):
+    target_q = twin_q(state["target_critics"], BATCH.observation, BATCH.action).min(0)
+
+    def value_loss(value):
+        error = target_q - mlp(value, BATCH.observation)[:, 0]
+        return np.mean(np.abs(settings["expectile"] - (error < 0)) * error**2)
+
+    new = state | adam_step(state, "value", value_loss, settings["critic_learning_rate"])
+    advantage = target_q - mlp(new["value"], BATCH.observation)[:, 0]
+    weights = np.minimum(np.exp(settings["beta"] * advantage), settings["max_weight"])
+
+    def actor_loss(actor, log_std):
+        mean = np.tanh(mlp(actor, BATCH.observation))
+        return -np.mean(weights * normal_log_density(BATCH.action, mean, np.exp(log_std)))
+
+    cosine = (1 + np.cos(np.pi * step / settings["actor_decay_period"])) / 2
+    rate = settings["actor_learning_rate"] * (0.01 + 0.99 * cosine)
+    new |= adam_step(state, "actor", functools.partial(actor_loss, log_std=state["log_std"]), rate)
+    new |= adam_step(state, "log_std", functools.partial(actor_loss, state["actor"]), rate)
+
+    reward = settings["reward_scale"] * BATCH.reward + settings["reward_shift"]
+    target = reward + settings["gamma"] * ~BATCH.terminated * mlp(new["value"], BATCH.next_observation)[:, 0]
+    critic_loss = functools.partial(bellman_loss, target=target)
+    new |= adam_step(state, "critics", critic_loss, settings["critic_learning_rate"])
+    new |= target_step(new, "critics", settings["target_update_rate"])
+    return new, {
+        "loss": critic_loss(state["critics"]),
+        "mean_q": mean_q(state["critics"]),
+        "actor_loss": actor_loss(state["actor"], state["log_std"]),
+        "value_loss": value_loss(state["value"]),
+    }
+
+
+def multiplier_step(state, name, excess, learning_rate):
+    return adam_step(state, name, lambda log: -log[0] * excess, learning_rate)
+
+
+def cql_update(state, noise, settings, clones):
     next_action, _ = sample(state["actor"], BATCH.next_observation, noise["next_action"])
     target = backup(settings["gamma"], twin_q(state["target_critics"], BATCH.next_observation, next_action).min(0))
     candidates = [(action, np.log(0.5**ACTION_SIZE)) for action in noise["uniform"]]
@@ -316,11 +361,17 @@ def cql_update(state, noise, settings):
         gaps = np.log(total) - twin_q(critics, BATCH.observation, BATCH.action)
         return gaps[0].mean() + gaps[1].mean()
 
+    alpha = settings["alpha"] * np.exp(state["log_multiplier"][0]) if "target_gap" in settings else settings["alpha"]
+
     def critic_loss(critics):
-        return bellman_loss(critics, target) + settings["alpha"] * penalty(critics)
+        return bellman_loss(critics, target) + alpha * penalty(critics)
 
     new = state | adam_step(state, "critics", critic_loss, settings["critic_learning_rate"])
-    new, metrics = soft_actor_step(new, noise, settings)
+    new, metrics = soft_actor_step(new, noise, settings, clones)
+    if "target_gap" in settings:
+        excess = penalty(state["critics"]) / 2 - settings["target_gap"]
+        new |= multiplier_step(state, "log_multiplier", excess, settings["critic_learning_rate"])
+        metrics["alpha"] = alpha
     return new, metrics | {
         "loss": critic_loss(state["critics"]),
         "bellman_loss": bellman_loss(state["critics"], target),
@@ -340,12 +391,14 @@ def sac_update(state, noise, settings):
     return new, metrics | {"loss": critic_loss(critics), "mean_q": mean_q(critics), "entropy": -log_density.mean()}
 
 
-def soft_actor_step(state, noise, settings):
+def soft_actor_step(state, noise, settings, clones=False):
     """What follows the critics' step in SAC and in CQL."""
     temperature = np.exp(state["log_temperature"][0])
 
     def actor_loss(actor):
         action, log_density = sample(actor, BATCH.observation, noise["action"])
+        if clones:
+            return np.mean(temperature * log_density - logged_log_density(actor))
         return np.mean(temperature * log_density - twin_q(state["critics"], BATCH.observation, action).min(0))
 
     new = state | adam_step(state, "actor", actor_loss, settings["actor_learning_rate"])
@@ -355,32 +408,45 @@ def soft_actor_step(state, noise, settings):
     return new, {"actor_loss": actor_loss(state["actor"]), "temperature": temperature}
 
 
-def brac_behaviour_update(state, noise, settings):
+def logged_log_density(weights):
     inside = np.float64(np.float32(0.999))  # arctanh is so steep here that the bound's own rounding shows.
     logged = np.arctanh(np.clip(BATCH.action, -inside, inside))
+    return tanh_log_density(logged, *gaussian(weights, BATCH.observation))
+
+
+def brac_behaviour_update(state, noise, settings):
     temperature = np.exp(state["log_temperature"][0])
 
-    def negative_log_likelihood(behaviour):
-        return -tanh_log_density(logged, *gaussian(behaviour, BATCH.observation)).mean()
+    def misfit(behaviour):
+        if settings["behaviour_fit"] == "likelihood":
+            return -logged_log_density(behaviour).mean()
+        mean, deviation = gaussian(behaviour, BATCH.observation)
+        held_mean = gaussian(state["behaviour"], BATCH.observation)[0]
+        inside = abs(BATCH.action) < 0.99
+        numbers = np.arctanh(BATCH.action[inside]), held_mean[inside], deviation[inside]
+        return (50 * np.sum((np.tanh(mean) - BATCH.action) ** 2) - tanh_log_density(*numbers)) / len(mean)
 
     def own_log_density(behaviour):
         return sample(behaviour, BATCH.observation, noise["action"])[1]
 
     def loss(behaviour):
         entropy = -own_log_density(behaviour).mean()
-        return negative_log_likelihood(behaviour) - temperature * entropy
+        return misfit(behaviour) - temperature * entropy
 
     new = state | adam_step(state, "behaviour", loss, settings["behaviour_learning_rate"])
     new |= temperature_step(state, own_log_density(state["behaviour"]), settings["behaviour_learning_rate"])
-    return new, {"behaviour_loss": negative_log_likelihood(state["behaviour"])}
+    if settings["starts_as_behaviour"]:
+        new["actor"] = new["behaviour"]
+    return new, {"behaviour_loss": misfit(state["behaviour"])}
 
 
 def brac_update(state, noise, settings, only_imitates):
     """The divergence is exact, where the paper estimates it from samples."""
+    alpha = settings["alpha"] or np.exp(state["log_alpha"][0])
     next_action, _ = sample(state["actor"], BATCH.next_observation, noise["next_action"])
     next_value = twin_q(state["target_critics"], BATCH.next_observation, next_action).min(0)
     if settings["penalty"] == "value":
-        next_value -= settings["alpha"] * kl_divergence(state["actor"], state["behaviour"], BATCH.next_observation)
+        next_value -= alpha * kl_divergence(state["actor"], state["behaviour"], BATCH.next_observation)
     critic_loss = functools.partial(bellman_loss, target=backup(settings["gamma"], next_value))
     new = state | adam_step(state, "critics", critic_loss, settings["critic_learning_rate"])
 
@@ -389,18 +455,28 @@ def brac_update(state, noise, settings, only_imitates):
 
     def actor_loss(actor):
         if only_imitates:
-            return settings["alpha"] * divergence(actor)
+            return alpha * divergence(actor)
         action, _ = sample(actor, BATCH.observation, noise["action"])
-        return settings["alpha"] * divergence(actor) - twin_q(new["critics"], BATCH.observation, action).min(0).mean()
+        return alpha * divergence(actor) - twin_q(new["critics"], BATCH.observation, action).min(0).mean()
 
     new |= adam_step(state, "actor", actor_loss, settings["actor_learning_rate"])
     new |= target_step(new, "critics", settings["target_update_rate"])
-    return new, {
+    metrics = {}
+    if not settings["alpha"]:
+        excess = 0 if only_imitates else divergence(state["actor"]) - ACTION_SIZE * settings["target_divergence"]
+        new |= multiplier_step(state, "log_alpha", excess, settings["critic_learning_rate"])
+        metrics["alpha"] = alpha
+    return new, metrics | {
         "loss": critic_loss(state["critics"]),
         "mean_q": mean_q(state["critics"]),
         "actor_loss": actor_loss(state["actor"]),
         "divergence": divergence(state["actor"]),
     }
+
+
+def awr_step(state, name, loss, learning_rate, settings):
+    step = momentum_step if settings["update_rule"] == "sgd" else adam_step
+    return step(state, name, loss, learning_rate, settings["momentum"])
 
 
 def awr_value_unit(settings):
@@ -434,7 +510,7 @@ def awr_value_update(state, settings, relabels):
         errors = awr_values(value, BATCH.observation, settings) - returns[INDICES]
         return 0.5 * np.mean((errors / awr_value_unit(settings)) ** 2)
 
-    stepped = momentum_step(state, "value", loss, settings["critic_learning_rate"], settings["momentum"])
+    stepped = awr_step(state, "value", loss, settings["critic_learning_rate"], settings)
     values = awr_values(state["value"], BATCH.observation, settings)
     return state | stepped | {"labels": returns}, {"value_loss": loss(state["value"]), "mean_q": values.mean()}
 
@@ -452,7 +528,7 @@ def awr_actor_update(state, settings, relabels):
         beyond_bounds = mean - np.clip(mean, -1, 1)
         return np.mean(-weights * log_density + settings["bound_weight"] * 0.5 * np.sum(beyond_bounds**2, axis=-1))
 
-    stepped = momentum_step(state, "actor", loss, settings["actor_learning_rate"], settings["momentum"])
+    stepped = awr_step(state, "actor", loss, settings["actor_learning_rate"], settings)
     return state | stepped | {"labels": advantages}, {"loss": loss(state["actor"])}
 
 
@@ -460,9 +536,19 @@ def awr_actor_update(state, settings, relabels):
 
 SHARED = {"gamma": 0.8, "actor_learning_rate": 0.03, "critic_learning_rate": 0.05}
 TWIN_CRITICS = SHARED | {"target_update_rate": 0.25}
-TD3_BC = TWIN_CRITICS | {"alpha": 1.7, "target_noise": 0.6, "target_noise_clip": 0.7, "actor_period": 3}
-CQL = TWIN_CRITICS | {"alpha": 1.7, "num_samples": 3}
-BRAC = TWIN_CRITICS | {"alpha": 0.4, "behaviour_learning_rate": 0.02, "behaviour_updates": 4, "imitation_updates": 3}
+TD3 = TWIN_CRITICS | {"target_noise": 0.6, "target_noise_clip": 0.7, "actor_period": 3}
+TD3_BC = TD3 | {"alpha": 1.7}
+REBRAC = TD3 | {"actor_penalty": 0.35, "critic_penalty": 0.45}
+IQL = TWIN_CRITICS | {"expectile": 0.85, "beta": 1.3, "max_weight": 1.5, "actor_decay_period": 9}
+IQL |= {"normalize_rewards": False, "reward_scale": 0.4, "reward_shift": -0.6}
+CQL = TWIN_CRITICS | {"alpha": 1.7, "num_samples": 3, "cloning_updates": 2}
+BRAC = TWIN_CRITICS | {"behaviour_learning_rate": 0.02, "behaviour_updates": 4, "imitation_updates": 3}
+BRAC_BY_PENALTY = {
+    "value": BRAC | {"penalty": "value", "alpha": None, "target_divergence": 0.15},
+    "policy": BRAC | {"penalty": "policy", "alpha": 0.4},
+}
+BRAC_BY_PENALTY["value"] |= {"behaviour_fit": "squared_error", "starts_as_behaviour": True}
+BRAC_BY_PENALTY["policy"] |= {"behaviour_fit": "likelihood", "starts_as_behaviour": False}
 AWR = SHARED | {
     "td_lambda": 0.6,
     "temperature": 0.7,
@@ -492,22 +578,30 @@ def sac():
 
 
 @pytest.fixture(scope="module")
-def cql():
-    return Adapter("cql", bindings("Cql", CQL))
+def rebrac():
+    return Adapter("rebrac", bindings("Rebrac", REBRAC) | {"critic/Mlp.layer_norm": False})
+
+
+@pytest.fixture(scope="module")
+def iql():
+    return Adapter("iql", bindings("Iql", IQL))
+
+
+@pytest.fixture(scope="module", params=[pytest.param(CQL, marks=pytest.mark.slow), CQL | {"target_gap": 0.9}])
+def cql(request):
+    return Adapter("cql", bindings("Cql", request.param)), request.param
 
 
 @pytest.fixture(scope="module")
 def brac_by_penalty():
     critic_size = {"critic/Mlp.hidden_sizes": (HIDDEN_SIZE,)}
-    return {
-        penalty: Adapter("brac", bindings("Brac", BRAC | {"penalty": penalty}) | critic_size)
-        for penalty in ("value", "policy")
-    }
+    return {name: Adapter("brac", bindings("Brac", each) | critic_size) for name, each in BRAC_BY_PENALTY.items()}
 
 
-@pytest.fixture(scope="module")
-def awr():
-    return Adapter("awr", bindings("Awr", AWR))
+@pytest.fixture(scope="module", params=["adam", pytest.param("sgd", marks=pytest.mark.slow)])
+def awr(request):
+    settings = AWR | {"update_rule": request.param}
+    return Adapter("awr", bindings("Awr", settings)), settings
 
 
 def random_state(adapter, seed):
@@ -540,7 +634,7 @@ def assert_same_update(actual, expected):
 def test_td3_bc(td3_bc, updates_done, moves_actor, seed):
     state = random_state(td3_bc, seed)
     key = jax.random.key(seed)
-    expected = td3_bc_update(state, td3_bc_noise(key), TD3_BC, moves_actor)
+    expected = td3_update(state, td3_bc_noise(key), TD3_BC, moves_actor)
     assert_same_update(td3_bc.update(state, INDICES, key, updates_done), expected)
 
 
@@ -553,20 +647,39 @@ def test_sac(sac, seed):
 
 
 @over_seeds
-def test_cql(cql, seed):
-    state = random_state(cql, seed)
+@pytest.mark.parametrize(("updates_done", "moves_actor"), [(1, False), (2, True)])
+def test_rebrac(rebrac, updates_done, moves_actor, seed):
+    state = random_state(rebrac, seed)
     key = jax.random.key(seed)
-    expected = cql_update(state, cql_noise(key, CQL["num_samples"]), CQL)
-    assert_same_update(cql.update(state, INDICES, key, updates_done=0), expected)
+    expected = td3_update(state, td3_bc_noise(key), REBRAC, moves_actor)
+    assert_same_update(rebrac.update(state, INDICES, key, updates_done), expected)
+
+
+@over_seeds
+def test_iql(iql, seed):
+    state = random_state(iql, seed)
+    expected = iql_update(state, IQL, step=4)
+    assert_same_update(iql.update(state, INDICES, jax.random.key(seed), updates_done=4), expected)
+
+
+@over_seeds
+@pytest.mark.parametrize(("updates_done", "clones"), [(1, True), (2, False)])
+def test_cql(cql, updates_done, clones, seed):
+    adapter, settings = cql
+    state = random_state(adapter, seed)
+    key = jax.random.key(seed)
+    expected = cql_update(state, cql_noise(key, CQL["num_samples"]), settings, clones)
+    assert_same_update(adapter.update(state, INDICES, key, updates_done), expected)
 
 
 @over_seeds
 @pytest.mark.parametrize("updates_done", [0, 3])
-def test_brac_first_fits_the_behaviour(brac_by_penalty, updates_done, seed):
-    brac = brac_by_penalty["value"]
+@pytest.mark.parametrize("penalty", ["value", "policy"])
+def test_brac_first_fits_the_behaviour(brac_by_penalty, penalty, updates_done, seed):
+    brac = brac_by_penalty[penalty]
     state = random_state(brac, seed)
     key = jax.random.key(seed)
-    expected = brac_behaviour_update(state, brac_behaviour_noise(key), BRAC)
+    expected = brac_behaviour_update(state, brac_behaviour_noise(key), BRAC_BY_PENALTY[penalty])
     assert_same_update(brac.update(state, INDICES, key, updates_done), expected)
 
 
@@ -577,21 +690,23 @@ def test_brac(brac_by_penalty, penalty, updates_done, only_imitates, seed):
     brac = brac_by_penalty[penalty]
     state = random_state(brac, seed)
     key = jax.random.key(seed)
-    expected = brac_update(state, actor_critic_noise(key), BRAC | {"penalty": penalty}, only_imitates)
+    expected = brac_update(state, actor_critic_noise(key), BRAC_BY_PENALTY[penalty], only_imitates)
     assert_same_update(brac.update(state, INDICES, key, updates_done), expected)
 
 
 @over_seeds
 @pytest.mark.parametrize(("updates_done", "relabels"), [(0, True), (2, False), (3, False), (10, True)])
 def test_awr_fits_values_to_returns(awr, updates_done, relabels, seed):
+    awr, settings = awr
     state = random_state(awr, seed)
-    expected = awr_value_update(state, AWR, relabels)
+    expected = awr_value_update(state, settings, relabels)
     assert_same_update(awr.update(state, INDICES, jax.random.key(seed), updates_done), expected)
 
 
 @over_seeds
 @pytest.mark.parametrize(("updates_done", "relabels"), [(4, True), (6, False), (9, False), (14, True)])
 def test_awr_weights_actions_by_advantage(awr, updates_done, relabels, seed):
+    awr, settings = awr
     state = random_state(awr, seed)
-    expected = awr_actor_update(state, AWR, relabels)
+    expected = awr_actor_update(state, settings, relabels)
     assert_same_update(awr.update(state, INDICES, jax.random.key(seed), updates_done), expected)

@@ -153,7 +153,7 @@ class ActorCriticLearner(DirectLearner):
     def other_weights(self, state: LearnerState) -> tuple[Tree, dict[str, Any]]:
         networks = {name: params for name, params in state.params.items() if name != POLICY}
         unit = np.array(self.reward_unit(state) / self.agent.reward_scale, np.float32)
-        return networks | {_REWARD_UNIT: unit}, {"critic_torso": describe(self.agent.critic_torso)}
+        return networks | {_REWARD_UNIT: unit}, {"critic_torso": describe(self._critic.torso)}
 
     def reward_unit(self, state: LearnerState) -> Any:
         """What rewards are divided by, before the agent's own scale and shift."""

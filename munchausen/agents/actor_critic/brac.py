@@ -11,7 +11,7 @@ from jax import Array
 from munchausen.agents.actor_critic.base import LOG_TEMPERATURE, ActorCritic, ActorCriticLearner, Gaussian
 from munchausen.agents.direct import PolicyPasses, with_params
 from munchausen.agents.optimizers import LearningRate, with_rate
-from munchausen.agents.protocols import LearnerState, Phase, Report
+from munchausen.agents.protocols import POLICY, LearnerState, Phase, Report
 from munchausen.datasets.prepared import PreparedDataset
 from munchausen.losses import ItemLoss, regularised_actor_loss, twin_critic_loss
 from munchausen.losses.offline import gaussian_divergence
@@ -23,6 +23,8 @@ from munchausen.spec import Spec, Tree
 _BEHAVIOUR = "behaviour"
 _LOG_ALPHA = "log_alpha"
 _FIRST_ALPHA = 10.0
+_MEAN_WEIGHT = 50.0  # That of a Gaussian's likelihood at a deviation of 0.1.
+_NEAR_BOUND = 0.99
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,8 +35,11 @@ class Brac(ActorCritic):
     # No one weight suits all rewards, so with None it is learnt. It then holds the divergence at the target.
     alpha: NonNegative | None = None
     target_divergence: Positive = 0.1  # For each number of an action.
-    behaviour_updates: PositiveCount = 15_000  # The run's first updates only fit the behaviour policy.
+    behaviour_updates: PositiveCount = 20_000  # The run's first updates only fit the behaviour policy.
     behaviour_learning_rate: LearningRate = 5e-4
+    # The paper's likelihood lets a wide deviation excuse a poor mean in the hardest states, where it matters most.
+    behaviour_fit: Literal["squared_error", "likelihood"] = "squared_error"
+    starts_as_behaviour: bool = True  # Whether the actor is a copy of the behaviour policy when that has been fitted.
     imitation_updates: Count = 5_000  # After those, the actor ignores the critics for this many.
 
     def learner(self, spec: Spec, data: PreparedDataset | None = None) -> "BracLearner":
@@ -52,7 +57,7 @@ class BracLearner(ActorCriticLearner):
         self.optimizers[_LOG_ALPHA] = with_rate(agent.critic_learning_rate, optax.adam)
 
     def describe(self, state: LearnerState) -> list[str]:
-        return [f"The first {self.phase_period:,} updates fit the behaviour policy, and leave the actor as it is."]
+        return [f"The first {self.phase_period:,} updates only fit the behaviour policy."]
 
     def init_params(self, key: Array) -> dict[str, Tree]:
         key, behaviour_key = jax.random.split(key)
@@ -105,7 +110,7 @@ class BracLearner(ActorCriticLearner):
     def _fit_behaviour(
         self, state: LearnerState, steps: Steps, clock: Clock, key: Array
     ) -> tuple[LearnerState, Report]:
-        """Maximum likelihood, with a floor on the entropy.
+        """Fits the logged actions, with a floor on the entropy.
 
         Without the floor, a behaviour that has no noise would put every other policy infinitely far from it.
         """
@@ -114,7 +119,10 @@ class BracLearner(ActorCriticLearner):
 
         def loss(params: Tree) -> tuple[Array, tuple[Array, Array]]:
             behaviour = Gaussian.of(network.run(params, steps.state, training_key=key))
-            misfit = -behaviour.log_density(steps.action[:, 0]).mean()
+            if self.agent.behaviour_fit == "likelihood":
+                misfit = -behaviour.log_density(steps.action[:, 0]).mean()
+            else:
+                misfit = _squared_error_loss(behaviour, steps.action[:, 0]).mean()
             log_density = behaviour.sample(key)[1]
             return misfit + temperature * log_density.mean(), (misfit, log_density)
 
@@ -122,4 +130,16 @@ class BracLearner(ActorCriticLearner):
             state, _BEHAVIOUR, network.update_variables(state.params[_BEHAVIOUR], steps.state, None, key)
         )
         state, (misfit, log_density) = self.gradient_step(state, _BEHAVIOUR, loss, clock)
+        if self.agent.starts_as_behaviour:
+            state = with_params(state, POLICY, state.params[_BEHAVIOUR])
         return self.update_temperature(state, log_density, clock), Report({"behaviour_loss": misfit})
+
+
+def _squared_error_loss(behaviour: Gaussian, actions: Array) -> Array:
+    """The likeliest action regresses on the logged one. The deviation is fitted to the numbers inside the bounds.
+
+    Before tanh, a number that was clipped to its bound is infinitely far from any mean.
+    """
+    each_number = Gaussian(jax.lax.stop_gradient(behaviour.mean)[..., None], behaviour.log_std[..., None])
+    log_densities = jnp.where(abs(actions) < _NEAR_BOUND, each_number.log_density(actions[..., None]), 0)
+    return (_MEAN_WEIGHT * jnp.square(jnp.tanh(behaviour.mean) - actions) - log_densities).sum(-1)

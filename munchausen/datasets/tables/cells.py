@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from munchausen.columns import clean_text
 from munchausen.errors import InputError, brief, listed
 
 _FLAGS = {"true": 1, "false": 0, "yes": 1, "no": 0, "1": 1, "0": 0, "1.0": 1, "0.0": 0}
@@ -57,7 +58,9 @@ class Cells:
         values = column.to_numpy(np.int64 if pd.api.types.is_integer_dtype(column) else np.float64)
         if not np.isfinite(values).all():
             self.refuse(name, ~np.isfinite(values), "It needs plain, finite numbers, such as -1234.5.")
-        return values
+        # A blank row makes pandas read whole numbers as floats, and that must not change the kind of an action.
+        is_whole = values.dtype.kind == "f" and abs(values).max() < 2**53 and not (values % 1).any()
+        return values.astype(np.int64) if is_whole else values
 
     def flags(self, name: str) -> np.ndarray:
         indices, distinct = pd.factorize(self.whole(name))
@@ -78,7 +81,7 @@ class Cells:
     def categories(self, name: str) -> tuple[np.ndarray, tuple[str, ...]]:
         """Each row's index among the column's distinct texts, and those in rising order."""
         indices, distinct = pd.factorize(self.whole(name))
-        texts, merged = np.unique([str(cell).strip() for cell in distinct], return_inverse=True)
+        texts, merged = np.unique([clean_text(str(cell)) for cell in distinct], return_inverse=True)
         if not texts[0]:
             self.refuse(name, merged[indices] == 0, "Fill in or drop that row.")
         return merged[indices], tuple(texts.tolist())

@@ -155,9 +155,6 @@ def _read_observations(cells: "Cells", roles: Roles, named: NamedArrays) -> tupl
     vectors = {role: np.empty((len(cells.frame), len(names))) for role in (OBSERVATIONS, NEXT) if role in roles}
     for index, name in enumerate(names):
         own = {role: roles[role][index] for role in vectors}
-        is_state_number = (
-            len(names) == 1 and plain(name) in NAMES[OBSERVATIONS] and cells.frame[name].dtype.kind in "iu"
-        )
         categories = None
         if cells.holds_categories(name):
             found = {role: _categories(cells, each) for role, each in own.items()}
@@ -165,7 +162,8 @@ def _read_observations(cells: "Cells", roles: Roles, named: NamedArrays) -> tupl
             values = {role: np.searchsorted(categories, texts)[indices] for role, (indices, texts) in found.items()}
         else:
             values = {role: cells.numbers(each) for role, each in own.items()}
-        if is_state_number:
+        is_the_state = len(names) == 1 and plain(name) in NAMES[OBSERVATIONS]
+        if is_the_state and not categories and values[OBSERVATIONS].dtype.kind == "i":  # Its numbers name states.
             states = np.unique(np.concatenate([*values.values()]))
             categories = tuple(states.tolist()) if len(states) <= MOST_CATEGORIES else None
         columns.append(Column(name, categories))
@@ -188,8 +186,9 @@ def _categories(cells: "Cells", name: str) -> tuple[np.ndarray, tuple[str, ...]]
         )
     spellings: dict[str, str] = {}
     for index, text in enumerate(texts):
-        if spellings.setdefault(text.lower(), text) != text:
-            cells.refuse(name, indices == index, f"It also holds {spellings[text.lower()]!r}. Spell both alike.")
+        first = spellings.setdefault(text.lower().rstrip("."), text)
+        if first != text:
+            cells.refuse(name, indices == index, f"It also holds {first!r}. Spell both alike.")
     return indices, texts
 
 

@@ -84,7 +84,7 @@ class Table(Checked):
                 roles[role] = _usual(role, [name for name in free if role in (IDS, TIMES) or name not in observations])
                 free = [name for name in free if name not in roles[role]]
         if not roles[ACTIONS]:
-            raise InputError(f"Bind Table.action to the column of its actions. Its columns are {listed(columns, 20)}.")
+            raise InputError(f"Bind Table.action to the column of its actions. Its header has {listed(columns, 20)}.")
         roles[OBSERVATIONS] = observations or [name for name in free if _may_be_observed(name)]
         roles[NEXT] = _successors(roles[OBSERVATIONS], free)
         return {role: names for role, names in roles.items() if names}

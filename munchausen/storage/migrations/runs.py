@@ -45,6 +45,8 @@ _ABSENT_IN_FORMAT: dict[int, Settings] = {
         "Agent.normalize_observations": False,
         "Agent.normalize_rewards": False,
         "Awr.update_rule": "sgd",
+        "Brac.behaviour_fit": "likelihood",
+        "Brac.starts_as_behaviour": False,
         "Cql.cloning_updates": 0,
         "Dataset.deviation_offset": 1e-3,
         "NoisyLayers.random_warm_up": False,
