@@ -30,6 +30,7 @@ _PACKAGES = (
     "datasets",
     "envs",
     "errors",
+    "estimation",
     "losses",
     "networks",
     "offline",

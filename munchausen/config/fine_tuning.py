@@ -11,6 +11,9 @@ from munchausen.config.statements import Reference
 from munchausen.storage.descriptions import rebuild
 from munchausen.storage.weights import Weights
 
+# Values from a data set are far from the online ones. While they move, CQL's term keeps the actions in their order.
+_CONSERVATIVE_UPDATES = 5_000
+
 
 def fine_tuning_layer(given: Given) -> Layer:
     """A run that is continued has these among its stored settings, and no longer needs the weights."""
@@ -20,6 +23,8 @@ def fine_tuning_layer(given: Given) -> Layer:
     weights = Weights.read(Path(source).expanduser())
     network = weights.actor_field("network").get("fields", {})
     values = _sizes_of(network.get("torso")) | _sizes_of(network.get("hidden"))
+    if "references" in weights.description:  # Only an offline run's weights have these.
+        values["Agent.conservative_updates"] = _CONSERVATIVE_UPDATES
     agent = given.value("Experiment.agent")
     critic = _sizes_of(weights.description.get("critic_torso"), scope="critic/")
     owner = agent.configurable if isinstance(agent, gin.config.ConfigurableReference) else None

@@ -68,6 +68,8 @@ def test_the_policy_and_the_critics_carry_over_and_act_from_the_first_step(offli
 def test_a_value_based_agent_takes_the_network_s_shape_and_hardly_explores(cartpole, tmp_path):
     run = tasks.train("cql", cartpole, tmp_path, tasks.MLP)
     loop, state = started("qr_dqn", "CartPole-v1", run)
+    (fading,) = loop.agent.loss_terms()
+    assert [fading.weight(step) for step in (1_024, 11_024, 21_024)] == [1, 0.5, 0]
     observation = np.float32([0.1, 0, -0.1, 0])
     assert (first_actions(loop, state, observation) == munchausen.load(run).act(observation)).mean() > 0.98
 

@@ -9,7 +9,7 @@ import munchausen
 
 pytestmark = pytest.mark.slow
 
-SEED = int(os.environ.get("SEED", 100))
+SEED = int(os.environ.get("SEED", 100))  # The defaults were chosen on 0.
 
 
 def rock(observation):

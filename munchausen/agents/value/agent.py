@@ -6,6 +6,7 @@ from dataclasses import field
 from typing import Annotated, Any, Literal
 
 import flax.linen as nn
+import optax
 
 from munchausen.agents.extra_losses import ExtraLoss, trajectory_length
 from munchausen.agents.hooks import Hook
@@ -17,6 +18,7 @@ from munchausen.agents.value.augmentation import Augmentation
 from munchausen.agents.value.exploration import EpsilonGreedy, EpsilonSettings, Exploration, NoisyExploration
 from munchausen.agents.value.forward import ImplicitHead
 from munchausen.agents.value.learner import Learner
+from munchausen.agents.value.loss import Conservative
 from munchausen.agents.value.rollout import RecurrentLearner, Rollout, RolloutLearner
 from munchausen.datasets.prepared import PreparedDataset
 from munchausen.errors import InputError
@@ -53,6 +55,7 @@ class Agent(EpsilonSettings, AnyAgent):
     exploration: Exploration = field(default_factory=EpsilonGreedy)
     augmentation: Augmentation | None = None
     extra_losses: tuple[ExtraLoss, ...] = ()
+    conservative_updates: Count = 0  # The loss starts with CQL's term, which fades out over so many updates.
     hooks: tuple[Hook, ...] = ()
 
     torso: nn.Module = field(default_factory=ConvNet)
@@ -106,6 +109,13 @@ class Agent(EpsilonSettings, AnyAgent):
 
     def backup_operator(self) -> Operator:
         return Double(self.operator) if self.double else self.operator
+
+    def loss_terms(self) -> tuple[ExtraLoss, ...]:
+        """The `extra_losses`, and any fading term, unless they have a conservative one already."""
+        if not self.conservative_updates or any(isinstance(term, Conservative) for term in self.extra_losses):
+            return self.extra_losses
+        steps = math.ceil(self.conservative_updates * self.update_period)
+        return *self.extra_losses, Conservative(optax.linear_schedule(1.0, 0.0, steps, self.min_replay_history))
 
     @property
     def uses_epsilon(self) -> bool:

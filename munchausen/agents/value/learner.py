@@ -61,7 +61,7 @@ class Learner(AnyLearner):
         self.actor = agent.actor(spec)
         self.network = self.actor.network
         self.window = agent.window()
-        self._loss = ValueLoss(agent.head, agent.backup_operator(), agent.extra_losses, agent.augmentation)
+        self._loss = ValueLoss(agent.head, agent.backup_operator(), agent.loss_terms(), agent.augmentation)
         self._has_support = isinstance(agent.head, support.SupportHead)
         # The units of any other head are its own affair, so its rewards cannot be scaled.
         self._scales_rewards = agent.normalize_rewards and (self._has_support or self._outputs_are_returns)
