@@ -71,8 +71,8 @@ def _input_type(dtype: str) -> str:
 def _as_stacks(spec: Spec, size: int, arrays: tuple[Array, ...]) -> Tree:
     """One item's inputs as a batch of one stack."""
     fields, structure = jax.tree.flatten(spec.seen(spec.observation))
-    seen = structure.unflatten(
-        array.reshape(1, size, *field.shape) for field, array in zip(fields, arrays, strict=False)
+    seen = jax.tree.unflatten(
+        structure, [array.reshape(1, size, *field.shape) for field, array in zip(fields, arrays, strict=False)]
     )
     return {SEEN: seen, MASK: arrays[-1][None, None]} if spec.masked else seen
 
@@ -109,7 +109,7 @@ def _call(*arguments: Array, call_jaxpr: Any, **_: Any) -> list[Array]:
     return _run(call_jaxpr, *arguments)
 
 
-def _pad(x: Array, value: Array, *, padding_config: Any) -> Array:
+def _pad(x: Array, value: Any, *, padding_config: Any) -> Array:
     for axis, (low, high, _) in enumerate(padding_config):
         before, after = (np.full((*x.shape[:axis], size, *x.shape[axis + 1 :]), value, x.dtype) for size in (low, high))
         x = lax.concatenate([part for part in (before, x, after) if part.size], axis) if low or high else x

@@ -74,7 +74,7 @@ def _data_of(run: str) -> tuple[Dataset, Episodes]:
 
     if "Dataset.source" not in settings:
         raise InputError("That data was given from Python. `munchausen.estimate` takes it again.")
-    dataset = Dataset(**arguments(Dataset) | {"table": Table(**arguments(Table))})
+    dataset = Dataset(**arguments(Dataset), table=Table(**arguments(Table)))
     episodes = dataset.open(settings.get("OfflineRunner.max_steps_per_episode"))
     if episodes.digest() != settings[DATA]:
         raise InputError(f"{dataset.source} has changed since.")

@@ -91,7 +91,7 @@ def read_episodes(given: Sequence[Any], origin: Origin, options: ReadOptions) ->
     match = functools.partial(match_keys, ignored=options.ignored_keys, is_episode=True)
     chosen = np.flatnonzero(spread(len(given), options.share)) if given else np.zeros(0, int)
     named = [match(given[index]) for index in chosen.tolist()]
-    lengths = np.array([len(each.arrays.get(REWARDS, each.arrays[ACTIONS])) for each in named], int)
+    lengths = np.array([len(each.arrays[REWARDS if REWARDS in each.arrays else ACTIONS]) for each in named], int)
     episodes = gather_episodes(lengths.tolist(), named, origin, options.time_limit)
 
     # An environment that resets itself leaves the next episode's start where the last observation should be.

@@ -80,7 +80,7 @@ def fit(loss: Loss, starts: Sequence[Tree], rows: Sequence[np.ndarray], data: Tr
     return [average for _, average, _ in states]
 
 
-def at_rows(compute: Callable[[Array], Tree], rows: np.ndarray) -> Tree:
+def at_rows(compute: Callable[[np.ndarray], Tree], rows: np.ndarray) -> Tree:
     """The results for any number of rows, from a compiled function that is called with only one."""
     padded = np.resize(rows, len(rows) + -len(rows) % _ROWS_AT_ONCE).astype(np.int32)
     results = [jax.device_get(compute(chunk)) for chunk in padded.reshape(-1, _ROWS_AT_ONCE)]

@@ -104,7 +104,7 @@ class BracLearner(ActorCriticLearner):
         if agent.alpha is None:
             excess = metrics["divergence"] - agent.target_divergence * self.actor.spec.num_actions
             stepped = self.update_multiplier(stepped, _LOG_ALPHA, jnp.where(uses_critics, excess, 0), clock)
-            metrics["alpha"] = alpha
+            metrics["alpha"] = jnp.asarray(alpha)
         return self.update_targets(stepped), report._replace(metrics=metrics)
 
     def _fit_behaviour(

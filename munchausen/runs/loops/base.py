@@ -193,8 +193,9 @@ class AnyLoop(abc.ABC):
     def _export(self, snapshot: Tree, name: str, environment: Any, **more: Any) -> Weights:
         actor, params = self.exported(snapshot)
         others, described = self.learner.other_weights(from_named(snapshot["learner"], self.state_shapes))
-        facts = snapshot["steps"], name, actor, environment, self.runner.max_steps_per_episode
-        weights = Weights.of(named_leaves(params), *facts, **more, **described)
+        max_steps = self.runner.max_steps_per_episode
+        more |= described
+        weights = Weights.of(named_leaves(params), snapshot["steps"], name, actor, environment, max_steps, **more)
         return dataclasses.replace(weights, other_arrays=named_leaves(others))
 
     def _adopt_scaling(self, learnt: Spec | None) -> Any:
