@@ -1,6 +1,7 @@
 """Opens large data sets, and trains a little on them: python -m benchmarks.large_data DIR
 
-It makes a table of 1M rows, a 1M-step hdf5 file in D4RL's layout and 500,000 Atari steps in DQN Replay's, unless DIR has them.
+It makes a table of 1M rows, a 1M-step hdf5 file in D4RL's layout and 500,000 Atari steps in DQN Replay's,
+unless DIR has them.
 """
 
 import argparse

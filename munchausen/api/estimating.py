@@ -14,6 +14,7 @@ from munchausen.agents import Policy
 from munchausen.api.arguments import Bindings, PathLike, as_list
 from munchausen.api.stored import imported_function, names_a_function
 from munchausen.api.trained import load
+from munchausen.columns import rows_of
 from munchausen.config.isolation import isolated
 from munchausen.config.offline import resolve_dataset
 from munchausen.datasets import Dataset, Episodes
@@ -29,7 +30,7 @@ from munchausen.runs import xla
 from munchausen.runs.assumptions import content_lines
 from munchausen.settings import Count, Share, checked
 from munchausen.spec import Spec, Tree
-from munchausen.storage.configuration import DATA
+from munchausen.storage.configuration import DATA, Settings
 from munchausen.storage.directory import read_manifest
 
 DEFAULT_GAMMA = 0.99
@@ -58,7 +59,7 @@ def estimate(
         action, which may be named as "module:name".
       gamma: The discount.
       seed: The seed of the critics and of their shares of the episodes.
-      gin_files, gin_bindings: Set `Dataset` and `Table`.
+      gin_files, gin_bindings: Set `Dataset` and `Table`. Without any, a table is read as the first run read its own.
       network: The policies' parts that were passed as Python objects: one, or a list.
       trust: Whether a run's config.gin may import and call code, to supply such parts.
       say: Gets each line on how the log was read.
@@ -72,14 +73,16 @@ def estimate(
     if not given:
         raise InputError("Name at least one policy.")
     with isolated(), xla.cached_compilation():
-        data = resolve_dataset(dataset, as_list(gin_files), as_list(gin_bindings))
+        settings = next(filter(None, map(_settings_of, given)), {})
+        data = resolve_dataset(dataset, as_list(gin_files), as_list(gin_bindings), trained=settings)
         names = [_name(each, number) for number, each in enumerate(given, 1)]
         opened = [open_policy(each, network, trust=trust) for each in given]
         episodes = data.open()
         for line in content_lines(episodes, "Data"):
             say(line)
         result = estimate_from(data, episodes, names, opened, gamma=gamma, seed=seed)
-    fitted_here = [name for name, each in zip(names, given, strict=True) if _has_learnt_from(each, episodes)]
+    digest = episodes.digest()
+    fitted_here = [name for name, each in zip(names, given, strict=True) if _settings_of(each).get(DATA) == digest]
     if not fitted_here:
         return result
     note = f"These episodes also trained {', '.join(fitted_here)}, which may flatter the estimate. Others would not."
@@ -98,6 +101,12 @@ def estimate_from(
     dataset: Dataset, episodes: Episodes, names: Sequence[str], policies: Sequence[Any], *, gamma: float, seed: int
 ) -> Estimates:
     """As `estimate`, for episodes that have been read and policies that have been opened."""
+    notes = []
+    if episodes.follows_gap.any():
+        notes.append(
+            f"{episodes.follows_gap.sum():,} time(s) an episode has lost rows. Its steps after those are not used."
+        )
+        episodes = episodes.only(~episodes.follows_gap)
     check_log(episodes)
     specs = [each.actor.spec for each in policies if isinstance(each, Policy)]
     needed: Kind | None = ("continuous" if specs[0].continuous else "discrete") if specs else None
@@ -110,7 +119,7 @@ def estimate_from(
     is_used = np.ones(len(episodes), bool)
     data = PreparedDataset(episodes, spec, observations, actions, episodes.columns[REWARDS], False, is_used)
 
-    rows = np.sort(np.r_[episodes.step_rows(), episodes.finals[episodes.has_final]])
+    rows = episodes.observed_rows()
     chosen = np.zeros((len(actions), len(policies), *actions.shape[1:]), actions.dtype)
     for index, (name, policy) in enumerate(zip(names, policies, strict=True)):
         if isinstance(policy, Policy):
@@ -118,7 +127,8 @@ def estimate_from(
         else:
             chosen[rows, index] = _as_logged([*map(policy, _observations_at(data, rows))], name, spec)
     stack_size = max((each.actor.network.stack_size for each in policies if isinstance(each, Policy)), default=1)
-    return estimate_returns(data, names, chosen, gamma=gamma, stack_size=stack_size, seed=seed)
+    result = estimate_returns(data, names, chosen, gamma=gamma, stack_size=stack_size, seed=seed)
+    return dataclasses.replace(result, notes=[*notes, *result.notes])
 
 
 def _actions_of_network(policy: Policy, name: str, data: PreparedDataset, rows: np.ndarray) -> np.ndarray:
@@ -140,11 +150,10 @@ def _actions_of_network(policy: Policy, name: str, data: PreparedDataset, rows: 
 
 
 def _observations_at(data: PreparedDataset, rows: np.ndarray) -> Any:
-    """Each as a function of the user's gets it: a table's with its texts, and a single number as a number."""
+    """Each as a function of the user's gets it: as the environment would give it, or as a table's row."""
     seen: Tree = data.spec.seen(data.observations)
-    columns = data.episodes.observation_columns or ()
-    if any(column.is_text for column in columns):
-        return np.stack([column.to_cells(seen[rows, index]) for index, column in enumerate(columns)], axis=1)
+    if data.episodes.observation_columns:
+        return rows_of(seen[rows], data.episodes.observation_columns)
     return (jax.tree.map(functools.partial(np.take, indices=row, axis=0), seen) for row in rows)
 
 
@@ -177,7 +186,8 @@ def _name(policy: Any, number: int) -> str:
     return name if name.isidentifier() else f"policy {number}"
 
 
-def _has_learnt_from(policy: Any, episodes: Episodes) -> bool:
+def _settings_of(policy: Any) -> Settings:
+    """A run's settings. Any other policy has none."""
     is_run = isinstance(policy, PathLike) and Path(policy).expanduser().is_dir()
     manifest = read_manifest(Path(policy).expanduser()) if is_run else None
-    return manifest is not None and manifest.settings.get(DATA) == episodes.digest()
+    return manifest.settings if manifest else {}

@@ -29,6 +29,7 @@ from munchausen.offline import Dataset, Episodes, OfflineExperiment
 from munchausen.redaction import Secret
 from munchausen.runs.offline import needed_kind
 from munchausen.spec import Spec
+from munchausen.storage.configuration import Settings
 from munchausen.storage.directory import CONFIG, Manifest
 
 _NO_ENVIRONMENT = "none"
@@ -136,8 +137,14 @@ def resolve_offline(
     )
 
 
-def resolve_dataset(source: Any, files: Files = (), bindings: Texts = ()) -> Dataset:
-    """A data set alone. The files may describe a whole run, but a binding that is typed must be for the data."""
+def resolve_dataset(source: Any, files: Files = (), bindings: Texts = (), *, trained: Settings) -> Dataset:
+    """A data set alone. The files may describe a whole run, but a binding that is typed must be for the data.
+
+    If nothing is bound, a table's columns have the roles that they had in a run with the `trained` settings.
+    """
+    if not (files or bindings) and Dataset(source).has_table:
+        names = ["Dataset.ignored_keys", *(f"Table.{each.name}" for each in dataclasses.fields(offline.Table))]
+        bindings = [{name: trained[name] for name in names if trained.get(name)}]
     given = layers.read_given("offline", None, None, files, bindings)
     for each in given.user:
         if each.file is None and each.part not in (None, "Dataset", "Table"):

@@ -77,6 +77,7 @@ def read_named(named: NamedArrays, origin: Origin, options: ReadOptions) -> Epis
             episodes.write_masks(named.keys[MASKS], episodes.finals, arrays[NEXT_MASKS][:][lasts])
     episodes.terminated[:] = ends.is_terminal[lasts]
     episodes.has_final[:] = ends.has_finals
+    episodes.follows_gap[:] = boundaries.rows_after_gaps(named, count)[lasts - episodes.lengths + 1]
 
     episodes.left_out = named.left_out
     episodes.notes.append(boundaries.describe_ends(named, ends.cut_at))

@@ -109,6 +109,15 @@ def last_rows(named: NamedArrays, count: int) -> np.ndarray:
     return is_last
 
 
+def rows_after_gaps(named: NamedArrays, count: int) -> np.ndarray:
+    """Flags the rows whose step number skips some, although nothing else has ended their episode."""
+    if TIMES not in named.arrays:
+        return np.zeros(count, bool)
+    others = {role: array for role, array in named.arrays.items() if role != TIMES}
+    is_last = marked_ends(NamedArrays(others, named.keys), count)[0]
+    return np.append(False, (np.diff(named.arrays[TIMES].ravel().astype(np.float64)) > 1) & ~is_last[:-1])
+
+
 def has_only_dones(named: NamedArrays) -> bool:
     """Whether one flag serves for terminations and time-outs, as in Gym before 0.26."""
     return TERMINALS not in named.arrays and TIMEOUTS not in named.arrays
@@ -141,7 +150,7 @@ def describe_dones(key: str | None, terminated_lengths: np.ndarray, longest: int
         return f"{end} is read as a time-out at step {time_limit:,}, the time limit, and otherwise as a termination."
     note = f"{end} is read as a termination."
     count = int((terminated_lengths == longest).sum())
-    if count > 1:
+    if longest > 1 and count >= max(2, 0.01 * len(terminated_lengths)):
         note += (
             f" {count:,} episodes end at step {longest:,}, and none later. "
             f"If that is a time limit, bind Dataset.time_limit = {longest}."

@@ -1,5 +1,6 @@
 """Episodes in memory, in the one layout that every format is read into."""
 
+import copy
 import dataclasses
 import math
 import zlib
@@ -47,15 +48,11 @@ class Episodes:
     """
 
     def __init__(self, lengths: Any, origin: Origin) -> None:
-        self.lengths = np.asarray(lengths, np.int64)
+        self._lay_out(lengths)
         self.origin = origin
-        if not self.lengths.sum():
-            raise InputError("It holds no step.")
-        self.finals = np.cumsum(self.lengths + 1) - 1  # The row of each episode's final observation.
-        self.starts = self.finals - self.lengths
-        self.size = int(self.finals[-1]) + 1
         self.terminated = np.zeros(len(self), bool)
         self.has_final = np.zeros(len(self), bool)
+        self.follows_gap = np.zeros(len(self), bool)  # Such a one is the rest of an episode that has lost rows.
         self.columns: dict[str, Tree] = {}  # Each has one more row, which stays blank and pads stacks.
         self.masks: np.ndarray | None = None  # Action masks that the data keeps beside its observations.
         self.mask_key = ""
@@ -89,8 +86,8 @@ class Episodes:
             is_exact = array.dtype.kind == "i" or (column == ACTIONS and np.isfinite(new).all() and not (new % 1).any())
             if is_exact and new.dtype != array.dtype and not np.array_equal(array[rows], new):
                 raise InputError(
-                    f"Its {column} hold whole numbers too large for {array.dtype}. Number codes from 0, "
-                    "and save amounts as floats in a larger unit."
+                    f"Its {column} hold whole numbers too large for {array.dtype}. Number codes from 0 "
+                    "or write them as text, and save amounts as floats in a larger unit."
                 )
 
     def write_masks(self, key: str, rows: np.ndarray | slice, values: np.ndarray) -> None:
@@ -152,6 +149,21 @@ class Episodes:
         is_step[self.finals] = False
         return np.flatnonzero(is_step)
 
+    def observed_rows(self) -> np.ndarray:
+        """The rows that have an observation."""
+        return np.setdiff1d(np.arange(self.size), self.finals[~self.has_final], assume_unique=True)
+
+    def only(self, chosen: np.ndarray) -> "Episodes":
+        """A copy with the episodes that are flagged."""
+        kept = copy.copy(self)
+        rows = np.append(self.per_row(chosen), True)
+        kept._lay_out(self.lengths[chosen])
+        for name in ("terminated", "has_final", "follows_gap"):
+            setattr(kept, name, getattr(self, name)[chosen])
+        kept.columns, kept.masks = jax.tree.map(lambda array: array[rows], (self.columns, self.masks))
+        kept.propensities = None if self.propensities is None else self.propensities[rows[:-1]]
+        return kept
+
     def returns(self) -> np.ndarray:
         return np.add.reduceat(self.columns[REWARDS], self.starts, dtype=np.float64)
 
@@ -170,6 +182,14 @@ class Episodes:
         for array in jax.tree.leaves((self.lengths, self.terminated, self.has_final, self.columns)):
             checksum = zlib.crc32(array, checksum)
         return f"{len(self):,} episodes, {self.lengths.sum():,} steps #{checksum:08x}"
+
+    def _lay_out(self, lengths: Any) -> None:
+        self.lengths = np.asarray(lengths, np.int64)
+        if not self.lengths.sum():
+            raise InputError("It holds no step.")
+        self.finals = np.cumsum(self.lengths + 1) - 1  # The row of each episode's final observation.
+        self.starts = self.finals - self.lengths
+        self.size = int(self.finals[-1]) + 1
 
     def _allocate(self, column: str, example: np.ndarray) -> np.ndarray:
         if example.dtype.kind not in "biuf":

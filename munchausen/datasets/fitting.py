@@ -93,10 +93,7 @@ def fit_observations(episodes: Episodes, spec: Spec, owner: str) -> Tree:
     columns = episodes.observation_columns
     wanted_columns = getattr(fields, "columns", None)
     if columns and wanted_columns and columns != wanted_columns:
-        is_real = np.isin(np.arange(len(observations)), np.r_[rows, episodes.finals[episodes.has_final]])
-        vectors = recoded(observations[is_real], columns, wanted_columns)
-        observations = np.zeros((len(observations), len(wanted_columns)), np.float32)
-        observations[is_real] = vectors
+        observations = recoded(observations, episodes.observed_rows(), columns, wanted_columns)
     elif columns and not wanted_columns and (texts := [each.name for each in columns if each.is_text]):
         raise InputError(f"The observations of {owner} are numbers, and the data has text in {listed(texts)}.")
     shapes = jax.tree.map(lambda array: _Shape(array.shape[1:]), observations)

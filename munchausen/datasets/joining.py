@@ -17,6 +17,7 @@ def join(parts: Sequence[Episodes]) -> Episodes:
     joined = Episodes(np.concatenate([part.lengths for part in parts]), _common_origin(parts))
     joined.terminated = np.concatenate([part.terminated for part in parts])
     joined.has_final = np.concatenate([part.has_final for part in parts])
+    joined.follows_gap = np.concatenate([part.follows_gap for part in parts])
     joined.has_rewards = all(part.has_rewards for part in parts)
     joined.observation_columns = _common_columns(parts)
     joined.action_names = tuple(sorted({name for part in parts for name in part.action_names or ()})) or None
@@ -27,7 +28,9 @@ def join(parts: Sequence[Episodes]) -> Episodes:
         start += part.size
         columns = jax.tree.map(lambda array: array[:-1], part.columns)
         if part.observation_columns and joined.observation_columns:
-            columns[OBSERVATIONS] = recoded(columns[OBSERVATIONS], part.observation_columns, joined.observation_columns)
+            columns[OBSERVATIONS] = recoded(
+                columns[OBSERVATIONS], part.observed_rows(), part.observation_columns, joined.observation_columns
+            )
         if part.action_names and joined.action_names:
             columns[ACTIONS] = np.searchsorted(joined.action_names, part.action_names)[columns[ACTIONS]]
             columns[ACTIONS][part.finals] = 0

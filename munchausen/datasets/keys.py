@@ -29,10 +29,10 @@ NAMES = {
     OBSERVATIONS: [OBSERVATIONS, "observation", "obs", "states", "state"],
     ACTIONS: [ACTIONS, "action", "acts", "act"],
     REWARDS: [REWARDS, "reward", "rews", "rew"],
-    NEXT: [NEXT, "next_observation", "next_obs", "new_obs", "next_states", "next_state"],
+    NEXT: [NEXT, "next_observation", "next_obs", "new_obs"],
     PROPENSITIES: [
         *(PROPENSITIES, "propensity", "propensity_score", "pscore"),
-        *("action_prob", "action_probability", "behaviour_prob", "behavior_prob"),
+        *("action_prob", "action_probability", "behaviour_prob", "behavior_prob", "logging_prob", "p_action"),
     ],
     MASKS: [*MASK_KEYS, *(_INFOS + key for key in MASK_KEYS), "legal_actions", "valid_actions"],
     NEXT_MASKS: [f"next_{key}" for key in MASK_KEYS],
@@ -89,6 +89,8 @@ def match_keys(given: Mapping[Any, Any], ignored: Collection[str], *, is_episode
     lengths = [shape_of(values[key])[:1] for key in (*NAMES[REWARDS], *NAMES[ACTIONS]) if key in values]
     steps = lengths[0][0] if lengths and lengths[0] else -1
     for role, names in NAMES.items():
+        if role == NEXT:  # A simulator's `next_states` may be kept beside the observations, and are not theirs.
+            names = [*names, f"next_{named.keys.get(OBSERVATIONS)}"]
         present = [key for key in names if key in values and key not in ignored]
         if role in (LASTS, FIRSTS, IDS, TIMES, PROPENSITIES):  # These names may also hold a total, or a list of rows.
             present = [key for key in present if shape_of(values[key]) in ((steps,), (steps, 1))]

@@ -36,17 +36,17 @@ def _by_number(given: Mapping[Any, Any]) -> list[dict[str, Any]]:
 def _by_splits(given: Mapping[Any, Any]) -> list[dict[str, Any]] | None:
     """`indices` has the row at which each episode but the first starts, as the imitation library writes it.
 
-    An array has a row for each step, for each episode, or for both, as observations with the final one do.
+    An array has a row for each step or for each episode. The observations have both, as they include the final ones.
     """
     arrays = {key: value for key, value in given.items() if key in ROLES}
     steps = min((len(value) for key, value in arrays.items() if ROLES[key] == "actions"), default=0)
     splits = np.asarray(given[SPLITS][:])
-    if len(splits) >= steps:  # Then the key numbers the rows.
+    count = len(splits) + 1
+    if not any(shape_of(value)[:1] == (steps + count,) for value in arrays.values()):  # The key means something else.
         return None
     edges = np.array([0, *splits, steps])
     if (len(splits) and splits.dtype.kind not in "iu") or (np.diff(edges) <= 0).any():
         raise InputError(f"Its {SPLITS!r} must be rising row numbers, at which episodes start.")
-    count = len(edges) - 1
     episodes: list[dict[str, Any]] = [dict.fromkeys(given.keys() - arrays.keys() - {SPLITS}) for _ in range(count)]
     for key, value in arrays.items():
         array = np.asarray(value[:])

@@ -23,6 +23,7 @@ from munchausen.spec import Tree
 
 CRITICS = 8
 _UPDATES_PER_STEP = 100  # For each step that values must travel back.
+_LEAST_REACH = 10  # Values travel this many steps, however steep the discount is.
 _NEGLIGIBLE_DISCOUNT = 0.01  # A time limit beyond this is ignored.
 
 
@@ -35,9 +36,14 @@ class _Log(NamedTuple):
 
 
 def time_limit_of(episodes: Episodes) -> int | None:
-    """The length of the longest episodes, if too many have it for chance."""
+    """The length of the longest episodes, unless they have just happened to terminate there.
+
+    A log that is cut says nothing of later steps, so no estimate goes beyond it.
+    """
     longest = int(episodes.lengths.max())
-    return longest if (episodes.lengths == longest).sum() >= max(2, 0.01 * len(episodes)) else None
+    is_longest = episodes.lengths == longest
+    is_cut = not episodes.terminated[is_longest].all() or episodes.terminated.mean() < 0.5
+    return longest if is_cut or is_longest.sum() >= max(2, 0.01 * len(episodes)) else None
 
 
 def halves(count: int, seed: int) -> np.ndarray:
@@ -70,7 +76,12 @@ class FittedQ:
 
         limit = time_limit_of(episodes)
         at_limit = episodes.lengths == limit
-        self._horizon = limit if limit and gamma ** (limit - 1) > _NEGLIGIBLE_DISCOUNT else None
+        # An outcome that is paid at the limit may be far larger than any other reward.
+        sizes = abs(data.rewards[: episodes.size])
+        paid_at_limit = sizes[episodes.finals[at_limit] - 1].max(initial=0)
+        sizes[episodes.finals[at_limit] - 1] = 0
+        is_felt = limit and gamma ** (limit - 1) * max(paid_at_limit, sizes.max()) >= _NEGLIGIBLE_DISCOUNT * sizes.max()
+        self._horizon = limit if is_felt else None
         # After a time-out the task would have gone on as before, so any step may stand for one at any time.
         self._is_timeless = not episodes.terminated[at_limit].any()
         terminated = episodes.terminated & ~at_limit
@@ -85,6 +96,7 @@ class FittedQ:
         self._log = jax.device_put(_Log(regression.on_device(data), chosen, has_successor))
         rows = [each[is_usable[each]] for each in map(episodes.step_rows, self._halves)]
         reach = min(self._horizon or math.inf, self._steps_ahead(math.inf), 5 * episodes.lengths.mean())
+        reach = max(reach, min(episodes.lengths.max(), _LEAST_REACH))
         updates = regression.updates_to_regress(len(rows[0])) + int(_UPDATES_PER_STEP * (reach - 1))
         starts = [*map(jax.jit(self._init), jax.random.split(jax.random.key(seed), CRITICS), [self._log] * CRITICS)]
         self._critics = regression.fit(self._loss, starts, rows, self._log, updates, seed)

@@ -44,7 +44,7 @@ def test_each_method_finds_the_true_returns_and_an_unlogged_action_is_named():
         return "up"
 
     def hover(seen):
-        return "down" if seen[0] > 0 else "up"
+        return "down" if seen["place"] > 0 else "up"
 
     def jump(seen):
         return "up" if seen[0] else "jump"
@@ -75,6 +75,29 @@ def test_continuous_actions_up_to_a_time_limit_in_any_units(unit, tmp_path):
     distance = 0.85 * 2**0.5
     truths = [-20 * distance, -np.maximum(distance - 0.05 * 2**0.5 * np.arange(1, 21), 0.1).sum()]
     assert [policy.value / unit for policy in result.policies] == pytest.approx(truths, abs=2)
+
+
+def paying(lengths, reward):
+    """A log in which each step pays `reward(step)`, whatever is done."""
+    steps = np.concatenate([np.arange(length) for length in lengths])
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"episode": np.repeat(range(len(lengths)), lengths), "step": steps, "reward": reward(steps)})
+    return log.assign(x=rng.random(len(log)), action=rng.integers(2, size=len(log)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("log", "ends", "gamma", "truth"),
+    [
+        (paying([2, 3] * 300 + [4], np.ones_like), "timeout", GAMMA, earned(1, 1, 1, 1)),
+        (paying([5] * 600, lambda step: 10 * (step == 0)).query("step != 2 or episode < 300"), "terminal", GAMMA, 10),
+        (paying([8] * 300, lambda step: 1_000 * (step == 7)), "terminal", 0.5, 1_000 / 2**7),
+    ],
+    ids=["cut at any length", "lost rows", "a late outcome"],
+)
+def test_where_actions_change_nothing_a_policy_earns_what_the_log_does(log, ends, gamma, truth):
+    result = munchausen.estimate(log, lambda seen: 0, gamma=gamma, gin_bindings={"Table.ends": ends})
+    assert [result.behaviour.value, result.policies[0].value] == pytest.approx([truth] * 2, rel=0.05)
 
 
 def test_an_episode_that_was_cut_short_passes_its_weight_on():
@@ -125,7 +148,7 @@ def test_the_command_and_a_report_rank_runs_without_an_environment(tmp_path, cap
     runs = [str(tmp_path / "runs" / name) for name in ("all", "best")]
 
     capsys.readouterr()
-    main(["estimate", str(path), *runs, "--json", "--gin_bindings", "Table.action = 'offer'"])
+    main(["estimate", str(path), *runs, "--json"])
     result = json.loads(capsys.readouterr().out)
     assert result["behaviour"]["value"] == pytest.approx(log.reward.mean())
     assert [each["value"] for each in result["policies"]] == pytest.approx([0.5, 1.5], abs=0.05)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import munchausen
 from munchausen.cli.main import main
+from munchausen.columns import to_vectors
 from munchausen.errors import InputError
 from munchausen.offline import Dataset, Table
 from tests.helpers import ROOT
@@ -146,6 +147,53 @@ def test_shuffled_rows_without_a_time_are_refused():
     for order in ([0, 3, 1, 4, 2], [1, 0, 2, 3, 4]):
         with pytest.raises(InputError, match=r"Table\.time"):
             opened(log.iloc[order])
+
+
+@pytest.mark.parametrize(
+    ("log", "message"),
+    [
+        ({"T": [21, 17, 30, 17, 25, 19]}, "'T' is named as a count of steps"),
+        ({"episode": [0, 0, 0, 1, 1, 1], "steps": [900, 40, 7_000, 310, 20, 5_500]}, "'steps' is named as a count"),
+        ({"date": ["2024-01", "2024-02", "2024-03"] * 2, "store": [7, 7, 7, 8, 8, 8]}, "each 'store' at each 'date'"),
+        ({"next_x": [3, 1, 4, 1, 5, 9]}, "which rows are terminations"),
+        ({"probability": 0.5}, "Table.propensity"),
+        ({"episode": ["a", "a", "NULL", "b", "b", "b"]}, "'NULL' in row 2"),
+    ],
+)
+def test_columns_that_could_be_misread_are_refused(log, message):
+    with pytest.raises(InputError, match=message):
+        opened(pd.DataFrame({"x": np.arange(6) / 7, "action": 1, "reward": 0} | log))
+
+
+def test_a_mark_that_may_separate_thousands_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"such as 1\.200"):
+        opened(saved(tmp_path, "stock;action;reward\n950;a;1\n1.200;b;2\n12.500;a;3\n"))
+
+
+def test_outcomes_are_left_out_and_the_parts_of_an_action_are_in_order():
+    log = pd.DataFrame({"x": [1, 2], "action_10": 0.1, "action_2": 0.2, "reward": 1, "click": 0, "profit": 5})
+    episodes = opened(log.assign(code=[[1, 2], [3, 4]]), ignored=("code",), reward="profit")
+    assert episodes.left_out == ["reward", "click", "code"]
+    assert episodes.columns["actions"][0] == pytest.approx([0.2, 0.1])
+
+
+@pytest.mark.parametrize("codes", [[1, 2, 10], ["1", "2", "3+"], [1, 2, 10**12]])
+def test_a_code_is_never_taken_for_a_category_s_index(codes):
+    log = pd.DataFrame({"tier": codes, "action": 0, "reward": 0})
+    episodes = opened([log, log], categories="tier")
+    vectors = episodes.columns["observations"][episodes.step_rows()[:3]]
+    assert len(np.unique(vectors)) == 3
+    for rows in (log, log.astype({"tier": str}), [[code] for code in codes], vectors):
+        assert to_vectors(episodes.observation_columns, rows).tolist() == vectors.tolist()
+    assert to_vectors(episodes.observation_columns, {"tier": 2.0}) == vectors[1]
+    with pytest.raises(InputError, match="holds 0, which is none"):
+        to_vectors(episodes.observation_columns, {"tier": 0})
+
+
+def test_keys_that_only_look_like_another_library_s_are_left_out():
+    steps = tasks.flat(tasks.episodes([10, 10]), without=["next_observations"])
+    more = {"states": steps["observations"] + 1, "next_states": steps["observations"] + 2, "indices": [3, 10]}
+    assert opened(steps | more).digest() == opened(steps).digest()
 
 
 def test_an_outcome_cannot_be_an_observation():

@@ -45,7 +45,9 @@ def mostly_poor(tmp_path_factory):
     ("agent", "updates", "settings"),
     [
         ("td3_bc", 20_000, {}),
-        ("cql", 20_000, {"Cql.alpha": 1}),
+        ("iql", 20_000, {}),
+        ("rebrac", 20_000, {}),
+        ("cql", 20_000, {"Cql.alpha": 1, "Cql.cloning_updates": 2_000}),
         *(
             (
                 "brac",

@@ -19,6 +19,7 @@ from munchausen.replay import Steps
 from munchausen.schedules import Clock
 from munchausen.settings import Count, NonNegative, Positive, PositiveCount
 from munchausen.spec import Spec, Tree
+from munchausen.storage.weights import Weights
 
 _BEHAVIOUR = "behaviour"
 _LOG_ALPHA = "log_alpha"
@@ -64,6 +65,11 @@ class BracLearner(ActorCriticLearner):
         behaviour = self.actor.network.init_params(behaviour_key)
         params = super().init_params(key) | {_BEHAVIOUR: behaviour, LOG_TEMPERATURE: jnp.log(0.01)}
         return params | {_LOG_ALPHA: jnp.log(_FIRST_ALPHA)} if self.agent.alpha is None else params
+
+    def initial_params(self, weights: Weights | None) -> Tree:
+        """The behaviour policy starts from a given policy too, as the actor is to be a copy of it."""
+        params = super().initial_params(weights)
+        return {_BEHAVIOUR: params[POLICY]} | params if params and self.agent.starts_as_behaviour else params
 
     def phase(self, updates: int) -> Phase:
         return Phase(self._fit_behaviour if updates < self.agent.behaviour_updates else self.update)

@@ -15,7 +15,9 @@ from munchausen.errors import InputError, brief, listed
 _FLAGS = {"true": 1, "false": 0, "yes": 1, "no": 0, "1": 1, "0": 0, "1.0": 1, "0.0": 0}
 # A number as a spreadsheet may show it, with a currency, a unit or separators.
 _LIKE_A_NUMBER = re.compile(r"[\s$€£(+\-−]*[.,]?\d[\d\s.,']*([eE][+-]?\d+)?(\s[^\W\d]{1,4})?[\s%)€$£]*")
-_LIKE_A_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?")
+_LIKE_A_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?|\d{4}-\d\d")
+_MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_LARGEST_CODE = 2**24  # float32 holds every whole number up to this.
 
 
 class Cells:
@@ -37,6 +39,9 @@ class Cells:
         if self.frame.empty:
             raise InputError("It holds no step.")
 
+    def read_as_categories(self, names: list[str]) -> None:
+        self.frame = self.frame.astype(dict.fromkeys(names, "category"))
+
     def is_text(self, name: str) -> bool:
         return not pd.api.types.is_numeric_dtype(self.frame[name])
 
@@ -48,16 +53,20 @@ class Cells:
         column = self.frame[name]
         if column.hasnans:
             count = column.isna().sum()
-            self.refuse(name, column.isna(), f"Fill in or drop the {count:,} row(s) in which it is.")
+            advice = f"Fill in or drop the {count:,} row(s) in which it is, or bind Dataset.ignored_keys = [{name!r}]."
+            self.refuse(name, column.isna(), advice)
         return column
 
     def numbers(self, name: str) -> np.ndarray:
         column = self.whole(name)
-        if self.is_text(name):
+        if pd.api.types.is_timedelta64_dtype(column):
+            column = column.dt.total_seconds()
+        elif self.is_text(name):
             column = pd.to_numeric(column.astype(object), errors="coerce")
         values = column.to_numpy(np.int64 if pd.api.types.is_integer_dtype(column) else np.float64)
         if not np.isfinite(values).all():
-            self.refuse(name, ~np.isfinite(values), "It needs plain, finite numbers, such as -1234.5.")
+            advice = "It needs plain, finite numbers, such as -1234.5. If it holds codes, list it in Table.categories."
+            self.refuse(name, ~np.isfinite(values), advice)
         # A blank row makes pandas read whole numbers as floats, and that must not change the kind of an action.
         is_whole = values.dtype.kind == "f" and abs(values).max() < 2**53 and not (values % 1).any()
         return values.astype(np.int64) if is_whole else values
@@ -73,24 +82,37 @@ class Cells:
         """Numbers that are in the order of the times."""
         if not self.is_date(name):
             return self.numbers(name)
-        times = pd.to_datetime(self.whole(name), format="ISO8601", utc=True, errors="coerce")
+        column = self.whole(name)
+        if not pd.api.types.is_datetime64_any_dtype(column):
+            column = column.astype(str).str.strip().str.removesuffix(" UTC")
+        times = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
         if times.hasnans:
-            self.refuse(name, times.isna(), "Write dates with the year first, as in 2024-01-31 17:05:00.")
+            self.refuse(name, times.isna(), "Write dates as 2024-01, 2024-01-31 or 2024-01-31 17:05:00.")
         return times.astype(np.int64).to_numpy()
 
     def categories(self, name: str) -> tuple[np.ndarray, tuple[str, ...]]:
         """Each row's index among the column's distinct texts, and those in rising order."""
         indices, distinct = pd.factorize(self.whole(name))
-        texts, merged = np.unique([clean_text(str(cell)) for cell in distinct], return_inverse=True)
+        texts, merged = np.unique([clean_text(cell) for cell in distinct], return_inverse=True)
         if not texts[0]:
             self.refuse(name, merged[indices] == 0, "Fill in or drop that row.")
         return merged[indices], tuple(texts.tolist())
 
+    def holds_codes(self, name: str) -> bool:
+        """Whether it has categories that are whole numbers. They stay numbers, as a policy will be given those."""
+        dtype = self.frame[name].dtype
+        if not (isinstance(dtype, pd.CategoricalDtype) and dtype.categories.dtype.kind in "biuf"):
+            return False
+        codes = dtype.categories.to_numpy(np.float64)
+        return bool((codes % 1 == 0).all() and (abs(codes) <= _LARGEST_CODE).all())
+
     def holds_categories(self, name: str) -> bool:
         """Whether it is text, and not numbers of which a few are misspelt. Those must not pass for categories."""
         column = self.frame[name]
-        if not self.is_text(name) or isinstance(column.dtype, pd.CategoricalDtype):
-            return self.is_text(name)
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            return not self.holds_codes(name)
+        if not self.is_text(name) or pd.api.types.is_timedelta64_dtype(column):
+            return False
         counts = column.iloc[:: len(column) // 1_000 + 1].value_counts()
         like_numbers = sum(
             count for cell, count in counts.items() if isinstance(cell, bool) or _LIKE_A_NUMBER.fullmatch(str(cell))
@@ -108,14 +130,13 @@ class Cells:
 
 
 def _read_csv(path: Path) -> pd.DataFrame:
-    """Only an empty cell is missing, as 'NA' and 'None' may be categories. Semicolons come with decimal commas."""
+    """Only an empty cell is missing, as 'NA' and 'None' may be categories."""
     options: dict[str, Any] = {"keep_default_na": False, "skipinitialspace": True, "index_col": False}
     try:
         start = pd.read_csv(path, sep="\0", quoting=3, header=None, nrows=1_000, dtype=str, **options)[0]
         options["sep"] = max(",;\t|", key=start[0].count)
-        has_commas = options["sep"] != "," and start[1:].str.contains(r"\d,\d").any()
-        if has_commas and options["sep"] == ";":
-            options["decimal"] = ","
+        if options["sep"] == ";":
+            options["decimal"] = _decimal_mark("\n".join(start[1:]))
         _check_names(pd.read_csv(path, header=None, nrows=1, dtype=str, **options).iloc[0].str.strip())
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):  # It would drop cells.
             return pd.read_csv(path, na_values=[""], skip_blank_lines=False, low_memory=False, **options)
@@ -127,6 +148,17 @@ def _read_csv(path: Path) -> pd.DataFrame:
         raise InputError(
             f"Its first line must name the columns, and no row can have more cells. {brief(error)}"
         ) from None
+
+
+def _decimal_mark(rows: str) -> str:
+    """That of rows with semicolons between their cells, which come from spreadsheets of either convention."""
+    numbers = re.findall(r"(?<![^;\s\"-])\d+[.,]\d+(?![^;\s\"])", rows)
+    if numbers and all(map(_MAYBE_THOUSANDS.fullmatch, numbers)):
+        raise InputError(
+            f"In numbers such as {numbers[0]}, the mark may separate thousands or decimals. Save it without thousands "
+            "separators, or with commas between its cells."
+        )
+    return "," if any("," in number for number in numbers) else "."
 
 
 def _check_names(names: Any) -> None:

@@ -25,6 +25,7 @@ from munchausen.datasets.keys import (
     TIMES,
     NamedArrays,
 )
+from munchausen.datasets.tables.ordering import put_in_order
 from munchausen.datasets.tables.roles import Roles, Table, plain
 from munchausen.errors import InputError, brief, listed, require_extra
 
@@ -32,10 +33,12 @@ if TYPE_CHECKING:
     from munchausen.datasets.tables.cells import Cells
 
 MOST_CATEGORIES = 1_000
+_LEAST_ROWS_OF_FREE_TEXT = 30  # In fewer rows, categories may all differ by chance.
 _FILE_NAME = re.compile(r".*\.(parquet|pq|[ct]sv(\.gz)?)", re.IGNORECASE | re.DOTALL)
 _END_FLAGS = (TERMINALS, TIMEOUTS, DONES, LASTS, FIRSTS)
-_IDENTIFIER = re.compile(r"(.*_)?(uu)?id|(session|rollout|run|trial|game|patient|subject|customer|user)(_(no|number))?")
-_PERIOD = re.compile(r"(year|month|week|day|hour|minute|period|round|visit|stage|turn)(_(no|number|index))?")
+_IDENTIFIER = re.compile(
+    r"(.*_)?(uu)?id|(session|rollout|run|trial|game|patient|subject|customer|user|mrn)(_(no|number))?"
+)
 _TITLES = {
     IDS: "episode",
     TIMES: "time",
@@ -60,11 +63,13 @@ def read_table(source: Any, table: Table, options: ReadOptions) -> Episodes:
     from munchausen.datasets.tables.cells import Cells
 
     cells = Cells(source)
-    roles = table.roles([*cells.frame], options.ignored_keys)
+    cells.read_as_categories(table.named("categories", [*cells.frame]))
+    ignored = [name for name in cells.frame if {name, name.rpartition("[")[0]} & {*options.ignored_keys}]
+    roles = table.roles([*cells.frame], ignored)
     named = NamedArrays(keys={role: names[0] for role, names in roles.items()})
     named.arrays = {role: cells.flags(roles[role][0]) for role in _END_FLAGS if role in roles}
-    order = _put_in_order(cells, roles, named)
-    is_sequential = bool(named.arrays) or NEXT in roles
+    order = put_in_order(cells, table, roles, named)
+    is_sequential = bool(named.arrays) or NEXT in roles or table.ends == "timeout"
     if table.observations is None:
         _leave_out_identifiers(cells, roles)
     columns = _read_observations(cells, roles, named)
@@ -76,7 +81,7 @@ def read_table(source: Any, table: Table, options: ReadOptions) -> Episodes:
         named.arrays = {role: array[order] for role, array in named.arrays.items()}
     _complete_ends(named, table, is_sequential=is_sequential)
     used = {name for names in roles.values() for name in names}
-    named.left_out = [name for name in cells.frame if name not in used]
+    named.left_out = [*dict.fromkeys(name.rpartition("[")[0] or name for name in cells.frame if name not in used)]
 
     episodes = read_named(named, Origin(source.stem if isinstance(source, Path) else "table"), options)
     episodes.observation_columns = columns
@@ -86,59 +91,21 @@ def read_table(source: Any, table: Table, options: ReadOptions) -> Episodes:
         episodes.notes = ["Nothing marks episodes, so each row is one decision. Table.episode would name their column."]
     elif IDS in roles and TIMES not in roles:
         episodes.notes.append("An episode's rows are taken in the table's order. Table.time would name a column.")
-    elif table.ends and not named.keys.keys() & {TERMINALS, DONES}:
-        episodes.notes.append(f"An episode's last row is a {table.ends}, as Table.ends says.")
+    elif order is not None:
+        episodes.notes.append(
+            f"The rows were not in order, and have been sorted by {listed(roles.get(IDS, []) + roles[TIMES])}."
+        )
+    if is_sequential and table.ends and not named.keys.keys() & {TERMINALS, DONES}:
+        episodes.notes.append(f"An episode's last row is read as Table.ends says: {table.ends!r}.")
     return episodes
-
-
-def _put_in_order(cells: "Cells", roles: Roles, named: NamedArrays) -> np.ndarray | None:
-    """Adds any ids and step numbers to the arrays. Returns the order that the rows need, unless it is their own."""
-    ids = np.zeros(len(cells.frame), int)
-    if IDS in roles:
-        name = roles[IDS][0]
-        ids = named.arrays[IDS] = cells.categories(name)[0] if cells.is_text(name) else cells.numbers(name)
-    if TIMES not in roles:
-        if IDS in roles:
-            _check_own_order(cells, roles, ids, has_flags=len(named.arrays) > 1)
-        return None
-    name = roles[TIMES][0]
-    counts_steps = plain(name) in NAMES[TIMES] and not cells.is_date(name)
-    if not (named.arrays or counts_steps or NEXT in roles):  # Single decisions have no order.
-        return None
-
-    times = cells.times(name)
-    order = np.lexsort((times, ids))
-    is_repeated = np.zeros(len(ids), bool)
-    is_repeated[order[1:]] = (np.diff(ids[order]) == 0) & (np.diff(times[order]) == 0)
-    if counts_steps and is_repeated.any() and IDS not in roles:  # The count starts again with each episode.
-        named.arrays[TIMES] = times
-        return None
-    if is_repeated.any():
-        advice = "An earlier row of its episode has that time too, so their order is unknown."
-        cells.refuse(name, is_repeated, advice if IDS in roles else f"{advice} Table.episode tells episodes apart.")
-    if counts_steps and named.arrays:  # A gap in a count is a lost row. One between dates is not.
-        named.arrays[TIMES] = times
-    return order
-
-
-def _check_own_order(cells: "Cells", roles: Roles, ids: np.ndarray, *, has_flags: bool) -> None:
-    """Refuses a table without times whose rows may have been shuffled. Flags would show that later."""
-    advice = "Bind Table.time to the column that orders an episode's rows, or add one."
-    firsts = np.flatnonzero(np.diff(ids, prepend=ids[0] - 1))
-    if not has_flags and len(np.unique(ids)) < len(firsts):
-        raise InputError(f"The rows of its episodes are not together, and nothing gives their order. {advice}")
-    for name in roles.get(OBSERVATIONS, []):
-        if _PERIOD.fullmatch(plain(name)) and not cells.is_text(name):
-            periods = cells.whole(name).groupby(ids)
-            if (periods.nunique() == periods.size()).all() and (periods.diff() < 0).any():
-                cells.refuse(name, periods.diff() < 0, f"That is earlier than the row before. {advice}")
 
 
 def _leave_out_identifiers(cells: "Cells", roles: Roles) -> None:
     """A column that only names each row teaches nothing. One that names groups of rows may mark episodes."""
     for name in [*roles.get(OBSERVATIONS, [])]:
         is_identifier = bool(_IDENTIFIER.fullmatch(plain(name)))
-        if (is_identifier or cells.holds_categories(name)) and cells.frame[name].is_unique and NEXT not in roles:
+        is_free_text = cells.holds_categories(name) and len(cells.frame) >= _LEAST_ROWS_OF_FREE_TEXT
+        if (is_identifier or is_free_text) and cells.frame[name].is_unique and NEXT not in roles:
             roles[OBSERVATIONS].remove(name)
         elif is_identifier and IDS not in roles:
             raise InputError(
@@ -163,9 +130,12 @@ def _read_observations(cells: "Cells", roles: Roles, named: NamedArrays) -> tupl
         else:
             values = {role: cells.numbers(each) for role, each in own.items()}
         is_the_state = len(names) == 1 and plain(name) in NAMES[OBSERVATIONS]
-        if is_the_state and not categories and values[OBSERVATIONS].dtype.kind == "i":  # Its numbers name states.
-            states = np.unique(np.concatenate([*values.values()]))
-            categories = tuple(states.tolist()) if len(states) <= MOST_CATEGORIES else None
+        has_codes = cells.holds_codes(name)
+        if not categories and values[OBSERVATIONS].dtype.kind == "i" and (has_codes or is_the_state):
+            codes = tuple(np.unique(np.concatenate([*values.values()])).tolist())
+            if has_codes:
+                _check_count(name, codes)
+            categories = codes if len(codes) <= MOST_CATEGORIES else None
         columns.append(Column(name, categories))
         for role in vectors:
             vectors[role][:, index] = values[role]
@@ -175,15 +145,11 @@ def _read_observations(cells: "Cells", roles: Roles, named: NamedArrays) -> tupl
 
 def _categories(cells: "Cells", name: str) -> tuple[np.ndarray, tuple[str, ...]]:
     """As `Cells.categories`, for text from which a network can learn."""
-    leave_out = f"Dataset.ignored_keys = [{name!r}] leaves it out."
     if cells.is_date(name):
+        leave_out = f"Dataset.ignored_keys = [{name!r}] leaves it out."
         raise InputError(f"Its column {name!r} holds dates. If they order its rows, bind Table.time. {leave_out}")
     indices, texts = cells.categories(name)
-    if len(texts) > MOST_CATEGORIES:
-        raise InputError(
-            f"Its column {name!r} has {len(texts):,} distinct texts, and at most {MOST_CATEGORIES:,} can be "
-            f"categories. If it tells episodes apart, bind Table.episode. {leave_out}"
-        )
+    _check_count(name, texts)
     spellings: dict[str, str] = {}
     for index, text in enumerate(texts):
         first = spellings.setdefault(text.lower().rstrip("."), text)
@@ -192,11 +158,22 @@ def _categories(cells: "Cells", name: str) -> tuple[np.ndarray, tuple[str, ...]]
     return indices, texts
 
 
+def _check_count(name: str, categories: tuple) -> None:
+    if len(categories) > MOST_CATEGORIES:
+        raise InputError(
+            f"Its column {name!r} has {len(categories):,} distinct values, and at most {MOST_CATEGORIES:,} can be "
+            f"categories. If it tells episodes apart, bind Table.episode. "
+            f"Dataset.ignored_keys = [{name!r}] leaves it out."
+        )
+
+
 def _read_actions(cells: "Cells", names: list[str], named: NamedArrays) -> tuple[str, ...] | None:
     """Adds the actions to the arrays. If they are texts, it adds their indices and returns those texts."""
     if len(names) == 1 and cells.holds_categories(names[0]):
         named.arrays[ACTIONS], texts = _categories(cells, names[0])
         return texts
+    if any(map(cells.holds_categories, names)):
+        raise InputError(f"Actions that are text must be in one column. Join {listed(names)} into one.")
     actions = np.stack([cells.numbers(name) for name in names], axis=1)
     named.arrays[ACTIONS] = actions[:, 0] if len(names) == 1 else actions
     return None
@@ -210,6 +187,11 @@ def _complete_ends(named: NamedArrays, table: Table, *, is_sequential: bool) -> 
         arrays[TERMINALS] = np.ones(count, bool)
     if TERMINALS in arrays:
         return
+    if not table.ends and NEXT in arrays and not arrays.keys() & {IDS, TIMES, *_END_FLAGS}:
+        raise InputError(
+            "It has next observations, and nothing that says which rows are terminations. Bind Table.terminal, or "
+            "Table.ends = 'timeout' if none is."
+        )
     if DONES not in arrays:
         arrays[DONES] = last_rows(named, count)
     if table.ends == "terminal":

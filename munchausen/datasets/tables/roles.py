@@ -34,6 +34,7 @@ _SETTINGS = {
     PROPENSITIES: "propensity",
 }
 _WITHOUT_SETTING = (TIMEOUTS, DONES, LASTS, FIRSTS, MASKS)
+_OUTCOMES = (ACTIONS, REWARDS, PROPENSITIES, TERMINALS, TIMEOUTS, DONES)
 _PART_NUMBER = re.compile(r"(_?\d+|_[a-z])$")  # As in action_0, action[0] and action_x.
 _ROW_NUMBERS = re.compile(r"unnamed_\d+|index|")  # What pandas calls an index that it has saved.
 # No policy knows these when it acts.
@@ -51,6 +52,7 @@ class Table(Checked):
         episode: Tells the episodes apart. If nothing marks episodes, each row is one decision.
         time: Orders an episode's rows, by numbers or dates.
         observations: What the policy sees. By default these are the other columns, in the table's order.
+        categories: Columns of codes, which would otherwise be read as quantities.
         action: One column, or several.
         reward: The reward that followed the row's action.
         terminal: Flags the rows after which no reward can follow.
@@ -62,6 +64,7 @@ class Table(Checked):
     episode: str | None = None
     time: str | None = None
     observations: str | tuple[str, ...] | None = None
+    categories: str | tuple[str, ...] | None = None
     action: str | tuple[str, ...] | None = None
     reward: str | None = None
     terminal: str | None = None
@@ -70,9 +73,9 @@ class Table(Checked):
 
     def roles(self, columns: Sequence[str], ignored: Collection[str]) -> Roles:
         """The roles that have any column."""
-        roles = {role: self._named(setting, columns) for role, setting in _SETTINGS.items()}
+        roles = {role: self.named(setting, columns) for role, setting in _SETTINGS.items()}
         taken = [name for names in roles.values() for name in names]
-        observations = self._named("observations", columns)
+        observations = self.named("observations", columns)
         # The time, for one, may be an observation too. What follows the action may not.
         outcomes = [name for role in (ACTIONS, REWARDS, TERMINALS) for name in roles[role]]
         if twice := [name for name in taken if taken.count(name) > 1 or (name in outcomes and name in observations)]:
@@ -86,10 +89,16 @@ class Table(Checked):
         if not roles[ACTIONS]:
             raise InputError(f"Bind Table.action to the column of its actions. Its header has {listed(columns, 20)}.")
         roles[OBSERVATIONS] = observations or [name for name in free if _may_be_observed(name)]
+        if not (observations or roles[PROPENSITIES]):
+            for name in [name for name in roles[OBSERVATIONS] if plain(name) in ("prob", "probability")]:
+                raise InputError(
+                    f"Its column {name!r} may be the logged action's probability. If so, bind Table.propensity = "
+                    f"{name!r}. If not, list it in Table.observations."
+                )
         roles[NEXT] = _successors(roles[OBSERVATIONS], free)
         return {role: names for role, names in roles.items() if names}
 
-    def _named(self, setting: str, columns: Sequence[str]) -> list[str]:
+    def named(self, setting: str, columns: Sequence[str]) -> list[str]:
         """The columns that a setting names. The name of a column of lists stands for all of its parts."""
         value = getattr(self, setting)
         found = []
@@ -116,6 +125,7 @@ def _usual(role: str, columns: Sequence[str]) -> list[str]:
             raise InputError(f"Its columns {listed(found)} could each hold the {role}. Bind {advice} of them.")
         if not found and role in (ACTIONS, MASKS) and names is NAMES[role]:
             found = [name for name in columns if _PART_NUMBER.sub("", plain(name)) in known]
+            found.sort(key=lambda name: (len(name), name))  # So action_2 comes before action_10, in any table.
         if found:
             return found
     return []
@@ -124,7 +134,9 @@ def _usual(role: str, columns: Sequence[str]) -> list[str]:
 def _may_be_observed(name: str) -> bool:
     name = plain(name)
     is_second_clock = name in LOOSE_NAMES[TIMES] and name != "time"  # That may well be the time of day.
-    return not (is_second_clock or _ROW_NUMBERS.fullmatch(name) or _FROM_THE_FUTURE.fullmatch(name))
+    # Another column has taken this one's role, and it still tells what happened.
+    is_outcome = any(name in NAMES[role] for role in _OUTCOMES) or name in LOOSE_NAMES[REWARDS]
+    return not (is_second_clock or is_outcome or _ROW_NUMBERS.fullmatch(name) or _FROM_THE_FUTURE.fullmatch(name))
 
 
 def _successors(observations: Sequence[str], columns: Sequence[str]) -> list[str]:
