@@ -8,7 +8,7 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    if config.option.markexpr == "not slow":  # These tests spend their time compiling, not computing.
+    if "not slow" in config.option.markexpr:  # These tests spend their time compiling, not computing.
         os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 

@@ -21,6 +21,7 @@ def blocks(language):
 
 
 @pytest.mark.parametrize("code", blocks("python"), ids=lambda code: code.split("\n")[0])
+@pytest.mark.costly
 def test_python_examples(code, workdir):
     exec(code, scope := {})
     assert "loss" in scope or [*workdir.glob("runs/*/metrics.jsonl")]
@@ -41,6 +42,7 @@ def test_every_parameter_is_documented():
         assert not [parameter for parameter in parameters if f"`{parameter}`" not in row], name
 
 
+@pytest.mark.costly
 def test_the_api_reference_shows_every_public_name(tmp_path):
     """Runs the command that CONTRIBUTING.md gives."""
     command = re.search(r"^pdoc (.*) -o \S+ munchausen\.\{(.*)\}$", (ROOT / "CONTRIBUTING.md").read_text(), re.M)

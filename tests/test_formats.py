@@ -66,6 +66,7 @@ def test_a_shipped_file_that_is_added_to_an_earlier_runs_command_is_a_change(tmp
         train("rainbow", "CartPole-v1", run, small, gin_files=[ROOT / "gin_configs/domains/grids.gin"])
 
 
+@pytest.mark.costly
 def test_offline_runs_exports_language_models_and_data_sets_keep_opening(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(ROOT / "tests/formats/2/offline", tmp_path / "offline"))
     for name, action in json.loads(Path("actions.json").read_text()).items():

@@ -64,6 +64,7 @@ def in_two_parts():
 
 
 @pytest.mark.parametrize(("agent", "env"), [("c51", "Taxi-v4"), ("sac", "Pendulum-v1")])
+@pytest.mark.costly
 def test_the_same_actions(agent, env):
     assert_same(untrained(agent, env, *SUPPORT))
 
@@ -83,6 +84,7 @@ def test_every_agent_without_memory(agent, env):
     assert_same(untrained(agent, env, *SUPPORT))
 
 
+@pytest.mark.costly
 def test_a_table_s_scaling_and_texts_are_inside(tmp_path):
     rng = np.random.default_rng(0)
     log = pd.DataFrame({"price": rng.normal(5_000, 100, 200), "region": rng.choice(["north", "south"], 200)})

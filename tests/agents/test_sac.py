@@ -55,7 +55,7 @@ def test_values_and_the_temperature_keep_their_meaning_when_the_scale_changes():
     def update(state, reward):
         steps = Steps(states, states, reward * flags, ~flags, flags, states, np.ones(2))
         state, report = learner.update(state, steps, Clock(), jax.random.key(0))
-        scale = learner._reward_scale(state)
+        scale = learner.reward_unit(state)
         target_q = learner.passes(state).target_q(states, states[:, 0])
         return state, scale, [report.metrics["mean_q"], scale * report.metrics["temperature"], scale * target_q.sum()]
 

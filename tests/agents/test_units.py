@@ -179,6 +179,7 @@ def in_dollars():
 
 
 @pytest.mark.parametrize("agent", slow_but(["m_dqn", "c51"], "c51"))
+@pytest.mark.costly
 def test_the_statistics_travel_with_the_weights(agent, tmp_path):
     seen = []
     observations = DOLLARS.shown(PROBES)
@@ -199,6 +200,7 @@ def test_the_statistics_travel_with_the_weights(agent, tmp_path):
         np.testing.assert_allclose(munchausen.load(tuned).q_values(observations), q, atol=1e-3 * DOLLARS.reward)
 
 
+@pytest.mark.costly
 def test_offline_weights_keep_their_values_online(tmp_path):
     data = munchausen.collect("random", in_dollars, steps=300, out=tmp_path / "data")
     short = ["OfflineRunner.num_iterations = 1", "OfflineRunner.training_steps = 200"]

@@ -26,6 +26,7 @@ def test_every_agent_trains_and_its_config_alone_repeats_the_run(agent, tmp_path
 @pytest.mark.parametrize(
     "env", slow_but(["FrozenLake-v1", "Blackjack-v1", "MinAtar/Seaquest-v0", "ALE/Pong-v5"], "Blackjack-v1")
 )
+@pytest.mark.costly
 def test_each_kind_of_environment_trains_from_its_id(env, tmp_path):
     assert math.isfinite(train("rainbow", env, tmp_path, TINY if "ALE" in env else {}).metrics[-1]["loss"])
 

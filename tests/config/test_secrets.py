@@ -152,6 +152,7 @@ def test_a_secret_stays_one_through_variables_and_macros(lines, workdir, monkeyp
     assert not files_with_the_secret()
 
 
+@pytest.mark.costly
 def test_a_sweep_keeps_a_secret_out_of_its_folders_and_job_files(workdir, monkeypatch):
     Path("sim.py").write_text(SIMULATOR)
     monkeypatch.setenv("SIM_LICENCE", SECRET)

@@ -83,6 +83,7 @@ def test_seeded_games_do_not_all_open_alike():
 
 
 @pytest.mark.parametrize("protocol", [{}, {"terminal_on_life_loss": True, "frame_skip": 3, "screen_size": 42}])
+@pytest.mark.costly
 def test_the_default_switches_give_the_native_game(protocol):
     native, switched = (
         games("Breakout", 2, sticky_action_probability=0, **protocol, **own) for own in ({}, {"mode": 0})
@@ -100,6 +101,7 @@ def test_the_default_switches_give_the_native_game(protocol):
     assert ends
 
 
+@pytest.mark.costly
 def test_a_mode_or_a_difficulty_changes_the_game_and_is_restored():
     def screens(envs):
         return np.stack([envs.step(np.int32([FIRE])).observation for _ in range(60)])

@@ -46,6 +46,7 @@ def results(run):
 
 
 @pytest.mark.parametrize("env", [Eventful, "Taxi-v4"])
+@pytest.mark.costly
 def test_any_number_of_workers_gives_the_same_run(env, tmp_path, capsys):
     common = {"Runner.num_envs": 5, "Runner.evaluation_steps": 20, "Runner.max_steps_per_episode": 25}
     alone = train("dqn", env, tmp_path / "alone", common)

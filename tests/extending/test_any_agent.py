@@ -26,6 +26,7 @@ DISCRETE = tasks.episodes([9, 7, 8], terminated=(1,), actions=3)
 NONE_HELD_OUT = {"OfflineRunner.held_out_share": 0}
 
 
+@pytest.mark.costly
 def test_an_agent_of_ones_own_trains_online_resumes_exactly_and_learns_offline_from_its_replay(tmp_path):
     settings = ["Runner.num_envs = 2", "Runner.training_steps = 30", "Runner.evaluation_steps = 1"]
     settings += ["ReplayBuffer.batch_size = 4", "awac.Awac.min_replay_history = 10", "Runner.num_iterations = 2"]
@@ -87,6 +88,7 @@ class Halve:
         ),
     ],
 )
+@pytest.mark.costly
 def test_offline_hooks_run_on_time_and_resume_exactly_with_priorities_or_any_optimiser(
     agent, owner, data, more, tmp_path
 ):
@@ -113,6 +115,7 @@ def test_offline_priorities_follow_the_loss():
     ("agent", "owner", "more", "metric"),
     [("awr", "Awr", tasks.MLP, "value_loss"), ("dt", "DecisionTransformer", tasks.DT, "loss")],
 )
+@pytest.mark.costly
 def test_awr_and_the_transformer_weigh_their_items_and_give_each_a_priority(agent, owner, more, metric):
     loop = tasks.loop(agent, CONTINUOUS, more, NONE_HELD_OUT, {f"{owner}.sampler": Prioritized()})
     phase, state = loop.learner.phase(0), loop.init(0).learner
@@ -126,6 +129,7 @@ def test_awr_and_the_transformer_weigh_their_items_and_give_each_a_priority(agen
     assert jax.eval_shape(loop.learner.update, state, steps, Clock(), KEY)[1].priorities.shape == (4,)
 
 
+@pytest.mark.costly
 def test_a_transformers_term_joins_its_gradient_and_its_metrics():
     def head_bias(terms):
         sgd = {"DecisionTransformer.optimizer": optax.sgd(0.1), "DecisionTransformer.extra_losses": terms}
@@ -194,6 +198,7 @@ class Pull:
         return -value, {self.name: value}
 
 
+@pytest.mark.costly
 def test_an_actor_critics_terms_reach_only_their_own_network_through_any_optimiser():
     def biases(terms):
         sgd = {f"Td3Bc.{name}_optimizer": optax.sgd(0.1) for name in ("actor", "critic")}
@@ -238,6 +243,7 @@ def test_batch_norm_tracks_the_online_states_takes_no_gradient_and_reaches_the_t
     np.testing.assert_allclose(alone, together, atol=1e-6)
 
 
+@pytest.mark.costly
 def test_variables_resume_exactly_and_travel_with_the_weights(tmp_path):
     def online(directory, iterations):
         settings = [

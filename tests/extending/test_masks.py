@@ -42,6 +42,7 @@ class Contrary:
         return q.argmin(-1)
 
 
+@pytest.mark.costly
 def test_values_come_from_legal_actions_and_a_policy_keeps_to_its_mask(tmp_path):
     run = train("dqn", Tempting, tmp_path, LEARN, NARROW, {"Runner.evaluation_steps": 50, "Agent.epsilon_eval": 0.5})
     policy = munchausen.load(run)
@@ -56,6 +57,7 @@ def test_values_come_from_legal_actions_and_a_policy_keeps_to_its_mask(tmp_path)
 
 
 @pytest.mark.parametrize(("agent", "parts"), [("rainbow", {}), ("m_iqn", {"Agent.exploration": Contrary()})])
+@pytest.mark.costly
 def test_no_illegal_action_is_taken_and_losses_stay_finite(agent, parts, tmp_path):
     settings = [*bindings({"Runner.evaluation_steps": 20, "ReplayBuffer.placement": "device"}), parts]
     row = munchausen.train(agent, Tempting, base_dir=tmp_path, gin_bindings=settings).metrics[-1]

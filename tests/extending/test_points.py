@@ -122,6 +122,7 @@ def test_own_metrics_are_logged_and_own_state_is_saved(tmp_path):
         train(tmp_path / "resumed", parts | {"Agent.extra_losses": [RewardModel(0.4)]})
 
 
+@pytest.mark.costly
 def test_a_hook_or_a_term_that_only_measures_leaves_the_run_as_it_was(tmp_path):
     term = Term(lambda passes: (0.0, {"never": jnp.nan}))
     assert (

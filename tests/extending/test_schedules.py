@@ -158,6 +158,7 @@ def test_without_gin_another_schedule_is_a_change(tmp_path):
         train(0.95)
 
 
+@pytest.mark.costly
 def test_awr_labels_its_data_with_the_gamma_of_each_turn():
     def returns(gamma):
         loop = tasks.loop("awr", tasks.episodes([4, 3]), tasks.MLP, {"Awr.gamma": gamma, "Awr.td_lambda": 1})

@@ -47,6 +47,7 @@ def test_noise_is_a_share_of_the_radius_and_the_seed_fixes_it(tmp_path):
     assert not np.array_equal(first, actions("c", 1))
 
 
+@pytest.mark.costly
 def test_a_run_and_its_export_record_the_same_episodes_with_nested_observations(tmp_path):
     run = helpers.train("dqn", probes.Mixed, tmp_path / "run", {"Agent.min_replay_history": 10**6})
     policies = {"a": run, "b": munchausen.export(run, tmp_path / "x.safetensors"), "c": munchausen.load(run)}

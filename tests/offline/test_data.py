@@ -209,7 +209,7 @@ def with_value(key, row, value):
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        (flat(MADE, without=["rewards"]), "no 'rewards'. Its keys are: observations"),
+        (flat(MADE, without=["actions"]), "no 'actions'. Its keys are: observations"),
         (flat(MADE) | {"actions": np.zeros((19, 2))}, "differ in length: actions 19, next_observations 20"),
         (with_value("observations", 6, np.nan), "observations hold NaN or infinity, first at step 1 of episode 2"),
         (with_value("rewards", 0, 1e300), "rewards hold NaN or infinity"),

@@ -161,6 +161,7 @@ def test_the_extra_terms_end_on_schedule_and_a_resume_crosses_that_end(language_
     assert "words" not in munchausen.load(tmp_path / "whole").params
 
 
+@pytest.mark.costly
 def test_a_run_goes_on_from_another_folder_and_a_moved_start_but_not_with_another_first_target(
     language_model, reach, workdir, monkeypatch
 ):
@@ -175,6 +176,7 @@ def test_a_run_goes_on_from_another_folder_and_a_moved_start_but_not_with_anothe
         munchausen.train_offline(base_dir=run, gin_bindings="DecisionTransformer.target_returns = 3")
 
 
+@pytest.mark.costly
 def test_the_objective_is_the_weighted_sum_and_costs_nothing_afterwards(language_model, text, reach):
     loop = tasks.loop("dt_chibit", reach, from_language(language_model, text=str(text), decay_updates=5_000))
     learner, state = loop.learner, loop.init(0).learner

@@ -134,6 +134,7 @@ def test_each_episode_is_unseen_by_half_of_the_critics(count, seed):
     assert (abs(flags.sum(1) - count / 2) <= 0.5).all()
 
 
+@pytest.mark.costly
 def test_the_command_and_a_report_rank_runs_without_an_environment(tmp_path, capsys):
     rng = np.random.default_rng(0)
     log = pd.DataFrame(

@@ -42,6 +42,7 @@ def first_actions(loop, state, observation, count=500):
         ),
     ],
 )
+@pytest.mark.costly
 def test_the_policy_and_the_critics_carry_over_and_act_from_the_first_step(offline, online, reach, tmp_path):
     scale = {f"{offline.title()}.reward_scale": 4.0}
     run = tasks.train(offline, reach, tmp_path, tasks.MLP, scale)
@@ -65,6 +66,7 @@ def test_the_policy_and_the_critics_carry_over_and_act_from_the_first_step(offli
         assert actions.std(0) == pytest.approx([0.2, 0.2], abs=0.03)
 
 
+@pytest.mark.costly
 def test_a_value_based_agent_takes_the_network_s_shape_and_hardly_explores(cartpole, tmp_path):
     run = tasks.train("cql", cartpole, tmp_path, tasks.MLP)
     loop, state = started("qr_dqn", "CartPole-v1", run)

@@ -26,6 +26,7 @@ def test_a_setting_that_others_leave_idle_is_refused(agent, bindings, name, reac
         tasks.train(agent, reach, tmp_path / "run", start, bindings)
 
 
+@pytest.mark.costly
 def test_a_sweep_over_the_language_weight_needs_text(reach, language_model, text, tmp_path):
     def plan(**more):
         bindings = {"Pretrained.source": str(language_model.directory)} | more

@@ -37,6 +37,7 @@ class FirstAction:
         return passes.prediction[:, 0, 0], {}
 
 
+@pytest.mark.costly
 def test_a_decision_transformers_gradient_is_the_whole_batchs(language_model, text, monkeypatch):
     """With dropout, three extra terms, windows of unequal lengths, and a batch that the micro-batches do not divide."""
     start = {"Pretrained.source": str(language_model.directory), "Pretrained.text": str(text)}
@@ -67,6 +68,7 @@ def test_a_decision_transformers_gradient_is_the_whole_batchs(language_model, te
     assert_same(results(), whole)
 
 
+@pytest.mark.costly
 def test_a_language_models_gradient_is_the_whole_batchs(text, monkeypatch):
     model = LanguageModel(source=Text(str(text), "bytes"), transformer=Transformer(1, 8), context=6)
     learner = model.learner()

@@ -28,6 +28,7 @@ SETTINGS = {
 
 
 @pytest.mark.parametrize("agent", SETTINGS)
+@pytest.mark.costly
 def test_a_resumed_run_is_the_same_run(agent, reach, tmp_path):
     train(agent, reach, tmp_path / "whole", SETTINGS[agent], {"OfflineRunner.num_iterations": 3})
     train(agent, reach, tmp_path / "parts", SETTINGS[agent], {"OfflineRunner.num_iterations": 1})
@@ -36,6 +37,7 @@ def test_a_resumed_run_is_the_same_run(agent, reach, tmp_path):
 
 
 @pytest.mark.parametrize("agent", ["m_dqn", "rainbow", "cql"])
+@pytest.mark.costly
 def test_value_based_agents_train_on_discrete_data_and_resume(agent, cartpole, tmp_path):
     row = train(agent, cartpole, tmp_path / "whole", MLP).metrics[-1]
     train(agent, cartpole, tmp_path / "parts", MLP, {"OfflineRunner.num_iterations": 1})
@@ -131,6 +133,7 @@ def test_a_users_file_and_module_work_as_they_do_online(reach, workdir):
     assert {*munchausen.analysis.load_runs(run)["agent"]} == {"wide"}
 
 
+@pytest.mark.costly
 def test_masks_in_the_data_bind_the_policy(tmp_path):
     data = munchausen.collect("random", "Taxi-v4", steps=50, out=tmp_path / "data")
     policy = munchausen.load(train("dt", data, tmp_path / "run", DT, {"OfflineRunner.max_steps_per_episode": 5}))

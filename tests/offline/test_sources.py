@@ -65,6 +65,7 @@ def said(data, *layers):
     return tasks.said(tasks.loop("bc", data, *layers))
 
 
+@pytest.mark.costly
 def test_an_atari_games_settings_are_restored_and_a_change_is_named():
     game = gymnasium.make("ALE/Breakout-v5", repeat_action_probability=0, frameskip=3, max_episode_steps=4)
     data = record(game)

@@ -9,6 +9,7 @@ from tests.helpers import result
 from tests.offline import tasks
 
 
+@pytest.mark.costly
 def test_sigterm_in_mid_iteration_saves_and_the_run_resumes_exactly(reach, tmp_path, monkeypatch, capsys):
     # Each call makes two updates, so the stop falls inside both the second iteration and the actor's first turn.
     settings = tasks.MLP | {"Awr.critic_updates": 4, "Awr.actor_updates": 6}

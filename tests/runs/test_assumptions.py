@@ -40,6 +40,7 @@ def test_an_accelerator_that_is_present_and_unused_is_said(tmp_path, monkeypatch
     assert "GPU" not in assumptions.device_line()
 
 
+@pytest.mark.costly
 def test_initial_weights_carry_their_scaling_through_a_resume(workdir):
     bounds = {"Environment.observation_bounds": (-0.1, 0.3)}
     teacher = munchausen.export(train("dqn", "CartPole-v1", "teacher", NARROW, bounds), "teacher.safetensors")

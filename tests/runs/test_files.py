@@ -65,6 +65,7 @@ def test_a_deleted_checkpoint_leaves_nothing_for_a_trash_folder_to_keep(tmp_path
         assert (kept.read(), path.exists()) == (b"", False)
 
 
+@pytest.mark.costly
 def test_a_checkpoint_does_not_grow_with_the_iterations_behind_it(workdir):
     settings = NARROW | {"Runner.training_steps": 4, "ReplayBuffer.max_capacity": 2_000, "Runner.tensorboard": False}
     sizes = []
@@ -91,6 +92,7 @@ def test_metrics_survive_damage_to_either_log(damaged, workdir, capsys):
     assert ("1 of 2 row(s) are lost" in capsys.readouterr().out) == (len(damaged) == 2)
 
 
+@pytest.mark.costly
 def test_a_damaged_entry_of_the_compilation_cache_is_replaced(tmp_path):
     def evaluated():
         return finish(command("evaluate", RUN, "--episodes", 1), env={"XDG_CACHE_HOME": str(tmp_path)})

@@ -40,12 +40,14 @@ def test_a_time_limit_is_bootstrapped_through(env, settings, tmp_path):
 @pytest.mark.parametrize(
     "agent", slow_but(["dqn", "c51", "qr_dqn", "iqn", "rainbow", "compact_rainbow"], "compact_rainbow")
 )
+@pytest.mark.costly
 def test_the_last_reward_flows_back_to_the_right_state_and_action(agent, tmp_path):
     policy = learn(agent, jax_probes.Chain(), tmp_path, NARROW)
     np.testing.assert_allclose([policy.q_values([sign]) for sign in (-1, 1)], [[0.9, 0], [0, 0.9]], atol=0.15)
 
 
 @pytest.mark.parametrize("update_period", slow_but([0.3, 4, 9], 0.3))
+@pytest.mark.costly
 def test_both_loops_gather_the_same_steps_and_make_as_many_updates(update_period):
     settings = {"Agent.epsilon_train": 1.0, "Agent.update_horizon": 3, "Agent.stack_size": 2}
     settings |= {"Agent.update_period": update_period, "Agent.min_replay_history": 42, "ReplayBuffer.max_capacity": 100}
@@ -64,6 +66,7 @@ def test_both_loops_gather_the_same_steps_and_make_as_many_updates(update_period
     assert found[Loop][-1]["train_info_time"] == found[Loop][-1]["train_average_length"]
 
 
+@pytest.mark.costly
 def test_no_illegal_action_is_taken_or_backed_up(tmp_path):
     run = train("dqn", jax_probes.Masked(), tmp_path, LEARN, NARROW, {"Runner.evaluation_episodes": 2})
     assert run.metrics[0]["train_average_return"] == run.metrics[0]["eval_average_return"] == 7
@@ -80,6 +83,7 @@ class Count:
 
 
 @pytest.mark.parametrize("agent", slow_but(["compact_rainbow", "pqn"], "compact_rainbow"))
+@pytest.mark.costly
 def test_a_run_that_is_stopped_three_times_equals_an_unbroken_one(agent, tmp_path, monkeypatch, capsys):
     given = [*bindings(for_agent(agent), {"Runner.evaluation_steps": 20}), {"Agent.hooks": [Count()]}]
     given.append("Agent.update_period = 1" if agent != "pqn" else "Rollout.length = 2")
@@ -214,6 +218,7 @@ def test_a_faulty_environment_is_named(env, error, message, tmp_path):
         train("dqn", env, tmp_path)
 
 
+@pytest.mark.costly
 def test_a_gymnax_run_is_evaluated_exported_collected_from_and_learnt_from_offline(tmp_path):
     pytest.importorskip("gymnax")
     run = train("m_dqn", "gymnax/CartPole-v1", tmp_path / "run", {"Environment.kwargs": {"max_steps_in_episode": 6}})

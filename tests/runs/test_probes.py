@@ -82,6 +82,7 @@ class Scaled(probes.Chain):
         return 500 * reward - 100, terminated
 
 
+@pytest.mark.costly
 def test_an_unset_support_is_fitted_to_the_rewards(tmp_path):
     policy = learn("c51", Scaled, tmp_path, NARROW)
     np.testing.assert_allclose(policy.q_values([1]), [-190, 260], atol=15)

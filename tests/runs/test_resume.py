@@ -40,6 +40,7 @@ def interrupt_at(monkeypatch, steps):
         ("compact_rainbow", "ALE/Breakout-v5", TINY | {"Runner.num_envs": 2, "ReplayBuffer.placement": "device"}),
     ],
 )
+@pytest.mark.costly
 def test_a_run_stopped_again_and_again_equals_an_unbroken_one(agent, env, settings, tmp_path, monkeypatch):
     train(agent, env, tmp_path / "unbroken", LONGER, settings)
     monkeypatch.setattr(checkpoints, "SEGMENT_BYTES", 2000)
@@ -54,6 +55,7 @@ def test_a_run_stopped_again_and_again_equals_an_unbroken_one(agent, env, settin
     assert result(directory) == result(tmp_path / "unbroken")
 
 
+@pytest.mark.costly
 def test_the_seed_decides_an_atari_run(tmp_path):
     for name, seed in [("first", 1), ("again", 1), ("other", 2)]:
         train("dqn", "ALE/Breakout-v5", tmp_path / name, TINY, {"Runner.num_envs": 2}, seed=seed)
@@ -61,6 +63,7 @@ def test_the_seed_decides_an_atari_run(tmp_path):
     assert result(tmp_path / "first")["metrics"] != result(tmp_path / "other")["metrics"]
 
 
+@pytest.mark.costly
 def test_neither_evaluation_nor_checkpoints_nor_lengthening_change_training(tmp_path):
     plain = {"Runner.num_iterations": 4, "Runner.checkpoint_frequency": 9, "Runner.checkpoint_replay": False}
     train("rainbow", "CartPole-v1", tmp_path / "plain", plain)
@@ -124,6 +127,7 @@ def test_training_works_outside_the_main_thread(tmp_path):
     assert len(result(tmp_path)["metrics"]) == 2
 
 
+@pytest.mark.costly
 def test_sigterm_saves_while_a_second_process_is_refused_and_a_resume_reapplies_the_threads(tmp_path):
     arguments = command(
         "train", "dqn", "CartPole-v1", "--base_dir", tmp_path, layers=[{"Runner.training_steps": 10**9}]

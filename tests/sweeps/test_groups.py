@@ -34,6 +34,7 @@ def results(swept):
     return {name: result(swept.directory / name) for name in swept.states}
 
 
+@pytest.mark.costly
 def test_each_member_learns_with_its_own_settings_and_a_diverged_one_stops_alone(tmp_path):
     grid = {"create_optimizer.learning_rate": [0.003, 1e30], "Munchausen.tau": [0.03, 0.5]}
     swept = sweep(tmp_path / "sweep", grid=grid, group_width=5)
@@ -83,6 +84,7 @@ def test_an_accelerator_groups_what_can_share_a_program_and_a_cpu_nothing(tmp_pa
     assert len(lay_out(planned, Machine(16, 2**37, "cpu", [0]), None, None).jobs) == 24
 
 
+@pytest.mark.costly
 def test_a_dry_run_estimates_the_time_from_a_trial(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(timing, "TRIAL_SECONDS", 90)
     long = ["Runner.training_steps = 1_000_000_000", "Mlp.hidden_sizes = (8,)"]

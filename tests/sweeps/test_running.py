@@ -37,6 +37,7 @@ gymnasium.register("Flaky-v0", Flaky, max_episode_steps=10)
 """
 
 
+@pytest.mark.costly
 def test_a_sweep_survives_a_failure_retries_it_and_leaves_the_finished_untouched(
     workdir, monkeypatch, capsys, no_rehearsal
 ):
@@ -109,6 +110,7 @@ def test_a_sweep_that_gets_more_iterations_and_seeds_is_the_same_experiment(work
 
 
 @pytest.mark.parametrize("ending", ["terminate", "kill"])
+@pytest.mark.costly
 def test_runs_save_and_stop_however_the_sweep_ends(ending, workdir):
     words = ["sweep", "--agents", "dqn", "--envs", "CartPole-v1", "--seeds", "2", "--parallel", "1"]
     arguments = command(*words, "--base_dir", "sweep", layers=[{"Runner.training_steps": 10**9}])
