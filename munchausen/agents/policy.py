@@ -155,12 +155,16 @@ class Policy:
         if isinstance(observations, tuple) and isinstance(self._spec.seen(self._spec.observation), tuple):
             # A tuple holds a batch for each part of a Tuple space, as Gymnasium's vector environments give it.
             observations = [tuple(item.values()) for item in _items_of(dict(enumerate(observations)))]
-        is_by_name = self._columns and hasattr(observations, "keys")
-        items = _items_of(np.atleast_2d(self._prepare(observations)) if is_by_name else observations)
+        size = self.actor.network.stack_size
+        if self._columns and (hasattr(observations, "keys") or isinstance(observations, np.ndarray)):
+            observations = np.atleast_2d(self._prepare(observations))
+            # Packing a table whole is far quicker than row by row.
+            if len(observations) and size == 1 and masks is None and not self._spec.masked:
+                return _finite(self._spec.pack(observations))[:, None]
+        items = _items_of(observations)
         masks = [None] * len(items) if masks is None else _items_of(masks)
         if not items or len(masks) != len(items):
             raise InputError(f"The batch has {len(items)} observation(s), and {len(masks)} action mask(s).")
-        size = self.actor.network.stack_size
         histories = [[item] for item in items] if size == 1 else [*map(_items_of, items)]
         if any(len(history) != size for history in histories):
             raise InputError(f"This agent sees {size} frames at a time, so each item of a batch must be that many.")
@@ -173,10 +177,8 @@ class Policy:
         return split_mask(observation) if is_inside else (observation, None)
 
     def _pack(self, observations: Sequence[Any], masks: Sequence[Any], *, needs_masks: bool) -> Tree:
-        packed = self._spec.pack([self._frame(*pair, needs_masks) for pair in zip(observations, masks, strict=True)])
-        if not all(np.isfinite(array).all() for array in jax.tree.leaves(packed) if array.dtype.kind == "f"):
-            raise InputError("The observation holds NaN or infinity.")
-        return packed
+        frames = [self._frame(*pair, needs_masks) for pair in zip(observations, masks, strict=True)]
+        return _finite(self._spec.pack(frames))
 
     def _frame(self, observation: Any, mask: Any, needs_mask: bool) -> Any:
         observation, mask_within = self._split_mask(observation)
@@ -192,6 +194,12 @@ class Policy:
             )
         count = self._spec.num_actions
         return {SEEN: self._prepare(observation), MASK: read_mask(mask if needs_mask else np.ones(count), count)}
+
+
+def _finite(observations: Tree) -> Tree:
+    if not all(np.isfinite(array).all() for array in jax.tree.leaves(observations) if array.dtype.kind == "f"):
+        raise InputError("The observation holds NaN or infinity.")
+    return observations
 
 
 def _has_batch_axis(fields: Tree, given: Any, prepare: Callable) -> bool:

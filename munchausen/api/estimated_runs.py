@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from munchausen.analysis.history import STANDARD
 from munchausen.analysis.loading import ESTIMATE_COLUMNS, NOT_EVALUATED, REFERENCE_COLUMNS
 from munchausen.api.estimating import DEFAULT_GAMMA, estimate_from, open_policy
 from munchausen.datasets import Dataset, Episodes, Table
@@ -28,8 +29,8 @@ def with_estimates(frame: pd.DataFrame) -> pd.DataFrame:
         result = _estimates([*last_rows], notes)
         if not result:
             continue
-        name = env.replace(NOT_EVALUATED, ", estimated")
-        frame.loc[rows.index, "env"] = name
+        name = env.replace(NOT_EVALUATED, " (estimated)")
+        frame.loc[rows.index, ["env", "protocol"]] = name, STANDARD
         frame.loc[rows.index, frame.columns.intersection(REFERENCE_COLUMNS)] = np.nan  # Those are not discounted.
         for each in result.policies:
             numbers = each.value, each.low, each.high, *dataclasses.astuple(result.behaviour)

@@ -109,7 +109,7 @@ def data_lines(data: PreparedDataset, environment: Environment | None, reference
     if environment:
         yield from _differences(environment, episodes.origin.environment)
     if not environment:
-        yield "There is no environment, so the run is not evaluated. --env names one."
+        yield "There is no environment, so the run is not evaluated. --env names one, and `estimate` needs none."
         if not held_out:
             yield "With no episode held out, it reports only its training loss."
     elif references:
