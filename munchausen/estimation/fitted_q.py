@@ -46,6 +46,17 @@ def time_limit_of(episodes: Episodes) -> int | None:
     return longest if is_cut or is_longest.sum() >= max(2, 0.01 * len(episodes)) else None
 
 
+def _horizon_of(data: PreparedDataset, at_limit: np.ndarray, gamma: float) -> int | None:
+    """The length of the episodes that end at a time limit, unless what happens there is discounted away."""
+    if not at_limit.any():
+        return None
+    limit = int(data.episodes.lengths.max())
+    # An outcome that is paid at the limit may be far larger than any other reward.
+    largest = abs(data.rewards).max()
+    largest_other = abs(np.delete(data.rewards, data.episodes.finals[at_limit] - 1)).max()
+    return limit if gamma ** (limit - 1) * largest >= _NEGLIGIBLE_DISCOUNT * largest_other else None
+
+
 def halves(count: int, seed: int) -> np.ndarray:
     """Flags [critics, episodes]. Each critic has half of the episodes, and each episode half of the critics."""
     rng = np.random.default_rng(seed)
@@ -74,14 +85,8 @@ class FittedQ:
         self._policies = chosen.shape[1]
         self._halves = halves(len(episodes), seed)
 
-        limit = time_limit_of(episodes)
-        at_limit = episodes.lengths == limit
-        # An outcome that is paid at the limit may be far larger than any other reward.
-        sizes = abs(data.rewards[: episodes.size])
-        paid_at_limit = sizes[episodes.finals[at_limit] - 1].max(initial=0)
-        sizes[episodes.finals[at_limit] - 1] = 0
-        is_felt = limit and gamma ** (limit - 1) * max(paid_at_limit, sizes.max()) >= _NEGLIGIBLE_DISCOUNT * sizes.max()
-        self._horizon = limit if is_felt else None
+        at_limit = episodes.lengths == time_limit_of(episodes)
+        self._horizon = _horizon_of(data, at_limit, gamma)
         # After a time-out the task would have gone on as before, so any step may stand for one at any time.
         self._is_timeless = not episodes.terminated[at_limit].any()
         terminated = episodes.terminated & ~at_limit

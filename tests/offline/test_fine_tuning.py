@@ -1,6 +1,7 @@
 """Online runs that start from an offline one, or that mix a data set into their batches."""
 
 import json
+import shutil
 
 import jax
 import numpy as np
@@ -64,6 +65,30 @@ def test_the_policy_and_the_critics_carry_over_and_act_from_the_first_step(offli
     assert np.median(actions, axis=0) == pytest.approx(munchausen.load(run).act(observation), abs=0.3)
     if online != "iql":  # That one keeps the deviation that it has learnt. Uniform actions would have 1.15.
         assert actions.std(0) == pytest.approx([0.2, 0.2], abs=0.03)
+
+
+@pytest.mark.costly
+def test_a_fine_tuned_run_resumes_exactly_without_its_initial_weights(reach, tmp_path):
+    start = tasks.train("rebrac", reach, tmp_path / "offline", tasks.MLP)
+    bindings = helpers.bindings(helpers.for_agent("sac"), {"Runner.initial_weights": str(start.directory)})
+
+    def train(name, *more):
+        return munchausen.train("sac", tasks.REACH, base_dir=tmp_path / name, gin_bindings=[*bindings, *more])
+
+    unbroken = train("unbroken")
+    train("broken", "Runner.num_iterations = 1")
+    shutil.rmtree(start)
+    assert train("broken").metrics[-1]["loss"] == unbroken.metrics[-1]["loss"]
+
+
+@pytest.mark.slow
+def test_runs_that_share_a_program_share_their_demonstrations(cartpole, tmp_path):
+    bindings = helpers.bindings(tasks.MLP, {"Runner.demonstrations": str(cartpole.directory)})
+    sweep = munchausen.sweep(
+        agents="dqn", envs="gymnax/CartPole-v1", seeds=2, base_dir=tmp_path, gin_bindings=bindings, group_width=2
+    )
+    assert not sweep.failures
+    assert [len(path.read_text().splitlines()) for path in tmp_path.rglob("metrics.jsonl")] == [2, 2]
 
 
 @pytest.mark.costly

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Annotated, Any, NamedTuple
 
 import flax.linen as nn
@@ -79,6 +80,12 @@ class Gaussian(NamedTuple):
         low, high = LOG_STD_RANGE
         # A smooth bound: a clip would leave a deviation that has reached it without any gradient.
         return cls(mean, low + (high - low) * jax.nn.sigmoid(raw + jnp.log(-low / high)))
+
+    @staticmethod
+    def output_for(deviation: float) -> float:
+        """The output that `of` turns into this deviation."""
+        low, high = LOG_STD_RANGE
+        return math.log((math.log(deviation) - low) / (high - math.log(deviation))) - math.log(-low / high)
 
     def sample(self, key: Array, *leading: int) -> tuple[Array, Array]:
         """Actions [*leading, batch, numbers], through which gradients flow, and their log densities."""
@@ -242,10 +249,7 @@ class ActorCriticLearner(DirectLearner):
             raise InputError(
                 "The initial weights are of a policy that clips its outputs, and this one takes their tanh."
             )
-        low, high = LOG_STD_RANGE
-        # `Gaussian.of` turns this output into the deviation.
-        raw = np.log((np.log(_ADDED_DEVIATION) - low) / (high - np.log(_ADDED_DEVIATION))) - np.log(-low / high)
-        return Network.with_outputs(self.actor.network.outputs, raw, params)
+        return Network.with_outputs(self.actor.network.outputs, Gaussian.output_for(_ADDED_DEVIATION), params)
 
     def _training_actions(self, params: Tree, outputs: Array, clock: Clock, key: Array) -> Array:
         policy_key, uniform_key = jax.random.split(key)
