@@ -42,7 +42,7 @@ def put_in_order(cells: "Cells", table: Table, roles: Roles, named: NamedArrays)
     is_same_episode = np.diff(ids[order]) == 0
     rises = np.diff(times[order])
     is_repeated = np.isin(np.arange(len(ids)), order[1:][is_same_episode & (rises == 0)])
-    starts_again = counts_steps and IDS not in roles and is_repeated.any()
+    starts_again = counts_steps and IDS not in roles and bool(is_repeated.any())
     if counts_steps and table.time is None and not _is_a_clock(times, ids, rises[is_same_episode], starts_again):
         if name in roles.get(OBSERVATIONS, []):
             del roles[TIMES]
