@@ -19,8 +19,7 @@ from munchausen.config.isolation import isolated
 from munchausen.config.offline import resolve_dataset
 from munchausen.datasets import Dataset, Episodes
 from munchausen.datasets.action_spaces import Kind
-from munchausen.datasets.episodes import REWARDS
-from munchausen.datasets.fitting import fit, fit_observations, infer_spec, standardised
+from munchausen.datasets.fitting import fit, fit_observations, infer_spec
 from munchausen.datasets.prepared import PreparedDataset
 from munchausen.errors import InputError, brief
 from munchausen.estimation import Estimates, estimate_returns
@@ -73,8 +72,10 @@ def estimate(
     if not given:
         raise InputError("Name at least one policy.")
     with isolated(), xla.cached_compilation():
-        settings = next(filter(None, map(_settings_of, given)), {})
-        data = resolve_dataset(dataset, as_list(gin_files), as_list(gin_bindings), trained=settings)
+        settings = [*map(_settings_of, given)]
+        data = resolve_dataset(
+            dataset, as_list(gin_files), as_list(gin_bindings), trained=next(filter(None, settings), {})
+        )
         names = [_name(each, number) for number, each in enumerate(given, 1)]
         opened = [open_policy(each, network, trust=trust) for each in given]
         episodes = data.open()
@@ -82,7 +83,7 @@ def estimate(
             say(line)
         result = estimate_from(data, episodes, names, opened, gamma=gamma, seed=seed)
     digest = episodes.digest()
-    fitted_here = [name for name, each in zip(names, given, strict=True) if _settings_of(each).get(DATA) == digest]
+    fitted_here = [name for name, each in zip(names, settings, strict=True) if each.get(DATA) == digest]
     if not fitted_here:
         return result
     note = f"These episodes also trained {', '.join(fitted_here)}, which may flatter the estimate. Others would not."
@@ -112,20 +113,16 @@ def estimate_from(
     needed: Kind | None = ("continuous" if specs[0].continuous else "discrete") if specs else None
     # A policy that has learnt from these actions shows that they are of its kind.
     spec, reason = infer_spec(episodes, dataset.actions or needed, needed)
-    episodes, spec, observations, actions, _ = fit(
-        episodes, spec, "its own spaces", reason, clip_actions=dataset.clip_actions
-    )
-    spec = standardised(spec, observations, episodes.step_rows(), None)
-    is_used = np.ones(len(episodes), bool)
-    data = PreparedDataset(episodes, spec, observations, actions, episodes.columns[REWARDS], False, is_used)
+    fitted = fit(episodes, spec, "its own spaces", reason, clip_actions=dataset.clip_actions)
+    data = PreparedDataset.of(fitted).standardised()
 
-    rows = episodes.observed_rows()
-    chosen = np.zeros((len(actions), len(policies), *actions.shape[1:]), actions.dtype)
+    rows = data.episodes.observed_rows()
+    chosen = np.zeros((len(data.actions), len(policies), *data.actions.shape[1:]), data.actions.dtype)
     for index, (name, policy) in enumerate(zip(names, policies, strict=True)):
         if isinstance(policy, Policy):
             chosen[rows, index] = _actions_of_network(policy, name, data, rows)
         else:
-            chosen[rows, index] = _as_logged([*map(policy, _observations_at(data, rows))], name, spec)
+            chosen[rows, index] = _as_logged([*map(policy, _observations_at(data, rows))], name, data.spec)
     stack_size = max((each.actor.network.stack_size for each in policies if isinstance(each, Policy)), default=1)
     result = estimate_returns(data, names, chosen, gamma=gamma, stack_size=stack_size, seed=seed)
     return dataclasses.replace(result, notes=[*notes, *result.notes])

@@ -1,12 +1,13 @@
 """Episodes that have been fitted to their spaces and split for training, and the replay that is made of them."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
 
-from munchausen.datasets.episodes import Episodes
+from munchausen.datasets import fitting
+from munchausen.datasets.episodes import REWARDS, Episodes
 from munchausen.errors import InputError
 from munchausen.replay import Window
 from munchausen.replay.buffer import device_memory
@@ -30,6 +31,20 @@ class PreparedDataset:
     has_clipped_rewards: bool
     is_training: np.ndarray  # For each episode. The others are held out.
     notes: tuple[str, ...] = ()  # How the actions and their masks were read.
+
+    @classmethod
+    def of(cls, fitted: fitting.Fitted, *, clip_rewards: bool = False, is_training: np.ndarray | None = None) -> Self:
+        """The fitted episodes, by default with none held out."""
+        episodes, spec, observations, actions, notes = fitted
+        rewards = episodes.columns[REWARDS].clip(-1, 1) if clip_rewards else episodes.columns[REWARDS]
+        is_clipped = clip_rewards or episodes.origin.has_clipped_rewards
+        is_training = np.ones(len(episodes), bool) if is_training is None else is_training
+        return cls(episodes, spec, observations, actions, rewards, is_clipped, is_training, tuple(notes))
+
+    def standardised(self, offset: float | None = None) -> Self:
+        """With the statistics of the training episodes in its spaces. `offset` is Dataset.deviation_offset."""
+        rows = self.episodes.step_rows(self.is_training)
+        return dataclasses.replace(self, spec=fitting.standardised(self.spec, self.observations, rows, offset))
 
     def replay(self, window: Window, sampler: Any, *, only: np.ndarray | None = None, **extras: Any) -> DatasetReplay:
         """Puts the data on the device.

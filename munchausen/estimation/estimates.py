@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-import scipy.stats
+import scipy  # Its parts load on first use, so other commands do not wait for them.
 
 from munchausen.datasets.episodes import Episodes
 from munchausen.datasets.prepared import PreparedDataset

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.signal
+import scipy  # Its parts load on first use, so other commands do not wait for them.
 from jax import Array
 
 from munchausen.datasets.episodes import Episodes

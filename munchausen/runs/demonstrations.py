@@ -5,12 +5,10 @@ from typing import Self
 import flax.struct
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from munchausen.datasets import Dataset
 from munchausen.datasets.action_spaces import check_given
-from munchausen.datasets.episodes import REWARDS
 from munchausen.datasets.fitting import fit
 from munchausen.datasets.prepared import PreparedDataset
 from munchausen.envs.batch import AnyEnvs
@@ -31,14 +29,8 @@ def open_demonstrations(experiment: Experiment, envs: AnyEnvs) -> PreparedDatase
     episodes.require_rewards("Runner.demonstrations")
     owner = experiment.environment.name
     check_given(dataset.actions, envs.spec, owner)
-    episodes, spec, observations, actions, notes = fit(
-        episodes, envs.spec, owner, f"those of {owner} are", clip_actions=dataset.clip_actions
-    )
-    rewards = episodes.columns[REWARDS].clip(-1, 1) if runner.clip_rewards else episodes.columns[REWARDS]
-    is_training = np.ones(len(episodes), bool)
-    return PreparedDataset(
-        episodes, spec, observations, actions, rewards, runner.clip_rewards, is_training, tuple(notes)
-    )
+    fitted = fit(episodes, envs.spec, owner, f"those of {owner} are", clip_actions=dataset.clip_actions)
+    return PreparedDataset.of(fitted, clip_rewards=runner.clip_rewards)
 
 
 class Demonstrations(flax.struct.PyTreeNode):

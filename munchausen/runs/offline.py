@@ -12,8 +12,8 @@ from munchausen.agents import AdamW, AnyAgent
 from munchausen.agents.hooks import for_run
 from munchausen.datasets import Dataset, Episodes
 from munchausen.datasets.action_spaces import Kind, check_given
-from munchausen.datasets.episodes import OBSERVATIONS, REWARDS
-from munchausen.datasets.fitting import fit, infer_spec, standardised
+from munchausen.datasets.episodes import OBSERVATIONS
+from munchausen.datasets.fitting import fit, infer_spec
 from munchausen.datasets.masks import logged_masks
 from munchausen.datasets.prepared import HELD_OUT_SHARE, PreparedDataset
 from munchausen.envs import Environment
@@ -88,17 +88,10 @@ class OfflineExperiment(Checked):
             owner = self.environment.name if self.environment else "the environment"
             reason = f"those of {owner} are"
             check_given(self.dataset.actions, spec, owner)
-        episodes, spec, observations, actions, notes = fit(
-            episodes, spec, owner, reason, clip_actions=self.dataset.clip_actions
-        )
+        fitted = fit(episodes, spec, owner, reason, clip_actions=self.dataset.clip_actions)
         is_training = ~self._held_out(len(episodes))
-        rewards = episodes.columns[REWARDS]
-        if self.dataset.standardise:
-            spec = standardised(spec, observations, episodes.step_rows(is_training), self.dataset.deviation_offset)
-        if self.runner.clip_rewards:
-            rewards = rewards.clip(-1, 1)
-        is_clipped = self.runner.clip_rewards or episodes.origin.has_clipped_rewards
-        return PreparedDataset(episodes, spec, observations, actions, rewards, is_clipped, is_training, tuple(notes))
+        data = PreparedDataset.of(fitted, clip_rewards=self.runner.clip_rewards, is_training=is_training)
+        return data.standardised(self.dataset.deviation_offset) if self.dataset.standardise else data
 
     def references(self, episodes: Episodes) -> References | None:
         """Whose scores normalise the returns, and the two that count as 0 and 100."""
