@@ -16,11 +16,13 @@ from munchausen.analysis.plots import (  # noqa: E402
     plot_metrics,
     plot_probability_of_improvement,
     plot_profiles,
+    plot_sensitivity,
+    plot_threshold_curves,
     plot_thresholds,
 )
 
 __all__ = [
     "Comparison", "load_runs", "plot_action_gaps", "plot_aggregate_curves", "plot_aggregates", "plot_attention",
     "plot_curves", "plot_distributions", "plot_improvements", "plot_metrics", "plot_probability_of_improvement",
-    "plot_profiles", "plot_thresholds",
+    "plot_profiles", "plot_sensitivity", "plot_threshold_curves", "plot_thresholds",
 ]  # fmt: skip

@@ -2,13 +2,15 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from munchausen.analysis import statistics
+from munchausen.analysis.arms import arms_of, value_order
 from munchausen.analysis.history import listing
 from munchausen.analysis.loading import ESTIMATE_COLUMNS, IDENTITY, REFERENCE_COLUMNS
 from munchausen.analysis.notes import caveats
@@ -18,10 +20,11 @@ from munchausen.errors import InputError, unknown
 from munchausen.settings import PositiveCount, checked
 from munchausen.suites import atari_scores
 
-HUMAN, EXPERT, BASELINE = "human", "expert", "baseline"
+HUMAN, EXPERT, BEST, BASELINE = "human", "expert", "best", "baseline"
 HUMAN_SHARES = (0.2, 0.5, 1.0, 2.0, 5.0)
 TABLES = (
-    "aggregates", "aggregate_curves", "profiles", "probabilities", "improvements", "wins", "thresholds", "per_env",
+    "arms", "ranking", "sensitivity", "best_settings", "aggregates", "aggregate_curves", "median_curves", "mean_curves",
+    "profiles", "probabilities", "improvements", "wins", "thresholds", "threshold_curves", "per_env", "normalised",
     "scores", "curves", "metrics", "convergence", "targets", "estimates",
 )  # fmt: skip
 
@@ -42,9 +45,11 @@ class Comparison:
     Args:
         frame: The runs, from `load_runs`.
         returns: "train" or "eval". By default "eval", unless a run has only training returns.
-        reference: The agent that the others are normalised by and set against. By default DQN, or else the first.
+        reference: The agent that the others are normalised by and set against. By default DQN. Without either, they
+          are set against the first in the ranking.
         steps: The step at which runs are scored. By default the last that every agent has reached on the environment.
         last: How many iterations, up to `steps`, a run's score is the mean of.
+        best: Whether a run's score is its best up to `steps`, as in papers that report the best snapshot.
     """
 
     def __init__(
@@ -55,23 +60,26 @@ class Comparison:
         reference: str | None = None,
         steps: int | None = None,
         last: int = 1,
+        best: bool = False,
     ) -> None:
         self.notes: list[str] = [*frame.attrs.get("notes", [])]
         self.last = checked("last", last, PositiveCount)
+        self.best = checked("best", best, bool)
         steps = checked("steps", steps, PositiveCount | None)
         self.returns = checked("returns", returns, Literal["train", "eval"] | None) or _common_phase(frame)
         self.frame = self._with_returns(frame)
         self._curves = Curves(self.frame, f"{self.returns}_average_return")
         self.agents, self.envs = (sorted(self.frame[name].unique()) for name in ("agent", "env"))
-        if reference is not None and reference not in self.agents:
-            raise unknown("reference", reference, self.agents, f"The agents are {listing(self.agents)}.")
-        unbroken = sorted(self.frame.loc[~self.frame["broken"], "agent"].unique()) or self.agents
-        usual = [name for name in ("dqn", "Dopamine DQN") if name in self.agents]
-        self.reference = reference or [*usual, *unbroken][0]
+        self.settings = [name for name in frame if name not in IDENTITY and not is_numeric_dtype(frame[name])]
+        self.arms = arms_of(self.frame, self.settings)
+        self.labels: dict[str, str] = dict(zip(self.arms["agent"], self.arms["label"], strict=True))
+        self._baseline = self._baseline_named(reference)
 
-        required = {*unbroken, self.reference}  # One broken run must not take steps or games from all other agents.
+        unbroken = sorted(self.frame.loc[~self.frame["broken"], "agent"].unique()) or self.agents
+        # One broken run must not take steps or games from all other agents.
+        required = {*unbroken, self._baseline or unbroken[0]}
         self.steps = dict.fromkeys(self.envs, steps) if steps else self._curves.common_steps(required)
-        scores = self._curves.scores(self.steps, self.last)
+        scores = self._curves.scores(self.steps, self.last, self.best)
         if steps and scores["score"].isna().all():
             raise InputError(f"No run has a return at step {steps:,}.")
         if short := [*scores.loc[scores["score"].isna(), "run"]]:
@@ -86,7 +94,50 @@ class Comparison:
         ]
         self._references = self._reference_scale()
         self.scales = self._scales()
+        self.reference: str = self._baseline or [*self.ranking["agent"], *unbroken][0]
         self.notes += caveats(self)
+
+    @property
+    def has_baseline(self) -> bool:
+        """Whether the reference is the user's choice or DQN, and so has a scale of its own."""
+        return self._baseline is not None
+
+    @property
+    def ranking_scale(self) -> str | None:
+        """The scale on which several environments are ranked together. A single one needs none."""
+        whole = [name for name in (HUMAN, EXPERT) if len(self.scales.get(name, {})) == len(self.games)]
+        usable = [name for name in (*whole, BEST) if name in self.scales]
+        return usable[0] if usable and len(self.games) > 1 else None
+
+    @functools.cached_property
+    def ranking(self) -> pd.DataFrame:
+        """The agents, the best first: by their mean score on a single environment, or else by their normalised IQM."""
+        if len(self.games) == 1:
+            table = self.per_env[self.per_env["env"] == self.games[0]]
+        else:
+            table = self.aggregates[self.aggregates["scale"] == self.ranking_scale].query("statistic == 'iqm'")
+        return table[["agent", *_ESTIMATE]].sort_values("value", ascending=False, kind="stable", ignore_index=True)
+
+    @functools.cached_property
+    def sensitivity(self) -> pd.DataFrame:
+        """For each setting that an agent's arms vary, and each of its values, the first such arm in the ranking."""
+        ranked = self.ranking.merge(self.arms, on="agent")
+        rows = []
+        for setting, (_, arms) in itertools.product(self.settings, ranked.groupby("family")):
+            firsts = arms.dropna(subset=setting).drop_duplicates(setting)
+            firsts = firsts.sort_values(setting, key=lambda values: values.map(value_order))
+            if len(firsts) > 1:
+                rows += [(setting, *row) for row in firsts[["agent", *_ESTIMATE]].itertuples(index=False)]
+        return pd.DataFrame(rows, columns=["setting", "agent", *_ESTIMATE])
+
+    @functools.cached_property
+    def best_settings(self) -> pd.DataFrame:
+        """For each agent that has several arms, the rows of `per_env` with its best arm on each environment."""
+        table = self.per_env.merge(self.arms[["agent", "family"]], on="agent")
+        table = table[table.duplicated(["env", "family"], keep=False)]
+        return table.loc[table.groupby(["env", "family"])["value"].idxmax(), self.per_env.columns].reset_index(
+            drop=True
+        )
 
     @functools.cached_property
     def curves(self) -> pd.DataFrame:
@@ -109,21 +160,30 @@ class Comparison:
         return pd.DataFrame(rows, columns=["scale", "agent", "statistic", "games", *_ESTIMATE])
 
     @functools.cached_property
+    def normalised(self) -> pd.DataFrame:
+        """The mean over runs on the human or the expert scale, with their standard deviation as the `spread`."""
+        rows = []
+        for name, scale in ((HUMAN, _human_scale(self.envs)), (EXPERT, self._references)):
+            for (agent, env), scores in self._raw_scores.items():
+                if env in scale:
+                    shares = pd.Series((scores - scale[env][0]) / scale[env][1])
+                    rows.append((name, agent, env, len(shares), shares.mean(), shares.std()))
+        return pd.DataFrame(rows, columns=["scale", "agent", "env", "runs", "value", "spread"])
+
+    @functools.cached_property
     def aggregate_curves(self) -> pd.DataFrame:
         """The normalised IQM against steps, of the runs that have a score."""
-        rows = []
-        rng = np.random.default_rng(0)
-        scored = set(self.scores["run"])
-        end = min((self.steps[env] for env in self.games), default=0)
-        grid = np.unique(self.curves.loc[self.curves["steps"] <= end, "steps"])
-        spread = np.linspace(0, end, _CURVE_POINTS + 1)[1:].round().astype(int)
-        for step in map(int, grid if len(grid) <= _CURVE_POINTS else spread):
-            scores = self._curves.scores(dict.fromkeys(self.envs, step), self.last).dropna()
-            raw = _by_game(scores[scores["run"].isin(scored)])
-            for scale, agent, games in self._normalised(raw):
-                sample = games, resample(games, rng, _CURVE_REPLICATES)
-                rows.append((scale, agent, step, *map(float, estimate(statistics.iqm, sample))))
-        return pd.DataFrame(rows, columns=["scale", "agent", "steps", *_ESTIMATE])
+        return self._during_training(statistics.iqm)
+
+    @functools.cached_property
+    def median_curves(self) -> pd.DataFrame:
+        """The normalised median over environments, against steps."""
+        return self._during_training(statistics.median)
+
+    @functools.cached_property
+    def mean_curves(self) -> pd.DataFrame:
+        """The normalised mean over environments, against steps."""
+        return self._during_training(statistics.mean)
 
     @functools.cached_property
     def profiles(self) -> pd.DataFrame:
@@ -152,11 +212,12 @@ class Comparison:
 
     @functools.cached_property
     def improvements(self) -> pd.DataFrame:
-        """Each game's gain over the reference, as a share of the reference's distance from the floor."""
+        """Each game's gain over the reference, on the baseline's scale if there is one, or else on the best's."""
+        scale = self.scales.get(BASELINE if self.has_baseline else BEST, {})
         rows = [
             (agent, self.reference, env, self._gain(agent, self.reference, env) / span)
             for agent in self.aggregated
-            for env, (_, span) in self.scales.get(BASELINE, {}).items()
+            for env, (_, span) in scale.items()
             if agent != self.reference
         ]
         return pd.DataFrame(rows, columns=["agent", "against", "env", "value"])
@@ -176,18 +237,24 @@ class Comparison:
     def thresholds(self) -> pd.DataFrame:
         """On how many games an agent's mean score reaches each share of the human one."""
         rows = [
-            (agent, share, (statistics.game_means(games) >= share).sum(), len(games))
-            for (scale, agent), (games, _) in self._samples.items()
-            for share in HUMAN_SHARES
-            if scale == HUMAN
+            (agent, *count) for (scale, agent), (games, _) in self._samples.items() for count in _reached(scale, games)
         ]
         return pd.DataFrame(rows, columns=["agent", "threshold", "value", "games"])
+
+    @functools.cached_property
+    def threshold_curves(self) -> pd.DataFrame:
+        """The counts of `thresholds` against steps."""
+        rows = [
+            (agent, step, *count) for scale, agent, step, games in self._earlier for count in _reached(scale, games)
+        ]
+        return pd.DataFrame(rows, columns=["agent", "steps", "threshold", "value", "games"])
 
     @functools.cached_property
     def metrics(self) -> pd.DataFrame:
         """Every other metric against steps: the median over environments of the mean over runs."""
         frame = self.frame
-        names = [name for name in frame if name not in _NO_METRICS and not name.startswith(("train_", "eval_"))]
+        others = {*_NO_METRICS, *self.settings}
+        names = [name for name in frame if name not in others and not name.startswith(("train_", "eval_"))]
         frame = frame[frame[names].notna().any(axis=1)]
         width = max(np.nan_to_num(frame["steps"].max()) // _METRIC_POINTS, 1)
         binned = frame.assign(bin=(frame["steps"] / width).round()).groupby(["agent", "bin", "env"])[["steps", *names]]
@@ -222,8 +289,38 @@ class Comparison:
             self.notes.append(text)
 
     def hundred(self, scale: str) -> str:
-        """The name of whoever scores 100% on `scale`: "Human", "Expert", or the reference agent."""
-        return self.reference if scale == BASELINE else scale.capitalize()
+        """The name of whoever scores 100% on `scale`: "human", "expert", "best", or the reference agent."""
+        return self.labels[self.reference] if scale == BASELINE else scale
+
+    def _baseline_named(self, reference: str | None) -> str | None:
+        if reference is None:
+            return next((name for name in ("dqn", "Dopamine DQN") if name in self.agents), None)
+        names = {label: agent for agent, label in self.labels.items()} | {agent: agent for agent in self.agents}
+        if reference not in names:
+            raise unknown("reference", reference, self.agents, f"The agents are {listing(self.agents)}.")
+        return names[reference]
+
+    def _during_training(self, statistic: Callable[[Scores], np.ndarray]) -> pd.DataFrame:
+        rng = np.random.default_rng(0)
+        rows = [
+            (scale, agent, step, *map(float, estimate(statistic, (games, resample(games, rng, _CURVE_REPLICATES)))))
+            for scale, agent, step, games in self._earlier
+        ]
+        return pd.DataFrame(rows, columns=["scale", "agent", "steps", *_ESTIMATE])
+
+    @functools.cached_property
+    def _earlier(self) -> list[tuple[str, str, int, Scores]]:
+        """(scale, agent, step, normalised scores) at up to 20 steps, of the runs that have a score."""
+        scored = set(self.scores["run"])
+        end = min((self.steps[env] for env in self.games), default=0)
+        grid = np.unique(self.curves.loc[self.curves["steps"] <= end, "steps"])
+        spread = np.linspace(0, end, _CURVE_POINTS + 1)[1:].round().astype(int)
+        found = []
+        for step in map(int, grid if len(grid) <= _CURVE_POINTS else spread):
+            scores = self._curves.scores(dict.fromkeys(self.envs, step), self.last, self.best).dropna()
+            raw = _by_game(scores[scores["run"].isin(scored)])
+            found += [(scale, agent, step, games) for scale, agent, games in self._normalised(raw)]
+        return found
 
     def _gain(self, agent: str, other: str, env: str) -> float:
         return self._raw_scores[agent, env].mean() - self._raw_scores[other, env].mean()
@@ -252,19 +349,25 @@ class Comparison:
         return {env: (low, high - low) for env, low, high in stated.drop_duplicates("env").itertuples(index=False)}
 
     def _scales(self) -> dict[str, Scale]:
-        """Those of the human, the expert and the baseline scale that apply to any of the games."""
-        published = {env: atari_scores(env) for env in self.games}
-        human = {env: (scores[0], scores[1] - scores[0]) for env, scores in published.items() if scores}
+        """Those of the four scales that apply to any of the games."""
+        human = _human_scale(self.games)
         expert = {env: ends for env, ends in self._references.items() if env in self.games}
-        known = human | expert
         lowest = self.frame.groupby("env")[f"{self.returns}_average_return"].min()
-        baseline = {}
-        for env in self.games:
-            floor = known[env][0] if env in known else lowest[env]
-            reached = self._raw_scores[self.reference, env].mean()
-            if not np.isclose(reached, floor):
-                baseline[env] = floor, abs(reached - floor)
-        return {name: scale for name, scale in ((HUMAN, human), (EXPERT, expert), (BASELINE, baseline)) if scale}
+        floors = {env: (human | expert).get(env, [lowest[env]])[0] for env in self.games}
+
+        def up_to_best_of(agents: list[str]) -> Scale:
+            tops = {env: max(self._raw_scores[agent, env].mean() for agent in agents) for env in self.games}
+            spans = {env: abs(tops[env] - floor) for env, floor in floors.items() if not np.isclose(tops[env], floor)}
+            return {env: (floors[env], span) for env, span in spans.items()}
+
+        scales = {HUMAN: human, EXPERT: expert}
+        # A baseline that barely learns would make the other scores huge, so this bounded scale ranks the agents.
+        is_covered = len(self.games) in (len(human), len(expert))
+        if len(self.aggregated) > 1 and not (is_covered and self._baseline):
+            scales[BEST] = up_to_best_of(self.aggregated)
+        if self._baseline:
+            scales[BASELINE] = up_to_best_of([self._baseline])
+        return {name: scale for name, scale in scales.items() if scale}
 
     def _normalised(self, raw: dict[tuple[str, str], np.ndarray]) -> Iterator[tuple[str, str, Scores]]:
         """Yields (scale, agent, normalised scores) for each agent that has a score on all of a scale's games."""
@@ -278,6 +381,17 @@ class Comparison:
         return {
             (scale, agent): (games, resample(games, rng)) for scale, agent, games in self._normalised(self._raw_scores)
         }
+
+
+def _human_scale(envs: list[str]) -> Scale:
+    published = {env: atari_scores(env) for env in envs}
+    return {env: (scores[0], scores[1] - scores[0]) for env, scores in published.items() if scores}
+
+
+def _reached(scale: str, games: Scores) -> list[tuple[float, int, int]]:
+    """On the human scale: each share, how many games' mean scores reach it, and the number of games."""
+    means = statistics.game_means(games)
+    return [(share, (means >= share).sum(), len(games)) for share in HUMAN_SHARES if scale == HUMAN]
 
 
 def _has_returns(frame: pd.DataFrame, phase: str) -> pd.Series:
@@ -300,4 +414,5 @@ def _means(frame: pd.DataFrame, keys: list[str], column: str) -> pd.DataFrame:
     """The mean of `column` in each group of `keys`, with Student's 95% interval."""
     means = frame.groupby(keys)[column].agg(runs="count", value="mean", deviation="std").reset_index()
     radius = statistics.student_radius(means.pop("deviation").to_numpy(), means["runs"].to_numpy())
-    return means.assign(low=means["value"] - radius, high=means["value"] + radius)
+    low, high = statistics.without_points(means["value"].to_numpy() - radius, means["value"].to_numpy() + radius)
+    return means.assign(low=low, high=high)

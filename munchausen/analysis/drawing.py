@@ -1,19 +1,19 @@
-"""What all figures share: their style, their grid of panels, and each agent's colour."""
+"""What all figures share: their style, each agent's line, and the layout of a chart's panels."""
 
+import dataclasses
 import io
 import math
 import textwrap
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import matplotlib
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
-
-from munchausen.analysis.comparison import Comparison
 
 _STYLE: Any = {
     "text.parse_math": False,  # Names stay text, dollar signs and all.
@@ -27,8 +27,23 @@ _STYLE: Any = {
 COLOURS = [
     "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333", "#8C564B", "#7B3294", "#999933",
 ]  # fmt: skip
-_DASHES = ["-", "--", ":", "-."]
-_MOST_COLUMNS = 6
+# The lengths of each dash and gap, in line widths.
+_DASHES = [(), (4, 2), (1, 1.5), (6, 2, 1, 2)]
+_MOST_LARGE_PANELS = 12
+_MOST_BANDS = 6  # More overlapping intervals than this hide the lines.
+_CHARACTER_INCHES = 0.075
+
+
+class Line(NamedTuple):
+    """How an agent is named and drawn."""
+
+    label: str
+    colour: str
+    dashes: tuple[float, ...] = ()
+
+    @property
+    def style(self) -> dict[str, Any]:
+        return {"color": self.colour, "linestyle": (0, self.dashes) if self.dashes else "-"}
 
 
 class ShownFigure(Figure):
@@ -44,62 +59,137 @@ def as_png(figure: Figure, **options: Any) -> bytes:
     return picture.getvalue()
 
 
-def styled(plot: Callable[..., Figure]) -> Callable[..., Figure]:
+def styled[F: Callable](plot: F) -> F:
     """Decorates a function so that it draws in the reports' style, without changing the user's."""
     return matplotlib.rc_context(_STYLE)(plot)
 
 
-def panels(comparison: Comparison, titles: Any, xlabel: str, ylabel: str) -> tuple[Figure, dict[str, Axes]]:
-    """A figure with a panel for each title, under a legend of the agents. Returns it, and its panels by title.
+@dataclasses.dataclass(frozen=True)
+class Chart:
+    """Panels that share a legend. They make one figure for a paper, or a picture each for a page of any width.
 
     The margins are set by hand, in inches, as a layout engine takes seconds over 60 panels.
     """
-    titles = [*titles]
-    labels = [wrapped(agent) for agent in comparison.agents]
-    columns = max(min(len(titles), 3 if len(titles) <= 12 else _MOST_COLUMNS), 1)
-    rows = max(math.ceil(len(titles) / columns), 1)
-    width, height = (2.2, 1.7) if columns > 3 else (4, 2.8)
-    total_width = max(columns * width + 0.3, 6)
-    longest = max(len(line) for label in labels for line in label.split("\n"))
-    per_line = max(int(total_width // (0.6 + 0.075 * longest)), 1)
-    legend = 0.4 + 0.22 * math.ceil(len(labels) / per_line) * max(label.count("\n") + 1 for label in labels)
-    total_height = rows * height + legend
-    figure = ShownFigure((total_width, total_height))
-    margins = {"left": 0.9 / total_width, "right": 1 - 0.2 / total_width, "wspace": 0.6 / (width - 0.6)}
-    margins |= {"bottom": 0.55 / total_height, "top": 1 - legend / total_height, "hspace": 0.6 / (height - 0.6)}
-    grid = figure.add_gridspec(rows, columns, **margins)
-    axes = {title: figure.add_subplot(grid[index]) for index, title in enumerate(titles)}
-    for title, panel in axes.items():
-        panel.set_title(wrapped(title, 48), y=1)
-        panel.xaxis.set_major_locator(round_ticks())
-        panel.yaxis.set_major_locator(round_ticks())
+
+    panels: Mapping[str, Callable[[Axes], None]]  # What draws each panel, by its title.
+    xlabel: str = ""
+    ylabel: str = ""
+    legend: tuple[Line, ...] = ()
+    rows: tuple[str, ...] = ()  # If the panels have a row for each of several things, their names.
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether there are so many panels that each is small, and has no labels of its own on its axes."""
+        return len(self.panels) > _MOST_LARGE_PANELS and not self.rows
+
+    @styled
+    def figure(self) -> Figure:
+        """All panels in a grid, under their legend."""
+        width, height, left, _ = self._inches()
+        titles = {title: wrapped(title, int((width - left + 0.2) / _CHARACTER_INCHES)) for title in self.panels}
+        height += 0.16 * _most_lines(titles.values()) + 0.1
+        columns = max(min(len(self.panels), 6 if self.is_dense else 3), 1)
+        rows = max(math.ceil(len(self.panels) / columns), 1)
+        edge = 0.25 * self.is_dense  # Room for the labels that the panels share.
+        total_width = max(columns * width + edge, 5)
+        width = (total_width - edge) / columns
+
+        labels = [wrapped(line.label) for line in self.legend]
+        per_line = max(int(total_width // (0.7 + _CHARACTER_INCHES * _longest_line(labels))), 1)
+        legend_lines = math.ceil(len(labels) / per_line) * _most_lines(labels)
+        total_height = rows * height + edge + 0.2 * legend_lines + 0.15
+
+        figure = ShownFigure((total_width, total_height))
+        for index, (title, draw) in enumerate(self.panels.items()):
+            row, column = divmod(index, columns)
+            corner = edge + column * width, edge + (rows - 1 - row) * height
+            self._add_panel(figure, draw, corner, width).set_title(titles[title], y=1)
+        if self.is_dense:
+            figure.supxlabel(self.xlabel, fontsize=9, y=0.08 / total_height)
+            figure.supylabel(self.ylabel, fontsize=9, x=0.08 / total_width)
+        if self.legend:
+            handles = [Line2D([], [], **line.style) for line in self.legend]
+            figure.legend(handles, labels, loc="upper center", ncols=per_line, frameon=False, handlelength=3)
+        return figure
+
+    def pictures(self, dpi: int) -> Iterator[tuple[str, bytes]]:
+        """Each panel's title, and the panel alone as a PNG."""
+        width, height, *_ = self._inches()
+        for title, draw in self.panels.items():
+            with matplotlib.rc_context(_STYLE):
+                figure = Figure((width, height))
+                self._add_panel(figure, draw, (0, 0), width)
+                picture = as_png(figure, dpi=dpi)
+            yield title, picture
+
+    def _inches(self) -> tuple[float, float, float, float]:
+        """A panel's width and height, and the margins at its left and its bottom that these include."""
+        if self.rows:
+            names = [wrapped(name, 24) for name in self.rows]
+            left = 0.2 + _CHARACTER_INCHES * _longest_line(names)
+            row_height = (0.14 if len(names) > 20 else 0.26) + 0.1 * (_most_lines(names) - 1)
+            return 4, 0.7 + row_height * len(names), left, 0.5
+        return (2.2, 1.5, 0.5, 0.27) if self.is_dense else (4, 2.7, 0.75, 0.5)
+
+    def _add_panel(
+        self, figure: Figure, draw: Callable[[Axes], None], corner: tuple[float, float], width: float
+    ) -> Axes:
+        _, height, left, bottom = self._inches()
+        x, y = corner
+        inches = x + left, y + bottom, width - left - 0.22, height - bottom - 0.1
+        panel = figure.add_axes(tuple(inches / np.tile(figure.get_size_inches(), 2)))
+        for axis in (panel.xaxis, panel.yaxis):
+            axis.set_major_locator(MaxNLocator(3 if self.is_dense or left > 1.2 else 5, steps=[1, 2, 2.5, 5]))
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
-        panel.yaxis.set_major_formatter(lambda value, _: f"{value:,.6g}")
-    figure.supxlabel(xlabel, fontsize=9, y=0.08 / total_height)
-    figure.supylabel(ylabel, fontsize=9, x=0.08 / total_width)
-    handles = [Line2D([], [], **line_style(comparison, agent)) for agent in comparison.agents]
-    figure.legend(handles, labels, loc="upper center", ncols=per_line, frameon=False)
-    return figure, axes
+        panel.yaxis.set_major_formatter(short_number)
+        if not self.is_dense:
+            panel.set(xlabel=self.xlabel, ylabel=self.ylabel)
+        draw(panel)
+        return panel
 
 
-def lines(comparison: Comparison, panel: Axes, table: pd.DataFrame, x_column: str) -> None:
-    """Draws each agent's `value` against `x_column`, and shades from `low` to `high` if the table has them."""
-    for agent, line in table.groupby("agent"):
-        style = line_style(comparison, agent)
-        x = line[x_column].to_numpy()
-        panel.plot(x, line["value"].to_numpy(), linewidth=1.2, marker="." if len(line) < 5 else "", **style)
-        if "low" in line:
-            panel.fill_between(x, *line[["low", "high"]].to_numpy().T, color=style["color"], alpha=0.15, lw=0)
+def lines_of(arms: pd.DataFrame) -> dict[str, Line]:
+    """Each arm's line. In a grid, arms that differ only in its last setting share a colour, if dashes suffice."""
+    *leading, _ = ["family", *arms.columns[3:]]
+    groups = arms.groupby(leading or "agent", dropna=False, sort=False)
+    places = [*zip(groups.ngroup(), groups.cumcount(), strict=True)]
+    if not 1 < groups.ngroups <= len(COLOURS) or groups.size().max() > len(_DASHES):
+        places = [(index % len(COLOURS), index // len(COLOURS) % len(_DASHES)) for index in range(len(arms))]
+    return {
+        agent: Line(label, COLOURS[colour], _DASHES[dashes])
+        for agent, label, (colour, dashes) in zip(arms["agent"], arms["label"], places, strict=True)
+    }
 
 
-def line_style(comparison: Comparison, agent: Any) -> dict[str, Any]:
-    lap, index = divmod(comparison.agents.index(agent), len(COLOURS))
-    return {"color": COLOURS[index], "linestyle": _DASHES[lap % len(_DASHES)]}
+def draw_lines(lines: Mapping[str, Line], table: pd.DataFrame, x_column: str, panel: Axes) -> None:
+    """Draws each agent's `value` against `x_column`, and shades from `low` to `high` if `has_bands`."""
+    for agent, rows in table.groupby("agent"):
+        line = lines[str(agent)]
+        x = rows[x_column].to_numpy()
+        panel.plot(x, rows["value"].to_numpy(), linewidth=1.2, marker="." if len(rows) < 5 else "", **line.style)
+        if "low" in rows and has_bands(lines):
+            low, high = (rows[end].fillna(rows["value"]).to_numpy() for end in ("low", "high"))
+            panel.fill_between(x, low, high, color=line.colour, alpha=0.15, lw=0)
 
 
-def round_ticks() -> MaxNLocator:
-    return MaxNLocator(5, steps=[1, 2, 2.5, 5])
+def has_bands(lines: Mapping[str, Line]) -> bool:
+    return len(lines) <= _MOST_BANDS
 
 
-def wrapped(text: str, width: int = 44) -> str:
-    return textwrap.fill(text, width)
+def short_number(value: float, _: Any = None) -> str:
+    return f"{value:,.6g}" if abs(value) < 10_000 else EngFormatter(sep="").format_eng(value).replace("−", "-")
+
+
+def wrapped(text: str, width: int = 48) -> str:
+    """Breaks lines between words, and cuts the middle out of a word that no line can hold."""
+    half = width // 2
+    words = [word if len(word) <= width else f"{word[: half - 1]}…{word[-half:]}" for word in text.split(" ")]
+    return textwrap.fill(" ".join(words), width, break_long_words=False, break_on_hyphens=False)
+
+
+def _longest_line(texts: Any) -> int:
+    return max((len(line) for text in texts for line in text.split("\n")), default=0)
+
+
+def _most_lines(texts: Any) -> int:
+    return max((text.count("\n") + 1 for text in texts), default=1)

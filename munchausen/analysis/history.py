@@ -31,6 +31,7 @@ class History:
     finished: bool = True
     offline: bool = False  # Then `env` names its data set.
     settings: Settings = field(default_factory=dict)  # Those that decide what is learnt, apart from the seed.
+    varied: dict[str, str] = field(default_factory=dict)  # Those that tell it from its agent's other arms, as text.
     breaks: tuple[str, ...] = ()  # What has made it another experiment than an unbroken run with its settings.
     new_episodes: tuple[int, ...] = ()  # The steps at which a resume could not restore its environments.
 

@@ -41,7 +41,8 @@ def load_runs(sources: PathLike | Sequence[PathLike], *, baselines: PathLike | N
       baselines: The folder of Dopamine's published curves, which are added for the same games.
 
     Returns:
-      One row for each iteration of each run. Its `attrs["notes"]` say what was left out or set apart.
+      One row for each iteration of each run. A setting that tells an agent's runs apart, such as a grid's, is a column
+      of text. The frame's `attrs["notes"]` say what was left out or set apart.
     """
     notes: list[str] = []
     given = [*sources] if isinstance(sources, list | tuple) else [sources]
@@ -66,6 +67,9 @@ def load_runs(sources: PathLike | Sequence[PathLike], *, baselines: PathLike | N
     for position, name in enumerate(IDENTITY):
         values = pd.Series([getattr(history, name) for history in histories], dtype="Int64" if name == "seed" else None)
         frame.insert(position, name, values.take(np.repeat(values.index, lengths)).array)
+    varied = pd.DataFrame([history.varied for history in histories], dtype=object)
+    for position, name in enumerate(varied, len(IDENTITY)):
+        frame.insert(position, name, varied[name].repeat(lengths).array)
     frame.attrs["notes"] = notes
     return frame
 

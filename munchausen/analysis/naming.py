@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 
 from munchausen import agents, envs, losses, networks, offline, replay, runs
+from munchausen.analysis.arms import settings_in
 from munchausen.analysis.history import History, listing
 from munchausen.storage.configuration import Settings, as_text, canonical, to_json
 from munchausen.storage.migrations.runs import UNSET_BY_DEFAULT, with_later_settings
@@ -15,6 +16,7 @@ from munchausen.storage.migrations.runs import UNSET_BY_DEFAULT, with_later_sett
 
 def distinct_seeds(histories: list[History], notes: list[str]) -> list[History]:
     """Renames the runs that differ from their agent's usual ones, drops copies, and adds to `notes` what it did."""
+    histories = [dataclasses.replace(each, varied=settings_in(each.agent)) for each in histories]
     histories = _with_function_names(_with_one_name_for_each_data_set(histories))
     histories = _with_breaks_named(_with_later_settings(histories), notes)
     histories = _without_copies(_told_apart(histories, notes), notes)
@@ -99,16 +101,20 @@ def _told_apart(histories: list[History], notes: list[str]) -> list[History]:
     for _, history in sorted(zip(keys, histories, strict=True), key=lambda pair: (-counts[pair[0]], pair[0])):
         usual.setdefault((history.agent, history.env), history)
 
+    varied = collections.defaultdict(set)
+    for history in histories:
+        varied[history.agent].update(_differing(history, usual[history.agent, history.env]))
+
     result = []
     renamed = set()
     for history in histories:
         first = usual[history.agent, history.env]
         names = _differing(history, first)
+        label = ",".join([history.agent, *_values(history, names)])
         if names:
-            label = ",".join([history.agent, *_values(history, names)])
             renamed.add(f"{label} is set apart from {history.agent}, which has {', '.join(_values(first, names))}.")
-            history = dataclasses.replace(history, agent=label)
-        result.append(history)
+        values = {name: as_text(name, history.settings.get(name)) for name in sorted(varied[history.agent])}
+        result.append(dataclasses.replace(history, agent=label, varied=history.varied | values))
     notes += sorted(renamed)
     return result
 

@@ -43,6 +43,8 @@ def _on_runs(comparison: "Comparison") -> Iterator[str]:
     has_evaluations = "eval_average_return" in online and online["eval_average_return"].notna().any()
     if comparison.returns == "train" and has_evaluations:
         yield "Some runs also have evaluation returns, which are not used here."
+    if comparison.best:
+        yield "Each score is the best of a run's iterations, so it is higher than those weights would score afresh."
     if unfinished := [*frame.loc[~frame["finished"], "run"].unique()]:
         yield f"{len(unfinished):,} run(s) are unfinished: {listing(unfinished)}."
     ends = frame.groupby("env")["steps"].max()
@@ -99,13 +101,14 @@ def _on_games(comparison: "Comparison") -> Iterator[str]:
         yield f"Not in the aggregates, as not every agent has a score there: {listing(partial)}."
     if apart := [agent for agent in comparison.agents if agent not in comparison.aggregated]:
         yield f"Not in the aggregates, as these broken runs do not cover their environments: {listing(apart)}."
-    if without := [env for env in games if not atari_scores(env) and env not in comparison.scales.get("expert", {})]:
+    without = [env for env in games if not atari_scores(env) and env not in comparison.scales.get("expert", {})]
+    if without and len(games) > 1 and len(comparison.agents) > 1:
         yield (
-            f"No human score, so not in the human-normalised figures: {listing(without)}. "
-            "For normalising by the baseline, the lowest return of any iteration there stands in for a random score."
+            f"No human score{', so not in the human-normalised figures' if 'human' in comparison.scales else ''}: "
+            f"{listing(without)}. There, the lowest return of any iteration stands in for a random policy's."
         )
     scores = comparison.per_env.set_index(["agent", "env"])["value"]
     if worse := [env for env, (floor, _) in baseline_scale.items() if scores[reference, env] < floor]:
         yield f"{reference} is worse than random, and so counts as −100% in its own scale, on: {listing(worse)}."
-    if flat := [env for env in games if env not in baseline_scale]:
+    if comparison.has_baseline and (flat := [env for env in games if env not in baseline_scale]):
         yield f"Not in the baseline-normalised figures, as {reference} scores only as the floor does: {listing(flat)}."

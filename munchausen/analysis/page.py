@@ -1,217 +1,107 @@
-"""The report as one HTML page that loads nothing else."""
+"""The report as one HTML page that loads nothing else, and fits a screen of any width."""
 
 import base64
 import html
-import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from matplotlib.figure import Figure
 
-from munchausen.analysis import attention, drawing, playing, plots
-from munchausen.analysis.comparison import BASELINE, HUMAN, Comparison
-from munchausen.analysis.scores import CONVERGED_WITHIN
+from munchausen.analysis import answer
+from munchausen.analysis.comparison import Comparison
+from munchausen.analysis.drawing import Chart, Line, as_png
+from munchausen.analysis.sections import Section
+from munchausen.analysis.tables import Table
 
 GENERATOR = '<meta name="generator" content="munchausen">'
 
-_DPI = 130
-_MOST_FIGURES = 3  # The page has at most this many attention maps, and as many return distributions.
-_BOOTSTRAP = "Intervals are 95%, from a bootstrap over runs within each environment."
+_DPI = 150
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; margin: 2rem auto; max-width: 78rem;
-  padding: 0 1rem; }
-h2 { margin: 2.2rem 0 .2rem; } p { margin: .3rem 0; max-width: 52rem; }
-nav a { margin-right: 1rem; white-space: nowrap; }
-img { max-width: 100%; height: auto; display: block; margin: .8rem 0; }
-ul { background: #fff8e6; border-left: 4px solid #e69f00; padding: .6rem 1rem .6rem 2rem; overflow-wrap: anywhere; }
-div { overflow-x: auto; }
-table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; margin: .8rem 0; }
+body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; margin: 1.5rem auto; max-width: 78rem;
+  padding: 0 1rem; overflow-wrap: break-word; }
+h1 { font-size: clamp(1.25rem, 4vw, 1.7rem); line-height: 1.25; margin: 0 0 .5rem; }
+h2 { font-size: 1.2rem; margin: min(2.2rem, 5vw) 0 .2rem; }
+p { margin: .3rem 0; max-width: 52rem; }
+section > p, .method { color: #555; }
+nav { display: flex; flex-wrap: wrap; gap: 0 1rem; margin-top: .6rem; font-size: 13px; white-space: nowrap; }
+@media (max-width: 40rem) { nav { flex-wrap: nowrap; overflow-x: auto; } }
+a, summary { color: #0072b2; } summary { cursor: pointer; font-size: 13px; }
+ul { background: #fff8e6; border-left: 4px solid #e69f00; margin: .6rem 0; padding: .4rem 1rem .4rem 1.6rem;
+  font-size: 13px; max-height: 8rem; overflow-y: auto; }
+.legend { display: flex; flex-wrap: wrap; gap: 0 1rem; padding: .3rem 0; font-size: 13px; background: #fff; }
+.legend:has(+ .dense) { position: sticky; top: 0; }
+.legend svg { width: 28px; height: 8px; margin-right: .3rem; }
+.panels { display: grid; gap: .4rem .6rem; grid-template-columns: repeat(auto-fill, minmax(min(20rem, 100%), 1fr)); }
+.panels:has(figure:only-child) { display: block; }
+.dense { grid-template-columns: repeat(auto-fill, minmax(min(12rem, 45%), 1fr)); }
+figure { margin: .3rem 0; max-width: 34rem; align-self: end; } figure img { width: 100%; display: block; }
+figcaption { font-size: 13px; font-weight: 600; text-align: center; }
+.wide { overflow-x: auto; } .wide img { max-width: max(100%, 48rem); margin: .8rem 0; }
+table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; margin: .6rem 0; }
 th, td { padding: .2rem .5rem; text-align: right; border-bottom: 1px solid #ddd; } td { white-space: nowrap; }
-th:first-child, td:first-child { text-align: left; }
+th { vertical-align: bottom; }
+th:first-child, td:first-child { text-align: left; position: sticky; left: 0; background: #fff; white-space: normal; }
 """
 
 
-class Section(NamedTuple):
-    name: str
-    title: str
-    text: str
-    figure: Figure | None = None
-    tables: tuple[list[list[Any]], ...] = ()  # Each is its header, and then its rows.
-
-
-def sections(comparison: Comparison, *, play: bool = False) -> Iterator[Section]:
-    """The parts of the report that have something to show. A run that cannot be drawn is added to the notes."""
-    if len(comparison.estimates):
-        rows = [[row.env, row.agent, row.run, _interval(row, "{:,.4g}")] for row in comparison.estimates.itertuples()]
-        text = "These runs had no environment. Each discounted return is estimated from the log, with a 95% interval "
-        text += "over its episodes. The sections below take the estimates as exact."
-        yield Section("estimates", "Estimated returns", text, tables=([["Data set", "Agent", "Run", "Return"], *rows],))
-    yield from _score_sections(comparison)
-    yield from _offline_sections(comparison)
-    yield from _attention_sections(comparison)
-    if play:
-        yield from _played_sections(comparison)
-    if len(comparison.metrics):
-        text = "Means over each iteration's updates."
-        yield Section("metrics", "Other metrics", text, plots.plot_metrics(comparison))
-
-
-def _score_sections(c: Comparison) -> Iterator[Section]:
-    if c.scales:
-        text = "A normalised score is (score − random) / |human, expert or baseline − random|. "
-        text += f"The IQM is the mean of the middle half of all runs. {_BOOTSTRAP}"
-        tables = tuple(_aggregates(c, scale) for scale in c.scales)
-        yield Section("aggregates", "Aggregates", text, plots.plot_aggregates(c), tables)
-        yield Section("aggregate_curves", "IQM during training", _BOOTSTRAP, plots.plot_aggregate_curves(c))
-    text = "The mean over runs, with Student's 95% interval."
-    yield Section("curves", "Learning curves", text, plots.plot_curves(c))
-    yield Section("scores", "Scores", f"{text} The number of runs is in brackets.", tables=(_scores(c),))
-    if c.scales:
-        yield Section("profiles", "Performance profiles", _BOOTSTRAP, plots.plot_profiles(c))
-    if len(c.probabilities):
-        cells = {(row.agent, row.against): _interval(row, "{:.0%}") for row in c.probabilities.itertuples()}
-        text = f"The chance that a run of the row's agent beats one of the column's. A tie counts as half. {_BOOTSTRAP}"
-        figure = plots.plot_probability_of_improvement(c)
-        yield Section("probabilities", "Probability of improvement", text, figure, (_pairs(c, cells),))
-    if len(c.wins):
-        cells = {(row.agent, row.against): f"{row.wins} of {row.games}" for row in c.wins.itertuples()}
-        text = f"Bars are (score − {c.reference}) / |{c.reference} − random|. "
-        text += "The table counts the row's wins by mean score."
-        bars = plots.plot_improvements(c) if BASELINE in c.scales else None
-        yield Section("improvements", "Improvement by game", text, bars, (_pairs(c, cells),))
-    if HUMAN in c.scales:
-        counts = c.thresholds.pivot(index="agent", columns="threshold", values="value")
-        table = [["Agent", *(f"{share:.0%}" for share in counts)], *map(list, counts.itertuples())]
-        text = f"Of {len(c.scales[HUMAN])} games, by mean score."
-        yield Section("thresholds", "Games above shares of human performance", text, plots.plot_thresholds(c), (table,))
-
-
-def _offline_sections(c: Comparison) -> Iterator[Section]:
-    if len(c.convergence):
-        text = f"A run has converged at its first evaluation within {CONVERGED_WITHIN} normalised points of its best. "
-        text += "Time is that of compiling and training. Each figure is the mean over runs, with their range."
-        yield Section("convergence", "Convergence", text, tables=(_convergence(c),))
-    if len(c.targets):
-        rows = [[row.env, row.agent, f"{row.target:,.8g}", _interval(row, "{:,.1f}")] for row in c.targets.itertuples()]
-        text = "The last return at each target: the mean over runs, with Student's 95% interval."
-        yield Section("targets", "Target returns", text, tables=([["Data set", "Agent", "Target", "Return"], *rows],))
-
-
-def _attention_sections(c: Comparison) -> Iterator[Section]:
-    number = 0
-    for env in c.envs:
-        maps, notes = attention.attention_maps(c, env)
-        for note in notes:
-            c.note(note)
-        if not maps:
-            continue
-        number += 1
-        text = f"On {env}, from each agent's lowest seed: the mean over heads and eight windows, with each row scaled "
-        text += "to its largest weight. The table shows where the state tokens' attention goes."
-        if number == _MOST_FIGURES:
-            text += " `analysis.plot_attention` draws any further data set."
-        title = f"Attention {number}".removesuffix(" 1")
-        yield Section(f"attention_{number}", title, text, attention.draw_maps(maps), (_attention_shares(maps),))
-        if number == _MOST_FIGURES:
-            return
-
-
-def _played_sections(c: Comparison) -> Iterator[Section]:
-    text = "The best Q-value minus the second best, along 1,000 steps of each value-based agent's own play."
-    figure = playing.draw_action_gaps(c, c.note)
-    if any(panel.lines for panel in figure.axes):
-        yield Section("action_gaps", "Action gaps", text, figure)
-    runs = playing.categorical_runs(c)[:_MOST_FIGURES]
-    drawn = playing.attempts(lambda run: (run, playing.plot_distributions(run)), runs, c.note)
-    for number, (run, figure) in enumerate(drawn, 1):
-        text = f"What {run} expects of each action, along an episode."
-        yield Section(f"distributions_{number}", f"Return distributions {number}".removesuffix(" 1"), text, figure)
-
-
 def render(c: Comparison, parts: Sequence[Section]) -> str:
-    phase = {"train": "a training", "eval": "an evaluation"}[c.returns]
-    last = "its last iteration" if c.last == 1 else f"the mean of its last {c.last} iterations"
-    summary = f"{c.frame['run'].nunique():,} run(s) of {len(c.agents)} agent(s) on {len(c.envs)} environment(s). "
-    summary += f"Every return here is {phase} return. A run's score is {last} at the compared step. "
+    title = answer.headline(c)
     body = [
-        "<h1>Comparison</h1>",
-        _element("p", f"{summary}The baseline is {c.reference}."),
-        "<nav>" + " ".join(f'<a href="#{part.name}">{part.title}</a>' for part in parts) + "</nav>",
+        _element("h1", title),
+        _element("p", answer.certainty(c)),
+        _element("p", answer.method(c), ' class="method"'),
         f"<ul>{''.join(_element('li', note) for note in c.notes)}</ul>" if c.notes else "",
+        "<nav>" + "".join(f'<a href="#{part.name}">{part.title}</a>' for part in parts) + "</nav>",
+        *map(_section, parts),
     ]
-    for part in parts:
-        body += [f'<h2 id="{part.name}">{part.title}</h2>', _element("p", part.text)]
-        body += [_image(part.figure, part.title)] if part.figure else []
-        body += map(_table, part.tables)
     head = f'<meta charset="utf-8">{GENERATOR}<meta name="viewport" content="width=device-width, initial-scale=1">'
-    head += f"<title>Comparison</title><style>{_STYLE}</style>"
+    head += f"{_element('title', title)}<style>{_STYLE}</style>"
     return "\n".join([f'<!doctype html><html lang="en"><head>{head}</head><body>', *body, "</body></html>\n"])
 
 
-def _aggregates(comparison: Comparison, scale: str) -> list[list[Any]]:
-    table = comparison.aggregates[comparison.aggregates["scale"] == scale]
-    title = f"Normalised by {comparison.reference}" if scale == BASELINE else f"{comparison.hundred(scale)}-normalised"
-    rows = [
-        [agent, *(_interval(row, "{:,.1%}") for row in group.itertuples())] for agent, group in table.groupby("agent")
+def _section(part: Section) -> str:
+    content = [_element("h2", part.title), _element("p", part.text)]
+    if isinstance(part.picture, Chart):
+        content.append(_chart(part.picture, part.title))
+    elif part.picture:
+        content.append(_wide_figure(part.picture, part.title))
+    content += map(_table, part.tables)
+    return "\n".join([f'<section id="{part.name}">', *content, "</section>"])
+
+
+def _chart(chart: Chart, title: str) -> str:
+    """Each panel is a picture of its own, and the titles and the legend are text, so that the browser lays them out."""
+    panels = [
+        f"<figure>{_element('figcaption', caption)}{_image(picture, f'{title}: {caption}')}</figure>"
+        for caption, picture in chart.pictures(_DPI)
     ]
-    return [[title, "Mean", "Median", "IQM"], *rows]
+    legend = f'<div class="legend">{"".join(map(_key, chart.legend))}</div>' if len(chart.legend) > 1 else ""
+    return f'{legend}<div class="panels{" dense" if chart.is_dense else ""}">{"".join(panels)}</div>'
 
 
-def _scores(comparison: Comparison) -> list[list[Any]]:
-    cells = {}
-    for row in comparison.per_env.itertuples():
-        form = "{:,.0f}" if abs(row.value) >= 100 else "{:,.2f}"
-        radius = "" if math.isnan(row.high) else f" ± {form.format(row.high - row.value)}"
-        cells[row.env, row.agent] = f"{form.format(row.value)}{radius} ({row.runs})"
-    rows = [
-        [env, f"{comparison.steps[env]:,}", *(cells.get((env, agent), "–") for agent in comparison.agents)]
-        for env in comparison.envs
-    ]
-    return [["Environment", "At step", *comparison.agents], *rows]
+def _key(line: Line) -> str:
+    dashes = " ".join(str(2 * length) for length in line.dashes)
+    stroke = f'<path d="M0 4h28" stroke="{line.colour}" stroke-width="2.5" stroke-dasharray="{dashes or "none"}"/>'
+    return f"<span><svg>{stroke}</svg>{html.escape(line.label)}</span>"
 
 
-def _convergence(comparison: Comparison) -> list[list[Any]]:
-    forms = {"steps": "{:,.0f}", "seconds": "{:,.0f}", "score": "{:.1f}", "value": "{:.1f}"}
-
-    def cell(values: Any, form: str) -> str:
-        mean, least, most = map(form.format, (values.mean(), values.min(), values.max()))
-        return mean if least == most else f"{mean} ({least} to {most})"
-
-    rows = [
-        [env, agent, len(runs), *(cell(runs[column], form) for column, form in forms.items())]
-        for (env, agent), runs in comparison.convergence.groupby(["env", "agent"])
-    ]
-    return [["Data set", "Agent", "Runs", "Updates", "Seconds", "Best normalised score", "Last"], *rows]
+def _wide_figure(figure: Figure, title: str) -> str:
+    """A figure that cannot be taken apart scrolls on a narrow screen, as it could not be read any smaller."""
+    width = f' width="{figure.get_figwidth() * 96:.0f}"'
+    return f'<div class="wide">{_image(as_png(figure, dpi=_DPI), title, width)}</div>'
 
 
-def _attention_shares(maps: dict[str, Any]) -> list[list[Any]]:
-    rows = [
-        [agent, layer, *(f"{share:.0%}" for share in shares)]
-        for agent, weights in maps.items()
-        for layer, shares in enumerate(attention.state_shares(weights), 1)
-    ]
-    return [["Agent", "Layer", *(f"To {token}" for token in attention.TOKENS)], *rows]
+def _table(table: Table) -> str:
+    rows = ["".join(_element("th", cell) for cell in table.header)]
+    rows += ["".join(_element("td", cell) for cell in row) for row in table.rows]
+    whole = f'<div class="wide"><table><tr>{"</tr><tr>".join(rows)}</tr></table></div>'
+    return f"<details>{_element('summary', table.folded)}{whole}</details>" if table.folded else whole
 
 
-def _pairs(comparison: Comparison, cells: dict[tuple[Any, Any], str]) -> list[list[Any]]:
-    agents = comparison.agents
-    return [["", *agents], *([agent, *(cells.get((agent, other), "–") for other in agents)] for agent in agents)]
+def _element(tag: str, text: Any, attributes: str = "") -> str:
+    return f"<{tag}{attributes}>{html.escape(str(text))}</{tag}>"
 
 
-def _interval(row: Any, form: str) -> str:
-    value, low, high = map(form.format, (row.value, row.low, row.high))
-    return value if math.isnan(row.low) else f"{value} ({low} to {high})"
-
-
-def _table(rows: list[list[Any]]) -> str:
-    lines = ["".join(_element("td" if number else "th", cell) for cell in row) for number, row in enumerate(rows)]
-    return f"<div><table><tr>{'</tr><tr>'.join(lines)}</tr></table></div>"
-
-
-def _element(tag: str, text: Any) -> str:
-    return f"<{tag}>{html.escape(str(text))}</{tag}>"
-
-
-def _image(figure: Figure, title: str) -> str:
-    data = base64.b64encode(drawing.as_png(figure, dpi=_DPI)).decode()
-    return f'<img alt="{title}" width="{figure.get_figwidth() * 96:.0f}" src="data:image/png;base64,{data}">'
+def _image(png: bytes, description: str, attributes: str = "") -> str:
+    data = base64.b64encode(png).decode()
+    return f'<img alt="{html.escape(description)}"{attributes} src="data:image/png;base64,{data}">'

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from munchausen.agents import Actor
 from munchausen.agents.value.loss import action_gap
-from munchausen.analysis import drawing
+from munchausen.analysis import charts, drawing
 from munchausen.analysis.comparison import Comparison
 from munchausen.analysis.notes import cause_of
 from munchausen.envs import EnvBatch
@@ -83,20 +83,18 @@ def plot_action_gaps(comparison: Comparison) -> Figure:
 
     A run that cannot be played is left out, with a warning.
     """
-    return draw_action_gaps(comparison, warnings.warn)
+    return action_gaps(comparison, warnings.warn).figure()
 
 
-@drawing.styled
-def draw_action_gaps(comparison: Comparison, note: Callable[[str], None]) -> Figure:
-    figure, panels = drawing.panels(comparison, comparison.envs, "Steps played", "Action gap")
+def action_gaps(comparison: Comparison, note: Callable[[str], None]) -> drawing.Chart:
+    rows = []
     for (env, agent), runs in comparison.frame.groupby(["env", "agent"])["run"]:
         gaps = [played.gaps for played in attempts(trajectory, runs.unique(), note)]
         if gaps:
             smooth = pd.Series(np.mean(gaps, axis=0)).rolling(_SMOOTHING, min_periods=1).mean()
-            drawing.lines(
-                comparison, panels[env], pd.DataFrame({"agent": agent, "x": smooth.index, "value": smooth}), "x"
-            )
-    return figure
+            rows += [(env, agent, step, gap) for step, gap in smooth.items()]
+    table = pd.DataFrame(rows, columns=["env", "agent", "steps", "value"])
+    return charts.against_steps(comparison, table, "env", table["env"].unique(), "Action gap", "Steps played")
 
 
 def attempts[T](use: Callable[[str], T], runs: Iterable[str], note: Callable[[str], None]) -> Iterator[T]:

@@ -8,7 +8,10 @@ import matplotlib
 import pandas as pd
 
 from munchausen.analysis import page
+from munchausen.analysis.arms import is_number
 from munchausen.analysis.comparison import TABLES, Comparison
+from munchausen.analysis.drawing import Chart
+from munchausen.analysis.sections import sections
 from munchausen.errors import InputError
 from munchausen.machine import nearest_existing
 from munchausen.storage.files import atomic, reading, write_bytes
@@ -18,6 +21,7 @@ FORMAT = 1
 _FORMAT_KEY = "munchausen_report_format"
 _COLUMNS = ["table", "scale", "agent", "against", "env", "run", "statistic", "metric", "threshold", "target", "steps"]
 _COLUMNS += ["value", "low", "high", "score", "wins", "ties", "games", "runs", "seconds", "text"]
+_COLUMNS += ["spread", "setting", "label", "family"]
 # A file with this text near its start was written by an earlier report, and may be replaced.
 _MARKS = {".html": page.GENERATOR, ".json": _FORMAT_KEY, ".csv": ",".join(_COLUMNS[:5])}
 _PDF_CREATOR = "munchausen report"
@@ -35,14 +39,15 @@ def check_paths(out: Path, pdf: Path | None = None) -> None:
 
 
 def write_report(comparison: Comparison, out: Path, pdf: Path | None = None, *, play: bool = False) -> None:
-    sections = [*page.sections(comparison, play=play)]
-    figures = {pdf / f"{section.name}.pdf": section.figure for section in sections if pdf and section.figure}
+    parts = [*sections(comparison, play=play)]
+    figures = {pdf / f"{part.name}.pdf": part.picture for part in parts if pdf and part.picture}
     for path in figures:
         _check_is_ours(path, f"/Creator ({_PDF_CREATOR})", "Move it, or give --pdf another folder.")
-    write_bytes(out, page.render(comparison, sections).encode(errors="replace"))
+    write_bytes(out, page.render(comparison, parts).encode(errors="replace"))
     write_bytes(out.with_suffix(".json"), _as_json(comparison).encode())
     write_bytes(out.with_suffix(".csv"), _as_csv(comparison).encode("utf-8-sig", errors="replace"))
-    for path, figure in figures.items():
+    for path, picture in figures.items():
+        figure = picture.figure() if isinstance(picture, Chart) else picture
         # Journals refuse the default Type 3 fonts.
         with matplotlib.rc_context({"pdf.fonttype": 42}), atomic(path) as file:
             figure.savefig(file, format="pdf", metadata={"Creator": _PDF_CREATOR})
@@ -69,16 +74,18 @@ def _as_json(comparison: Comparison) -> str:
 
 
 def _as_csv(comparison: Comparison) -> str:
-    """All tables, one under the other."""
+    """All tables, one under the other, with each agent's settings in the last columns."""
     texts = [(name, str(value)) for name, value in _preamble(comparison).items()]
     texts += [("notes", note) for note in comparison.notes]
     tables = [pd.DataFrame(texts, columns=["table", "text"])]
     tables += [getattr(comparison, name).assign(table=name).astype(object) for name in TABLES]
-    whole = pd.concat(tables).reindex(columns=_COLUMNS)
-    for name in ("agent", "against", "env", "run", "metric", "text"):
+    settings = comparison.arms.set_index("agent")[comparison.settings]
+    whole = pd.concat(tables).reindex(columns=_COLUMNS).join(settings, on="agent")
+    for name in ("agent", "against", "env", "run", "metric", "text", "setting", "label", "family", *settings):
         # A spreadsheet would evaluate text that starts like a formula, so such text gets a leading quote.
-        risky = [text for text in whole[name].dropna().unique() if text.lstrip(" ").startswith(tuple("=+-@\t\r"))]
-        whole[name] = whole[name].replace({text: f"'{text}" for text in risky}) if risky else whole[name]
+        starts = [text for text in whole[name].dropna().unique() if text.lstrip(" ").startswith(tuple("=+-@\t\r"))]
+        risky = {text: f"'{text}" for text in starts if not is_number(text)}
+        whole[name] = whole[name].replace(risky) if risky else whole[name]
     return whole.to_csv(index=False)
 
 
@@ -88,4 +95,5 @@ def _preamble(comparison: Comparison) -> dict[str, Any]:
         "returns": comparison.returns,
         "reference": comparison.reference,
         "last": comparison.last,
+        "best": comparison.best,
     }

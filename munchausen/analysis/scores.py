@@ -30,6 +30,13 @@ def score_at(steps: np.ndarray, returns: np.ndarray, step: float, last: int = 1)
     return np.interp(step, steps[after - 1 : after + 1], [mean_up_to(after - 1), mean_up_to(after)])
 
 
+def best_score_by(steps: np.ndarray, returns: np.ndarray, step: float, last: int = 1) -> float:
+    """The highest mean of `last` consecutive returns up to `step`; NaN if the run has no score there."""
+    earlier = returns[steps <= step]
+    sums = np.cumsum(np.concatenate([[0], earlier]))
+    return np.max([score_at(steps, returns, step, last), *(sums[last:] - sums[:-last]) / last])
+
+
 class Curves:
     """Each run's steps and values of `column`, by (agent, env, run). Iterations without a value are left out."""
 
@@ -55,12 +62,12 @@ class Curves:
         theirs = reached[reached.index.get_level_values(1).isin(agents)]
         return reached.groupby(level=0).min().to_dict() | theirs.groupby(level=0).min().to_dict()
 
-    def scores(self, steps: dict[str, int], last: int) -> pd.DataFrame:
-        """A row for each run, with its score at its environment's step."""
+    def scores(self, steps: dict[str, int], last: int, best: bool = False) -> pd.DataFrame:
+        """A row for each run, with its score at its environment's step, or its `best` up to that."""
         rows = []
         for (agent, env, run), curve in self.runs.items():
             step = min(steps[env], curve[0][-1]) if run in self._finished else steps[env]
-            rows.append((agent, env, run, steps[env], score_at(*curve, step, last)))
+            rows.append((agent, env, run, steps[env], (best_score_by if best else score_at)(*curve, step, last)))
         return pd.DataFrame(rows, columns=["agent", "env", "run", "steps", "score"])
 
     def aligned(self) -> pd.DataFrame:

@@ -69,7 +69,13 @@ def estimate(statistic: Callable[..., np.ndarray], *samples: Sample) -> tuple[np
     if any(each is None for each in replicates):
         return value, value * np.nan, value * np.nan
     low, high = np.percentile(statistic(*replicates), [2.5, 97.5], axis=0)
-    return value, low, high
+    return value, *without_points(low, high)
+
+
+def without_points(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Intervals, with NaN for those of no width: a few runs that happen to agree are no certainty."""
+    is_point = np.isclose(low, high, rtol=1e-9, atol=0)
+    return np.where(is_point, np.nan, low), np.where(is_point, np.nan, high)
 
 
 def student_radius(deviation: np.ndarray, count: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ def report(
     reference: str | None = None,
     steps: int | None = None,
     last: int = 1,
+    best: bool = False,
     pdf: PathLike | None = None,
     play: bool = False,
 ) -> "Comparison":
@@ -30,9 +31,10 @@ def report(
       out: The page to write.
       baselines: The folder of Dopamine's published curves, which are added for the same games.
       returns: "train" or "eval"; by default "eval" if every run has them.
-      reference: The agent that scores are normalised by; by default "dqn", or else the first.
+      reference: The agent that scores are normalised by; by default "dqn", or else the best on each environment.
       steps: The step at which to compare; by default the last that all agents have reached.
       last: The number of iterations that a run's score is averaged over.
+      best: Whether a run's score is its best up to that step.
       pdf: A folder that also gets each figure.
       play: Whether to add the figures that take 1,000 steps of play by each run.
 
@@ -47,6 +49,6 @@ def report(
     figures = None if pdf is None else Path(pdf).expanduser()
     check_paths(page, figures)
     frame = with_estimates(load_runs(sources, baselines=baselines))
-    comparison = Comparison(frame, returns=returns, reference=reference, steps=steps, last=last)
+    comparison = Comparison(frame, returns=returns, reference=reference, steps=steps, last=last, best=best)
     write_report(comparison, page, figures, play=play)
     return comparison

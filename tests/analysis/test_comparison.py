@@ -244,3 +244,19 @@ def test_a_log_cannot_run_code(tmp_path):
     with pytest.raises(InputError, match=r"refers to \w+\.mkdir"):
         load_runs(tmp_path)
     assert not (tmp_path / "sprung").exists()
+
+
+def test_best_snapshots_and_curves_of_aggregates_by_hand(tmp_path):
+    # A human has 29.6 on Freeway, 14.6 on Pong and 1,668.7 on Space Invaders; random play has 0, −20.7 and 148.
+    games = {FREEWAY: [0, 59.2, 29.6], PONG: [-20.7, -3.05, -20.7], "ALE/SpaceInvaders-v5": [148, 148, 148]}
+    for env, returns in games.items():
+        write_run(tmp_path, "dqn", env, 0, returns)
+    last, best = compare(tmp_path), compare(tmp_path, best=True)
+    assert last.mean_curves.query("scale == 'human'")["value"].tolist() == pytest.approx([0, 2.5 / 3, 1 / 3])
+    assert last.median_curves.query("scale == 'human'")["value"].tolist() == pytest.approx([0, 0.5, 0])
+    assert last.threshold_curves.query("threshold == 0.2")["value"].tolist() == [0, 2, 1]
+    assert best.scores["score"].tolist() == pytest.approx([59.2, -3.05, 148])
+    assert best.median_curves.query("scale == 'human'")["value"].tolist() == pytest.approx([0, 0.5, 0.5])
+    assert compare(tmp_path, best=True, last=2).scores["score"][0] == pytest.approx(44.4)
+    assert compare(tmp_path, best=True, steps=1000).scores["score"][0] == 0
+    assert said(best, "higher than those weights would score afresh")

@@ -1,6 +1,6 @@
 """Offline runs in a comparison."""
 
-from munchausen.analysis import Comparison, load_runs
+from munchausen.analysis import Comparison, load_runs, tables
 from munchausen.storage.migrations.runs import with_later_settings
 from tests.analysis.fakes import write_offline_run, write_run
 
@@ -40,3 +40,11 @@ def test_an_earlier_run_is_pooled_with_a_seed_of_it_that_was_continued():
     earlier = {"Dataset.share": 1.0}
     continued = earlier | {"Dataset.deviation_offset": 1e-3}
     assert with_later_settings([earlier, continued], {"Dataset.deviation_offset": None}) == [continued] * 2
+
+
+def test_the_table_of_normalised_scores(tmp_path):
+    for seed in range(3):
+        write_offline_run(tmp_path, "bc", [80 + 20 * seed], seed=seed)
+    write_offline_run(tmp_path, "bc", [40], data="runs", digest="0b")
+    rows = tables.offline_scores(Comparison(load_runs(tmp_path))).rows
+    assert rows == [["runs", "20.0"], ["walks", "50.0 ± 10.0"], ["Mean of 2", "35.0"]]

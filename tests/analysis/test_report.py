@@ -26,9 +26,9 @@ def test_the_page_is_self_contained_the_numbers_agree_and_names_stay_text(workdi
     page, numbers = Path("out/page.html").read_text(), json.loads(capsys.readouterr().out)
     assert "<script" not in page
     assert "=1+1 &lt;script&gt;" in page
-    assert "<td>2 of 2</td>" in page
+    assert "<h1>=1+1 &lt;script&gt;$\\frac$ ranks first" in page
     assert {link[:5] for link in re.findall(r'src="([^"]*)', page)} == {"data:"}
-    assert len([*Path("figures").glob("*.pdf")]) == page.count("<img") == 8
+    assert len([*Path("figures").glob("*.pdf")]) == page.count('<div class="panels') == 7
 
     assert numbers == json.loads(Path("out/page.json").read_text())
     table = pd.read_csv("out/page.csv")
