@@ -30,6 +30,10 @@ _subject: subjects.Subject | limit.Limit
 
 def _prepare(library: str, *arguments: str) -> int:
     global _subject
+    if os.environ.get("PJRT_NPROC"):
+        from munchausen.runs.xla import request_cpu_threads
+
+        request_cpu_threads(None)  # As a run does.
     _subject = ({"limit": limit.limit, "cores": a_run_on_each_core}.get(library) or getattr(subjects, library))(
         *arguments
     )

@@ -22,8 +22,15 @@ _CACHE_BYTES = 1 << 30
 
 def request_cpu_threads(count: int | None) -> None:
     """Sets the number of threads, which is possible only until JAX first computes."""
-    if not backends_are_initialized():
-        os.environ["PJRT_NPROC"] = str(count or cpu_threads())
+    if backends_are_initialized():
+        return
+    threads = count or cpu_threads()
+    if threads == 1:
+        # If the pool's only thread runs a compiled loop, no thread is left for the tasks that its matrix products
+        # queue. Those hold their scratch memory until the loop ends, which comes to gigabytes. So JAX gets a spare.
+        os.environ["PJRT_NPROC"] = "2"
+        jax.devices()
+    os.environ["PJRT_NPROC"] = str(threads)
 
 
 def multiplications_per_call() -> int:

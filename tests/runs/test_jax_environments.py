@@ -3,6 +3,8 @@
 import collections
 import dataclasses
 import json
+import re
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +18,7 @@ from munchausen.errors import InputError, RunError
 from munchausen.replay import Uniform
 from munchausen.runs import CompiledOnlineLoop, Loop
 from munchausen.runs.interrupts import Stopped
-from tests import jax_probes
+from tests import helpers, jax_probes
 from tests.helpers import TINY, VALUE_BASED, bindings, experiment, for_agent, result, slow_but, started_loop, train
 from tests.runs.test_probes import LEARN, NARROW, learn
 
@@ -240,3 +242,24 @@ def test_every_agent_trains_on_gymnax(agent, tmp_path):
     row = train(agent, "gymnax/Breakout-MinAtar", tmp_path, for_agent(agent), network).metrics[-1]
     assert row["updates"] > 0
     assert np.isfinite(row["loss"])
+
+
+ON_ONE_THREAD = """
+import resource, munchausen
+
+def after(row):
+    print("Peak", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+
+settings = {"Runner.num_iterations": 2, "Runner.training_steps": 2_048, "Agent.min_replay_history": 1_920}
+munchausen.train("dqn", "gymnax/Breakout-MinAtar", gin_bindings=settings | {"Agent.update_period": 2}, callbacks=after)
+"""
+
+
+@pytest.mark.costly
+def test_a_compiled_loop_on_one_thread_does_not_pile_up_memory(workdir):
+    """A sweep gives each run one thread. Left to XLA, the second iteration's 1,024 updates take about a gigabyte."""
+    pytest.importorskip("gymnax")
+    output = helpers.finish([sys.executable, "-c", ON_ONE_THREAD], env={"PJRT_NPROC": "1"})
+    first, second = map(int, re.findall(r"Peak (\d+)", output))
+    assert second - first < 200
+    assert "with 1 thread(s)" in output
