@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from munchausen.errors import InputError
 from munchausen.networks import variables
 from munchausen.networks.encoding import encode
 from munchausen.networks.layers import INITIALIZERS, Initializer, NoisyDense, features_of
@@ -101,6 +102,11 @@ class QNetwork(nn.Module):
         """The features through the hidden block's first layer, if it has one, without noise or an activation."""
         layers = params.get("hidden", {})
         layer = layers.get("Dense_0") or layers.get("NoisyDense_0")
+        if layers and not layer:
+            raise InputError(
+                f"SelfPrediction projects through the first layer that Agent.hidden makes with `dense(size)`. This "
+                f"block has none without a name, but only {', '.join(layers)}."
+            )
         return features @ layer["kernel"] + layer["bias"] if layer else features
 
     @nn.nowrap

@@ -1,5 +1,6 @@
 """The parts of SPR and BBF: the loss against a float64 loop, and the schedules and the resets by hand."""
 
+import flax.linen as nn
 import jax
 import numpy as np
 import optax
@@ -216,3 +217,13 @@ def test_bbf_resets_in_a_run_and_resumes_exactly(tmp_path):
     train("bbf", "CartPole-v1", tmp_path / "parts", settings)
     assert result(tmp_path / "parts") == result(tmp_path / "whole")
     assert munchausen.load(whole).act(np.zeros(4)) in (0, 1)
+
+
+def test_self_prediction_refuses_a_hidden_block_that_it_cannot_project_through(tmp_path):
+    class Named(nn.Module):
+        @nn.compact
+        def __call__(self, features, dense):
+            return nn.Dense(8, name="mine")(features)
+
+    with pytest.raises(InputError, match="but only mine"):
+        train("spr", "CartPole-v1", tmp_path, objects={"Agent.hidden": Named()})

@@ -288,3 +288,20 @@ def test_other_libraries_own_files(name, episodes, steps):
         pytest.skip("The file is not here.")
     lengths = opened(path).lengths
     assert (len(lengths), lengths.sum()) == (episodes, steps)
+
+
+@pytest.mark.parametrize("column", ["episode", "action", "shop"])
+def test_codes_that_differ_only_in_leading_zeros_are_not_merged(column, tmp_path):
+    log = pd.DataFrame({"episode": "07", "shop": "08", "action": "01", "hour": ["08", "8"], "reward": 1})
+    assert opened(saved(tmp_path, log.to_csv(index=False)), categories=["shop"]).lengths.tolist() == [2]
+    log[column] = ["010", "10"]
+    with pytest.raises(InputError, match=f"'{column}' has both 010 and 10"):
+        opened(saved(tmp_path, log.to_csv(index=False)), categories=["shop"])
+
+
+@pytest.mark.parametrize("mark", ["n/a", "NA", "NULL"])
+def test_a_missing_action_is_no_choice_unless_declared(mark, tmp_path):
+    log = saved(tmp_path, LOG.replace("north,wait", f"north,{mark}"))
+    with pytest.raises(InputError, match=f"'action' holds '{mark}' in row 1"):
+        opened(log)
+    assert mark in opened(log, categories=["action"]).action_names

@@ -17,6 +17,7 @@ _FLAGS = {"true": 1, "false": 0, "yes": 1, "no": 0, "1": 1, "0": 0, "1.0": 1, "0
 _LIKE_A_NUMBER = re.compile(r"[\s$€£(+\-−]*[.,]?\d[\d\s.,']*([eE][+-]?\d+)?(\s[^\W\d]{1,4})?[\s%)€$£]*")
 _LIKE_A_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?|\d{4}-\d\d")
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_MARKS_OF_MISSING = ("n/a", "#n/a", "na", "<na>", "nan", "null")
 _LARGEST_CODE = 2**24  # float32 holds every whole number up to this.
 
 
@@ -29,6 +30,7 @@ class Cells:
 
     def __init__(self, source: Any) -> None:
         self._is_csv = isinstance(source, Path) and source.suffix.lower() not in (".parquet", ".pq")
+        self._source = source
         if isinstance(source, Path):
             source = _read_csv(source) if self._is_csv else pd.read_parquet(source)
         self._labels = source.index
@@ -41,6 +43,31 @@ class Cells:
 
     def read_as_categories(self, names: list[str]) -> None:
         self.frame = self.frame.astype(dict.fromkeys(names, "category"))
+
+    def check_codes(self, names: list[str]) -> None:
+        """Refuses a column of codes in which two that differ, as 010 and 10 do, were read as one number."""
+        numeric = [name for name in dict.fromkeys(names) if not self.is_text(name)]
+        if not (self._is_csv and numeric):
+            return
+        texts = _read_csv(self._source, usecols=lambda name: name.strip() in numeric, dtype=str)
+        for name, column in texts.items():
+            spellings = column.dropna().drop_duplicates().str.strip().drop_duplicates()
+            spellings = spellings[spellings.str.isdecimal()]
+            same = spellings[spellings.str.lstrip("0").duplicated(keep=False)].sort_values(key=pd.to_numeric)
+            if len(same):
+                raise InputError(
+                    f"Its column {str(name).strip()!r} has both {same.iloc[0]} and {same.iloc[1]}. If those are one "
+                    "code, write it in one way. If not, put a letter before each code."
+                )
+
+    def check_is_logged(self, name: str) -> None:
+        """Refuses text that programs write for a missing value, unless the column is declared to hold categories."""
+        column = self.frame[name]
+        if not isinstance(column.dtype, pd.CategoricalDtype):
+            marks = [text for text in column.unique() if str(text).strip().lower() in _MARKS_OF_MISSING]
+            if marks:
+                advice = "Drop such rows. If that text is a real choice, list the column in Table.categories."
+                self.refuse(name, column.isin(marks), advice)
 
     def is_text(self, name: str) -> bool:
         return not pd.api.types.is_numeric_dtype(self.frame[name])
@@ -129,7 +156,7 @@ class Cells:
         raise InputError(f"Its column {name!r} {found} in {row}. {advice}")
 
 
-def _read_csv(path: Path) -> pd.DataFrame:
+def _read_csv(path: Path, **choices: Any) -> pd.DataFrame:
     """Only an empty cell is missing, as 'NA' and 'None' may be categories."""
     options: dict[str, Any] = {"keep_default_na": False, "skipinitialspace": True, "index_col": False}
     try:
@@ -139,7 +166,7 @@ def _read_csv(path: Path) -> pd.DataFrame:
             options["decimal"] = _decimal_mark("\n".join(start[1:]))
         _check_names(pd.read_csv(path, header=None, nrows=1, dtype=str, **options).iloc[0].str.strip())
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):  # It would drop cells.
-            return pd.read_csv(path, na_values=[""], skip_blank_lines=False, low_memory=False, **options)
+            return pd.read_csv(path, na_values=[""], skip_blank_lines=False, low_memory=False, **options, **choices)
     except UnicodeDecodeError:
         raise InputError("It is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
     except pd.errors.EmptyDataError:

@@ -63,9 +63,11 @@ def read_table(source: Any, table: Table, options: ReadOptions) -> Episodes:
     from munchausen.datasets.tables.cells import Cells
 
     cells = Cells(source)
-    cells.read_as_categories(table.named("categories", [*cells.frame]))
+    categories = table.named("categories", [*cells.frame])
     ignored = [name for name in cells.frame if {name, name.rpartition("[")[0]} & {*options.ignored_keys}]
     roles = table.roles([*cells.frame], ignored)
+    cells.check_codes([*categories, *roles.get(IDS, []), *roles[ACTIONS]])
+    cells.read_as_categories(categories)
     named = NamedArrays(keys={role: names[0] for role, names in roles.items()})
     named.arrays = {role: cells.flags(roles[role][0]) for role in _END_FLAGS if role in roles}
     order = put_in_order(cells, table, roles, named)
@@ -170,6 +172,7 @@ def _check_count(name: str, categories: tuple) -> None:
 def _read_actions(cells: "Cells", names: list[str], named: NamedArrays) -> tuple[str, ...] | None:
     """Adds the actions to the arrays. If they are texts, it adds their indices and returns those texts."""
     if len(names) == 1 and cells.holds_categories(names[0]):
+        cells.check_is_logged(names[0])
         named.arrays[ACTIONS], texts = _categories(cells, names[0])
         return texts
     if any(map(cells.holds_categories, names)):
