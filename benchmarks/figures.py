@@ -1,6 +1,7 @@
-"""Draws the figures of docs/results.md, and prints its tables: python -m benchmarks.figures STUDIES STARTS
+"""Draws the figures of docs/results.md, and prints its tables: python -m benchmarks.figures [STUDY DIR]
 
-The small Munchausen and Rainbow studies were swept into the directory STUDIES, and `starts_small` into STARTS.
+The studies' curves are kept in docs/curves, so no run is needed. Given a study and the directory that it was swept
+into, this first stores that study's curves, and draws any figure of it that needs the runs themselves.
 """
 
 import argparse
@@ -9,47 +10,48 @@ from pathlib import Path
 import pandas as pd
 
 from munchausen import analysis
-from munchausen.analysis import tabular
-from munchausen.config.study import read_study
+from munchausen.analysis import tables, tabular
+from munchausen.analysis.arms import settings_in
 
-DOCS = Path(__file__).parents[1] / "docs/figures"
-REFERENCES = {"munchausen": "dqn", "munchausen_ablation": "dqn", "rainbow_alone": "dqn", "rainbow_removed": "rainbow"}
+DOCS = Path(__file__).parents[1] / "docs"
+CURVES, FIGURES = DOCS / "curves", DOCS / "figures"
+RETURNS = ["train_average_return", "eval_average_return"]
+LAST_ITERATIONS = 2  # A score is the mean of this many.
 
 
-def table(comparison: analysis.Comparison) -> pd.DataFrame:
-    """Each game's mean with Student's 95% radius, and the chance of beating the reference."""
-    means, chances = comparison.per_env, comparison.probabilities.query("against == @comparison.reference")
-    cells = [f"{row.value:.1f} ± {row.high - row.value:.1f} ({row.runs})" for row in means.itertuples()]
-    beats = {row.agent: f"{row.value:.0%} ({row.low:.0%} to {row.high:.0%})" for row in chances.itertuples()}
-    return means.assign(cell=cells).pivot(index="agent", columns="env", values="cell").assign(beats=beats)
+def store(study: str, runs: Path) -> None:
+    frame = analysis.load_runs(runs)
+    curves = frame.reindex(columns=["agent", "env", "seed", "steps", *RETURNS]).dropna(axis=1, how="all")
+    curves.to_csv(CURVES / f"{study}.csv", index=False, float_format="%.4g")
+    if study.startswith("action_gap"):
+        analysis.plot_action_gaps(analysis.Comparison(frame)).savefig(FIGURES / "action_gaps.png", dpi=110)
+    if study.startswith("starts"):
+        analysis.plot_attention(analysis.Comparison(frame)).savefig(FIGURES / "attention.png", dpi=90)
+    if study.startswith("munchausen_small"):
+        analysis.plot_distributions(runs / "c51/MinAtar_Breakout-v1/seed_0").savefig(FIGURES / "c51.png", dpi=80)
+
+
+def comparison_of(path: Path) -> analysis.Comparison:
+    frame = pd.read_csv(path)
+    runs = frame["agent"] + "/" + frame["env"] + "/" + frame["seed"].astype(str)
+    settings = pd.DataFrame([*map(settings_in, frame["agent"])], dtype=object)
+    frame = frame.assign(run=runs, protocol="standard", finished=True).join(settings)
+    return analysis.Comparison(frame, last=LAST_ITERATIONS)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", type=Path)
-    parser.add_argument("starts", type=Path)
-    frame = analysis.load_runs((given := parser.parse_args()).studies)
-    DOCS.mkdir(exist_ok=True)
-
-    def comparing(study: str, reference: str) -> analysis.Comparison:
-        agents = [Path(agent).stem for agent in read_study(f"{study}_small")[1].agents]
-        own = frame[frame["agent"].isin(agents)]
-        return analysis.Comparison(
-            own[own["steps"] < 1.05 * own.groupby("run")["steps"].max().min()], reference=reference, last=2
-        )
-
-    for study, reference in REFERENCES.items():
-        analysis.plot_curves(comparison := comparing(study, reference)).savefig(DOCS / f"{study}.png", dpi=110)
-        print(study, table(comparison).to_string(), sep="\n")
-    analysis.plot_action_gaps(comparing("action_gap", "dqn")).savefig(DOCS / "action_gaps.png", dpi=110)
-    analysis.plot_distributions(given.studies / "c51/MinAtar_Breakout-v1/seed_0").savefig(DOCS / "c51.png", dpi=80)
-    tabular.plot_error_averaging().savefig(DOCS / "error_averaging.png", dpi=110)
-    analysis.plot_attention(starts := analysis.Comparison(analysis.load_runs(given.starts))).savefig(
-        DOCS / "attention.png", dpi=90
-    )
-    print(
-        starts.convergence.to_string(), starts.frame.pivot_table("held_out_loss", ["agent", "seed"], "steps"), sep="\n"
-    )
+    parser.add_argument("study", nargs="?")
+    parser.add_argument("runs", nargs="?", type=Path)
+    given = parser.parse_args()
+    if given.study:
+        store(given.study, given.runs or parser.error("Give the study's directory too."))
+    tabular.plot_error_averaging().savefig(FIGURES / "error_averaging.png", dpi=110)
+    for path in sorted(CURVES.glob("*.csv")):
+        comparison = comparison_of(path)
+        analysis.plot_curves(comparison).savefig(FIGURES / f"{path.stem}.png", dpi=110)
+        header, rows, _ = tables.scores(comparison)
+        print(path.stem, pd.DataFrame(rows, columns=header).to_string(index=False), sep="\n")
 
 
 if __name__ == "__main__":

@@ -21,12 +21,18 @@ from munchausen.spec import Spec, Tree
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Bc(DirectAgent):
-    """Imitates the `top_share` of the episodes by return (Chen et al. 2021 call that %BC)."""
+    """Imitates the `top_share` of the episodes by return (Chen et al. 2021 call that %BC).
+
+    Args:
+        learning_rate: Adam's rate.
+        optimizer: Any optax optimiser, in place of Adam.
+        top_share: The share of the episodes that is imitated, the best first.
+    """
 
     needs_rewards = False
 
     learning_rate: LearningRate = 3e-4
-    optimizer: Optimizer | None = None  # In place of Adam at that rate.
+    optimizer: Optimizer | None = None
     top_share: Annotated[float, Range(0, 1, strict=True)] = 1.0
 
     def learner(self, spec: Spec, data: PreparedDataset | None = None) -> "BcLearner":

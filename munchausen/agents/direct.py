@@ -31,13 +31,22 @@ from munchausen.storage.descriptions import NOT_STORED
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DirectAgent(Checked, AnyAgent):
-    """The parts that every such agent has. The default encoder passes vectors through."""
+    """The parts that every such agent has. The default encoder passes vectors through.
+
+    Args:
+        encoder: The module that turns images into features, before any action joins them.
+        torso: The policy's layers after the encoder.
+        stack_size: How many consecutive observations the networks see.
+        sampler: How rows are drawn: `Uniform` or `Prioritized`.
+        extra_losses: Terms that are added to the policy's loss.
+        hooks: What changes the learner's state at a period.
+    """
 
     encoder: nn.Module = field(default_factory=ConvNet)
     torso: nn.Module = field(default_factory=lambda: Mlp((256, 256), layer_norm=False))
     stack_size: PositiveCount = 1
     sampler: Sampler = field(default_factory=Uniform)
-    extra_losses: tuple[ExtraLoss, ...] = ()  # They are added to the policy's loss.
+    extra_losses: tuple[ExtraLoss, ...] = ()
     hooks: tuple[Hook, ...] = ()
 
     def network(self, spec: Spec, outputs: int, torso: nn.Module | None = None) -> Network:

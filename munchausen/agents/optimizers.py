@@ -123,9 +123,23 @@ def with_rate(rate: Any, make: Callable, *arguments: Any, **keywords: Any) -> op
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AdamW(Checked):
-    """optax's AdamW after a clip, with a linear warm-up and any decay. The defaults are the Decision Transformer's."""
+    """optax's AdamW after a clip, with a linear warm-up and any decay. The defaults are the Decision Transformer's.
 
-    learning_rate: LearningRate = 1e-4  # A schedule counts updates, as the warm-up and the decay on top of it do.
+    Args:
+        learning_rate: The rate. A schedule counts updates, as the warm-up and the decay on top of it do.
+        beta1: The decay of the gradients' mean.
+        beta2: The decay of their squares' mean.
+        eps: What is added to the root of that mean.
+        weight_decay: The weights shrink by this times the rate, at each update.
+        decay_only_kernels: Whether only kernels shrink, or all parameters.
+        clip_norm: The largest global norm of a gradient.
+        warmup_updates: The updates over which the rate rises from 0.
+        decay: How the rate falls afterwards.
+        decay_updates: When it would reach 0, counted from the start of the run.
+        least_scale: The share of the rate at which the decay stops.
+    """
+
+    learning_rate: LearningRate = 1e-4
     beta1: Annotated[float, Range(0, 0.9999)] = 0.9
     beta2: Annotated[float, Range(0, 0.999999)] = 0.999
     eps: Positive = 1e-8
@@ -134,8 +148,8 @@ class AdamW(Checked):
     clip_norm: Positive = 0.25
     warmup_updates: Count = 10_000
     decay: Literal["none", "linear", "cosine"] = "none"
-    decay_updates: PositiveCount = 100_000  # When the rate would reach 0, counted from the start of the run.
-    least_scale: Share = 0.0  # The decay stops at this share of the rate.
+    decay_updates: PositiveCount = 100_000
+    least_scale: Share = 0.0
 
     def check_length(self, updates: int) -> None:
         """Refuses a run that would go on at a rate of 0."""

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import sys
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,26 @@ def _train(dopamine_agent: str | None = None, **arguments: Any) -> None:
     munchausen.train(**arguments)
 
 
-def _list() -> None:
+def _list(part: str | None = None) -> None:
+    if part:
+        _list_bindings(part)
+    else:
+        _list_choices()
+
+
+def _list_bindings(part: str) -> None:
+    from munchausen.config import reference  # It imports JAX, for which a plain `list` should not wait.
+
+    paragraphs = [reference.summary(part)]
+    for entry in reference.entries(part):
+        binding = f"{entry.name} = {entry.default}" if entry.default else entry.name
+        others = "; ".join(f"{value} on {', '.join(domains)}" for value, domains in entry.in_domains.items())
+        meaning = textwrap.indent(textwrap.fill(entry.meaning, 100), "    ")
+        paragraphs.append(f"{binding}  # {others}\n{meaning}" if others else f"{binding}\n{meaning}")
+    print("\n\n".join(paragraphs))
+
+
+def _list_choices() -> None:
     def shipped(command: str) -> dict[str, str]:
         return {name: catalog.summary(path) for name, path in catalog.files(command).items()}
 
@@ -57,6 +77,7 @@ def _list() -> None:
         print(title)
         for name, summary in entries.items():
             print(f"  {name:<27}{summary}")
+    print("\n`munchausen list Agent` explains the bindings of Agent, or of any other part.")
 
 
 def _collect(**arguments: Any) -> None:

@@ -24,7 +24,7 @@ def parse(words: list[str]) -> dict[str, Any]:
         ("evaluate", _evaluate, "play episodes with a trained agent"),
         ("estimate", _estimate, "estimate policies' returns from a log, without an environment"),
         ("export", _export, "write a run's weights to one self-describing file"),
-        ("list", lambda _: None, "list the agents, kinds of environment and suites"),
+        ("list", _list, "list the agents, kinds of environment and suites, or a part's bindings"),
     ):
         command = commands.add_parser(name, help=summary, description=summary, argument_default=argparse.SUPPRESS)
         command.set_defaults(command=name)
@@ -125,6 +125,10 @@ def _report(parser: Parser) -> None:
     add("--play", action="store_true", help="play 1,000 steps with each run: action gaps and return distributions")
     add("--pdf", metavar="DIR", help="also save each figure there")
     add("--json", action="store_true", dest="as_json", help="print the numbers as one JSON object")
+
+
+def _list(parser: Parser) -> None:
+    parser.add_argument("part", nargs="?", metavar="PART", help="such as Agent or Runner: say what each binding means")
 
 
 def _evaluate(parser: Parser) -> None:

@@ -15,7 +15,11 @@ from munchausen.errors import InputError, import_or_refuse, unknown
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
-    """The one parameter of `runs.Experiment` that is bound. Its other parts have bindings of their own."""
+    """What an online run trains. The other parts of `runs.Experiment` have bindings of their own.
+
+    Args:
+        agent: `Agent` unless bound; or `Sac`, or an agent of your own.
+    """
 
     agent: Any
 

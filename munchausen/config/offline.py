@@ -348,7 +348,7 @@ def _ineffective_settings(agent: Any, spec: Spec) -> dict[str, str]:
 def _ineffective_in_pretrained(pretrained: offline.Pretrained) -> dict[str, str]:
     causes = {}
     if not pretrained.uses_similarity:
-        causes["num_centres"] = "there is no similarity loss"
+        causes["num_centres"] = causes["similarity"] = "there is no similarity loss"
     if not pretrained.model.tokenizer:
         cause = f"{pretrained.source} has not learnt from text, so there is no language loss"
         causes |= dict.fromkeys(["text", "language_weight", "text_batch_size"], cause)

@@ -25,7 +25,18 @@ _OPENINGS = 8  # A seed chooses among this many openings of a game, by how often
 
 @dataclasses.dataclass(frozen=True)
 class Atari(Checked):
-    """The Atari protocol. The defaults are those of Machado et al. 2018, as Dopamine runs them."""
+    """The Atari protocol. The defaults are those of Machado et al. 2018, as Dopamine runs them.
+
+    Args:
+        sticky_action_probability: The chance that a frame repeats the previous action.
+        noop_max: The most no-op actions at an episode's start.
+        terminal_on_life_loss: Whether the learner sees a lost life as a termination. Scores are still of whole games.
+        full_action_space: Whether all 18 actions are offered, or only those that the game uses.
+        frame_skip: The frames of one agent step.
+        screen_size: The side of the grey image, in pixels.
+        mode: The console's game-select switch. None leaves the game's own default.
+        difficulty: The console's difficulty switch. None leaves the game's own default.
+    """
 
     sticky_action_probability: Share = 0.25
     noop_max: Count = 0
@@ -33,7 +44,6 @@ class Atari(Checked):
     full_action_space: bool = False
     frame_skip: PositiveCount = 4
     screen_size: PositiveCount = 84
-    # The console's game-select and difficulty switches. None leaves the game's own default.
     mode: Count | None = None
     difficulty: Count | None = None
 

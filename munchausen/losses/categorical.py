@@ -40,7 +40,8 @@ class Categorical(Checked):
 
     Args:
         num_atoms: The number of evenly spaced returns in the support.
-        vmin, vmax: The ends of the support. A run fits one that is None to the rewards of its warm-up.
+        vmin: The lowest return of the support. A run fits an end that is None to the rewards of its warm-up.
+        vmax: The highest.
         priority: The replay priority: the loss itself, or the KL divergence, which leaves out the target's entropy.
         allow_clipping: Whether a run goes on although its targets keep falling outside the support.
     """

@@ -185,6 +185,21 @@ def lambda_returns(reward: Array, discount: Array, next_value: Array, goes_on: A
     return jax.lax.associative_scan(compose, (carried, reward + (discount - carried) * next_value), reverse=True)[1]
 
 
+def featurewise_similarity_loss(embeddings: Array, centres: Array) -> Array:
+    """−meanᵢ maxⱼ xᵢ cⱼᵢ for unit x and c: what the code of Reid et al. 2022 computes in place of a cosine.
+
+    Args:
+        embeddings: The embedded returns, states and actions [..., d].
+        centres: The centres of clusters of token embeddings [k, d].
+
+    Returns:
+        The loss [...].
+    """
+    chex.assert_shape(centres, (None, embeddings.shape[-1]))
+    embeddings, centres = unit(embeddings), unit(centres)
+    return -jnp.maximum(embeddings * centres.max(0), embeddings * centres.min(0)).mean(-1)
+
+
 def similarity_loss(embeddings: Array, centres: Array) -> Array:
     """−maxⱼ cos(embedding, centreⱼ), which draws inputs towards a language model's tokens. Reid et al. 2022.
 

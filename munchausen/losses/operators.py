@@ -89,7 +89,11 @@ class Greedy:
 
 @dataclasses.dataclass(frozen=True)
 class AdvantageLearning(Checked):
-    """Widens the action gap: y = r − α (maxₐ Q̄(s, a) − Q̄(s, a)) + γ maxₐ Q̄(s′, a). Bellemare et al. 2016."""
+    """Widens the action gap: y = r − α (maxₐ Q̄(s, a) − Q̄(s, a)) + γ maxₐ Q̄(s′, a). Bellemare et al. 2016.
+
+    Args:
+        alpha: α, the weight of the action gap in the target.
+    """
 
     alpha: Share = 0.9
 

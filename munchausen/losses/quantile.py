@@ -35,7 +35,12 @@ def _equally_likely(quantiles: Array) -> tuple[Array, Array]:
 
 @dataclasses.dataclass(frozen=True)
 class Quantile(Checked):
-    """Quantiles at σᵢ = (i + ½) / N, under the Huber loss not divided by κ. Dabney et al. 2018 (QR-DQN)."""
+    """Quantiles at σᵢ = (i + ½) / N, under the Huber loss not divided by κ. Dabney et al. 2018 (QR-DQN).
+
+    Args:
+        num_quantiles: N, the number of quantiles for each action.
+        kappa: κ, the error at which Huber's loss becomes linear.
+    """
 
     num_quantiles: PositiveCount = 200
     kappa: NonNegative = 1.0
@@ -62,7 +67,8 @@ class ImplicitQuantile(Checked):
     """Quantiles at fractions drawn afresh for each item and use. Dabney et al. 2018 (IQN).
 
     Args:
-        num_tau_samples, num_tau_prime_samples: N and N′, the numbers of predictions and targets in the loss.
+        num_tau_samples: N, the number of predictions in the loss.
+        num_tau_prime_samples: N′, the number of targets in it.
         num_quantile_samples: K, the number of quantiles whose mean is Q.
         quantile_embedding_dim: The number of cosines that encode a fraction.
         kappa: κ, the threshold of Huber's loss.

@@ -12,7 +12,11 @@ from munchausen.settings import Checked
 
 @dataclasses.dataclass(frozen=True)
 class Scalar(Checked):
-    """One value an action: ℓ = (y − Q)², without a ½, or Huber's loss at δ = 1. Mnih et al. 2015."""
+    """One value an action: ℓ = (y − Q)², without a ½, or Huber's loss at δ = 1. Mnih et al. 2015.
+
+    Args:
+        loss_type: Squared error, or Huber's loss.
+    """
 
     loss_type: Literal["mse", "huber"] = "mse"
 

@@ -10,11 +10,17 @@ from munchausen.settings import PositiveCount
 
 
 class Impala(ImageTorso):
-    """Each block is a convolution, a max-pool that halves the image, and two residual units."""
+    """Each block is a convolution, a max-pool that halves the image, and two residual units.
+
+    Args:
+        filters: Each block's number of channels.
+        spectral_norm: Whether the residual convolutions are divided by their largest singular value.
+        pooled_size: The output is max-pooled to at most this many cells a side. None leaves it as it is.
+    """
 
     filters: tuple[PositiveCount, ...] = (32, 64, 64)
-    spectral_norm: bool = True  # On the residual convolutions.
-    pooled_size: PositiveCount | None = 6  # The output is max-pooled to at most this many cells a side.
+    spectral_norm: bool = True
+    pooled_size: PositiveCount | None = 6
 
     @nn.nowrap
     def image_features(self, x: Array) -> Array:

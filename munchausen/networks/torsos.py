@@ -28,10 +28,15 @@ def rescaled(x: Array) -> Array:
 
 
 class Mlp(CheckedModule):
-    """Dense ReLU layers over all of the observation's arrays, flattened and joined."""
+    """Dense ReLU layers over all of the observation's arrays, flattened and joined.
+
+    Args:
+        hidden_sizes: Each layer's number of units.
+        layer_norm: True puts layer norm before each ReLU, and 'after_relu' after it.
+    """
 
     hidden_sizes: tuple[PositiveCount, ...] = (128, 128)
-    layer_norm: bool | Literal["after_relu"] = True  # True puts it before each ReLU.
+    layer_norm: bool | Literal["after_relu"] = True
 
     @nn.compact
     def __call__(self, observation: Tree) -> Array:
@@ -99,14 +104,23 @@ class ImageTorso(CheckedModule):
 
 
 class ConvNet(ImageTorso):
-    """ReLU convolutions. The default is Mnih et al. 2015."""
+    """ReLU convolutions. The default is Mnih et al. 2015.
+
+    Args:
+        filters: Each convolution's number of channels.
+        kernel_sizes: The side of each one's kernel.
+        strides: Each one's stride.
+        padding: 'SAME' is Dopamine's, and 'VALID' the paper's.
+        initializer: How the kernels are first drawn.
+        layer_norm: Whether the channels of each pixel are normalised, before the ReLU.
+    """
 
     filters: tuple[PositiveCount, ...] = (32, 64, 64)
     kernel_sizes: tuple[PositiveCount, ...] = (8, 4, 3)
     strides: tuple[PositiveCount, ...] = (4, 2, 1)
     padding: Literal["SAME", "VALID"] = "SAME"
     initializer: Initializer = "xavier"
-    layer_norm: bool = False  # Over the channels of each pixel, before the ReLU.
+    layer_norm: bool = False
 
     @nn.nowrap
     def image_features(self, x: Array) -> Array:
@@ -121,7 +135,12 @@ class ConvNet(ImageTorso):
 
 
 class Hidden(CheckedModule):
-    """ReLU layers between the torso and the outputs. `dense(size)` is noisy when the agent is."""
+    """ReLU layers between the torso and the outputs. `dense(size)` is noisy when the agent is.
+
+    Args:
+        sizes: Each layer's number of units.
+        layer_norm: Whether layer norm comes before each ReLU.
+    """
 
     sizes: tuple[PositiveCount, ...] = (512,)
     layer_norm: bool = False

@@ -53,12 +53,22 @@ def _random_words(key: Array, shape: tuple[int, ...], first_item: Array | int) -
 
 
 class Transformer(CheckedModule):
-    """GPT-2's blocks and last norm (Radford et al. 2019). The defaults are the Decision Transformer's size."""
+    """GPT-2's blocks and last norm (Radford et al. 2019). The defaults are the Decision Transformer's size.
+
+    Args:
+        num_layers: The number of blocks.
+        width: The size of each token's vector.
+        num_heads: The number of attention heads in a block.
+        mlp_width: The size of a block's hidden layer. None is four times the width.
+        activation: That layer's activation.
+        norm: Layer norm, or RMS norm.
+        epsilon: What the norm adds to the variance.
+    """
 
     num_layers: PositiveCount = 3
     width: PositiveCount = 128
     num_heads: PositiveCount = 1
-    mlp_width: PositiveCount | None = None  # None is four times the width.
+    mlp_width: PositiveCount | None = None
     activation: Literal["relu", "gelu", "gelu_new", "quick_gelu"] = "relu"
     norm: Literal["layer", "rms"] = "layer"
     epsilon: Positive = 1e-5

@@ -20,7 +20,15 @@ DEVICE_SHARE = 0.6
 
 @dataclasses.dataclass(frozen=True)
 class ReplayBuffer(Checked):
-    """`max_capacity` counts steps over all environments. "auto" keeps frames on an accelerator if they fit."""
+    """The replay buffer's sizes, and where it is kept.
+
+    Args:
+        max_capacity: The steps that it holds, over all environments.
+        batch_size: The rows of each update.
+        placement: Where the frames are. With 'auto' they are on an accelerator if they take at most 60% of its free
+            memory, and on a JAX environment they are on the device. There, a change to or from 'host' starts new
+            episodes.
+    """
 
     max_capacity: PositiveCount = 1_000_000
     batch_size: PositiveCount = 32

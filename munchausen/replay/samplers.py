@@ -171,6 +171,11 @@ class Prioritized(Checked):
 
     A new row gets the largest mass seen so far. β moves linearly from `beta` to 1 over `beta_steps`
     agent steps, or stays where it is if that is 0. If `beta` is a schedule, β follows it alone.
+
+    Args:
+        exponent: The paper's α. With 0, rows are drawn uniformly.
+        beta: β, the exponent of the importance weights.
+        beta_steps: The steps over which β rises to 1, or a share of the run.
     """
 
     exponent: NonNegative = 0.5

@@ -13,40 +13,63 @@ from munchausen.settings import Checked, Count, Positive, PositiveCount, Range, 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BaseRunner(Checked):
-    """What online and offline runs have in common."""
+    """What online and offline runs have in common.
+
+    Args:
+        seed: It fixes every random number of the run.
+        num_iterations: The run's length. Each iteration ends with an evaluation and a row of metrics.
+        training_steps: An iteration's length: agent steps over all environments, or offline updates.
+        evaluation_episodes: The episodes of each evaluation.
+        max_steps_per_episode: A time limit, in place of the environment's own.
+        clip_rewards: Whether rewards are clipped to ±1 for learning. Scores never are.
+        initial_weights: An export or a run whose weights this run starts from.
+        checkpoint_frequency: The iterations between two checkpoints.
+        checkpoint_minutes: The longest time between two checkpoints.
+        tensorboard: Whether the metrics are also written for TensorBoard.
+        copy_code: Whether the run keeps a copy of your modules, with any secret in them.
+    """
 
     seed: Count = 0
     num_iterations: PositiveCount = 200
     training_steps: PositiveCount = 250_000
     evaluation_episodes: Count = 0
-    # None keeps the environment's own limit; a number replaces it.
     max_steps_per_episode: PositiveCount | None = None
     clip_rewards: bool = False
-    # An export or a run whose weights this run starts from.
     initial_weights: str | None = None
 
-    checkpoint_frequency: PositiveCount = 1  # In iterations.
+    checkpoint_frequency: PositiveCount = 1
     checkpoint_minutes: Positive = 15.0
     tensorboard: bool = True
-    copy_code: bool = False  # Whether the run keeps a copy of the user's modules, with any secret in them.
+    copy_code: bool = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Runner(BaseRunner):
-    """The length and shape of a run. The defaults are Dopamine's for Atari, on several environments."""
+    """The length and shape of a run. The defaults are Dopamine's for Atari, on several environments.
+
+    Args:
+        num_envs: How many environments are stepped side by side.
+        num_workers: How many processes step Gymnasium environments. With 0, the run's own does.
+        schedule_steps: The length that schedules such as '10%' are shares of. By default it is the run's own, when it
+            first starts.
+        evaluation_steps: Evaluation starts episodes for this many steps. If `evaluation_episodes` is set, that takes
+            its place.
+        interim_episodes: The most episodes of an evaluation that is not the run's last.
+        checkpoint_replay: Whether checkpoints hold the replay. Without it, a resume is not exact.
+        keep_replay: Whether the replay stays on the disk once the run has finished, so that the run can be made longer.
+        demonstrations: A data set that is mixed into the batches, of any kind that `Dataset.source` takes.
+        demonstration_share: The share of each batch that it fills.
+    """
 
     num_envs: Annotated[int, Range(1, 4096)] = 32
-    num_workers: Annotated[int, Range(0, 1024)] = (
-        0  # Processes that step Gymnasium environments. With 0, this one does.
-    )
-    # The length that schedules such as '10%' are shares of. By default it is the run's own, when it first starts.
+    num_workers: Annotated[int, Range(0, 1024)] = 0
     schedule_steps: PositiveCount | None = None
-    evaluation_steps: Count = 0  # If `evaluation_episodes` is set, it takes their place.
-    interim_episodes: PositiveCount | None = None  # The most episodes of an evaluation that is not the run's last.
+    evaluation_steps: Count = 0
+    interim_episodes: PositiveCount | None = None
     checkpoint_replay: bool = True
-    keep_replay: bool = True  # Whether the replay stays on the disk once the run has finished.
-    demonstrations: Any = field(default=None, repr=False)  # A data set, of any kind that `Dataset.source` takes.
-    demonstration_share: Share = 0.5  # Of each batch.
+    keep_replay: bool = True
+    demonstrations: Any = field(default=None, repr=False)
+    demonstration_share: Share = 0.5
 
 
 @dataclasses.dataclass(frozen=True)

@@ -37,15 +37,22 @@ _LEAST_PATIENCE = 1_000
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OfflineRunner(BaseRunner):
-    """The agent, and the length of its run. `training_steps` counts updates."""
+    """The agent, and the length of its run. `training_steps` counts updates.
+
+    Args:
+        agent: What is trained, such as `Bc`, `Iql` or `DecisionTransformer`.
+        name: The agent's name in reports. None takes its own, or that of its class.
+        batch_size: The rows, or windows, of each update.
+        held_out_share: The share of the episodes that is not trained on. None means 5% if there is no environment, and
+            otherwise 0.
+    """
 
     agent: AnyAgent | LanguageModel
-    name: str | None = None  # None takes the agent's own name, or that of its class.
+    name: str | None = None
     batch_size: PositiveCount = 256
     num_iterations: PositiveCount = 200
     training_steps: PositiveCount = 5_000
     evaluation_episodes: Count = 10
-    # The share of the episodes that is not trained on. None means 5% if there is no environment, and otherwise 0.
     held_out_share: Annotated[float, Range(0, 0.9)] | None = None
 
 

@@ -111,6 +111,14 @@ def test_the_similarity_is_a_true_cosine(seed):
     np.testing.assert_allclose(losses.similarity_loss(7 * centres, centres), -1, 1e-5)
 
 
+def test_the_authors_similarity_takes_each_features_best_centre():
+    tokens, centres = (each / np.linalg.norm(each, axis=1, keepdims=True) for each in normals(0, (BATCH, 6), (5, 6)))
+    agree(
+        offline.featurewise_similarity_loss(3 * tokens, 2 * centres),
+        lambda i: -np.mean([max(tokens[i, feature] * centres[:, feature]) for feature in range(6)]),
+    )
+
+
 def test_targets_and_weights_carry_no_gradient():
     q, vector, action = normals(0, (2, BATCH), BATCH, (BATCH, 3))
     assert not jax.grad(lambda x: losses.twin_critic_loss(q, reward=vector, discount=vector, next_q=x).sum())(q).any()

@@ -36,11 +36,28 @@ _LONGEST_HORIZON = 1_000
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Awr(DirectAgent):
-    """Takes turns: V regresses on the data's TD(λ) returns, and the policy on actions weighted by their advantage."""
+    """Takes turns: V regresses on the data's TD(λ) returns, and the policy on actions weighted by their advantage.
+
+    Args:
+        gamma: The discount γ. A schedule is read whenever a turn begins.
+        td_lambda: λ of the returns that V is fitted to.
+        temperature: An action's weight is exp(advantage / temperature), with standardised advantages.
+        max_weight: The largest such weight.
+        action_deviation: The fixed deviation of the Gaussian policy, as a share of the actions' radius.
+        bound_weight: The weight of a penalty on means beyond the actions' bounds.
+        actor_learning_rate: The policy's rate.
+        critic_learning_rate: V's rate.
+        update_rule: The paper's SGD is for online use, and is slow to fit a data set.
+        momentum: Adam's β₁, or SGD's momentum.
+        actor_optimizer: Any optax optimiser, in place of that rule for the policy.
+        critic_optimizer: Any optax optimiser, in place of that rule for V.
+        critic_updates: The updates of V in each turn.
+        actor_updates: The updates of the policy in each turn.
+    """
 
     action_kind = "continuous"
 
-    gamma: Share | Schedule = 0.99  # A schedule is read whenever a turn begins.
+    gamma: Share | Schedule = 0.99
     td_lambda: Share = 0.95
     temperature: Positive = 3.0
     max_weight: Positive = 20.0
@@ -48,9 +65,9 @@ class Awr(DirectAgent):
     bound_weight: NonNegative = 10.0
     actor_learning_rate: LearningRate = 3e-4
     critic_learning_rate: LearningRate = 1e-3
-    update_rule: Literal["adam", "sgd"] = "adam"  # The paper's SGD is for online use, and is slow to fit a data set.
-    momentum: Share = 0.9  # Adam's β₁, or SGD's momentum.
-    actor_optimizer: Optimizer | None = None  # Each takes the place of that rule at its rate.
+    update_rule: Literal["adam", "sgd"] = "adam"
+    momentum: Share = 0.9
+    actor_optimizer: Optimizer | None = None
     critic_optimizer: Optimizer | None = None
     critic_updates: PositiveCount = 200
     actor_updates: PositiveCount = 1_000

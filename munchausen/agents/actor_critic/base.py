@@ -48,21 +48,36 @@ _INSIDE = 1 - 1e-3  # An action on its bound has no finite density.
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ActorCritic(DirectAgent):
-    """The settings of a policy and two critics. A subclass adds its own, and `learner(spec, data)`."""
+    """The settings of a policy and two critics. A subclass adds its own, and `learner(spec, data)`.
+
+    Args:
+        critic_torso: The critics' layers. None takes `torso`.
+        gamma: The discount γ.
+        actor_learning_rate: Adam's rate for the policy.
+        critic_learning_rate: Adam's rate for the critics.
+        actor_optimizer: Any optax optimiser, in place of the policy's Adam.
+        critic_optimizer: Any optax optimiser, in place of the critics' Adam.
+        target_update_rate: How far the targets move towards the online weights at each of their updates.
+        critic_losses: Terms that are added to the critics' loss.
+        reward_scale: The critics learn from `reward_scale` · reward + `reward_shift`, after any normalising.
+        reward_shift: What is added to each scaled reward.
+        min_replay_history: Online, the steps before the first update. Their actions are uniformly random, unless there
+            are initial weights.
+        update_period: Online, the steps between two updates.
+    """
 
     action_kind = "continuous"
 
-    critic_torso: nn.Module | None = None  # None takes `torso`.
+    critic_torso: nn.Module | None = None
     gamma: Share | Schedule = 0.99
     actor_learning_rate: LearningRate = 3e-4
     critic_learning_rate: LearningRate = 3e-4
-    actor_optimizer: Optimizer | None = None  # Each takes the place of Adam at the rate above.
+    actor_optimizer: Optimizer | None = None
     critic_optimizer: Optimizer | None = None
     target_update_rate: Annotated[float, Range(0, 1, strict=True)] = 0.005
-    critic_losses: tuple[ExtraLoss, ...] = ()  # They are added to the critics' loss.
-    reward_scale: Positive = 1.0  # The critics learn from `reward_scale` · reward + `reward_shift`.
+    critic_losses: tuple[ExtraLoss, ...] = ()
+    reward_scale: Positive = 1.0
     reward_shift: float = 0.0
-    # Online, updates start after this many steps. Those are uniformly random, unless there are initial weights.
     min_replay_history: Count = 1_000
     update_period: Annotated[float, Range(0.001, 1e6)] = 1
 

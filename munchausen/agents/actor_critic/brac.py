@@ -30,18 +30,28 @@ _NEAR_BOUND = 0.99
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Brac(ActorCritic):
-    """The actor pays `alpha` · KL(π ‖ behaviour). With the "value" penalty, so does the backup."""
+    """The actor pays `alpha` · KL(π ‖ behaviour). With the "value" penalty, so does the backup.
+
+    Args:
+        penalty: Whether the divergence is also taken off the backup ('value'), or only the actor pays it ('policy').
+        alpha: The divergence's weight. No one weight suits all rewards, so with None it is learnt.
+        target_divergence: Where a learnt weight holds the divergence, for each number of an action.
+        behaviour_updates: The run's first updates, which only fit the behaviour policy.
+        behaviour_learning_rate: Adam's rate in those.
+        behaviour_fit: The loss of that policy's mean. The paper's likelihood lets a wide deviation excuse a poor mean
+            in the hardest states, where it matters most.
+        starts_as_behaviour: Whether the actor is a copy of the behaviour policy when that has been fitted.
+        imitation_updates: After that, the actor ignores the critics for this many updates.
+    """
 
     penalty: Literal["value", "policy"] = "value"
-    # No one weight suits all rewards, so with None it is learnt. It then holds the divergence at the target.
     alpha: NonNegative | None = None
-    target_divergence: Positive = 0.1  # For each number of an action.
-    behaviour_updates: PositiveCount = 20_000  # The run's first updates only fit the behaviour policy.
+    target_divergence: Positive = 0.1
+    behaviour_updates: PositiveCount = 20_000
     behaviour_learning_rate: LearningRate = 5e-4
-    # The paper's likelihood lets a wide deviation excuse a poor mean in the hardest states, where it matters most.
     behaviour_fit: Literal["squared_error", "likelihood"] = "squared_error"
-    starts_as_behaviour: bool = True  # Whether the actor is a copy of the behaviour policy when that has been fitted.
-    imitation_updates: Count = 5_000  # After those, the actor ignores the critics for this many.
+    starts_as_behaviour: bool = True
+    imitation_updates: Count = 5_000
 
     def learner(self, spec: Spec, data: PreparedDataset | None = None) -> "BracLearner":
         return BracLearner(self, spec)

@@ -25,13 +25,20 @@ _LARGEST_MULTIPLIER = 1e6
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Cql(ActorCritic):
-    """The backup has no entropy term, as for the paper's locomotion tasks."""
+    """SAC whose critics lower the values of unlogged actions. The backup has no entropy term, as for locomotion.
+
+    Args:
+        alpha: The penalty's weight.
+        target_gap: It gives the Lagrange form: `alpha` is multiplied by a learnt factor, which rises while the penalty
+            is above this.
+        cloning_updates: The actor clones the data for this many updates, while the critics settle.
+        num_samples: The penalty's actions of each kind: uniform, from π(s), and from π(s′).
+    """
 
     alpha: NonNegative = 5.0
-    # The Lagrange form: `alpha` is multiplied by a factor that is learnt, and rises while the penalty is above this.
     target_gap: float | None = None
-    cloning_updates: Count = 40_000  # The actor clones the data for this many, while the critics settle.
-    num_samples: PositiveCount = 10  # Of each kind: uniform, from π(s), and from π(s′).
+    cloning_updates: Count = 40_000
+    num_samples: PositiveCount = 10
 
     def learner(self, spec: Spec, data: PreparedDataset | None = None) -> "CqlLearner":
         return CqlLearner(self, spec)

@@ -29,13 +29,22 @@ _LEAST_RATE_SCALE = 0.01  # With 0, a run that is made longer would never change
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Iql(ActorCritic):
-    """V is an upper expectile of the logged actions' values, and the policy clones those that are above it."""
+    """V is an upper expectile of the logged actions' values, and the policy clones those that are above it.
+
+    Args:
+        expectile: The expectile of Q that V is fitted to. With 0.5 it is the mean, and near 1 the maximum.
+        beta: The inverse temperature of the advantages.
+        max_weight: The largest weight of an action in the policy's loss.
+        actor_decay_period: The policy's rate falls along a cosine over so many steps, or a share of the run. With 0 it
+            stays.
+        normalize_rewards: Whether a data set's rewards are scaled, so that its best and its worst return differ by 1
+            for each step of an episode.
+    """
 
     expectile: Share = 0.7
-    beta: Positive = 3.0  # The inverse temperature of the advantages.
+    beta: Positive = 3.0
     max_weight: Positive = 100.0
-    actor_decay_period: Count = 0  # The policy's rate falls along a cosine over so many steps. With 0 it stays.
-    # Scales a data set's rewards so that its best and its worst return differ by 1 for each step of an episode.
+    actor_decay_period: Count = 0
     normalize_rewards: bool = True
 
     def learner(self, spec: Spec, data: PreparedDataset | None = None) -> "IqlLearner":

@@ -18,10 +18,15 @@ from munchausen.spec import Spec
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Rebrac(Td3):
-    """TD3, in which the actor and the backup each pay for their squared distance from the logged action."""
+    """TD3, in which the actor and the backup each pay for their squared distance from the logged action.
 
-    actor_penalty: NonNegative = 0.1  # The paper's β₁.
-    critic_penalty: NonNegative = 0.01  # The paper's β₂.
+    Args:
+        actor_penalty: The paper's β₁, the weight of that distance in the actor's loss.
+        critic_penalty: The paper's β₂, its weight in the backup.
+    """
+
+    actor_penalty: NonNegative = 0.1
+    critic_penalty: NonNegative = 0.01
     actor_learning_rate: LearningRate = 1e-3
     critic_learning_rate: LearningRate = 1e-3
 

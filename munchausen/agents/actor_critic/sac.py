@@ -29,13 +29,19 @@ from munchausen.spec import Spec, Tree
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Sac(ActorCritic):
-    """The policy earns rewards plus a temperature times its entropy, which is held at minus the actions' size."""
+    """The policy earns rewards plus a temperature times its entropy, which is held at minus the actions' size.
 
-    initial_temperature: Positive = 1.0  # In scaled units.
+    Args:
+        initial_temperature: The entropy's first weight, in scaled units.
+        normalize_observations: Whether vectors are standardised by running statistics, in place of their bounds.
+        normalize_rewards: Whether rewards are divided by their typical size. Scores and `mean_q` keep their units.
+    """
+
+    initial_temperature: Positive = 1.0
     critic_learning_rate: LearningRate = 1e-3
     min_replay_history: Count = 5_000
-    normalize_observations: bool = True  # Standardises vectors by running statistics, in place of their bounds.
-    normalize_rewards: bool = True  # Divides rewards by their typical size. Scores and `mean_q` keep their units.
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
 
     def learner(self, spec: Spec, data: PreparedDataset | None = None) -> "SacLearner":
         # A data set brings the statistics of its own observations.

@@ -22,11 +22,17 @@ _EXPLORATION_NOISE = 0.1  # TD3's, as a share of the actions' radius.
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Td3(ActorCritic):
-    """A deterministic policy with a target of its own, whose actions are smoothed by noise in the backup."""
+    """A deterministic policy with a target of its own, whose actions are smoothed by noise in the backup.
 
-    target_noise: NonNegative = 0.2  # This and its clip are shares of the actions' radius.
+    Args:
+        target_noise: The deviation of that noise, as a share of the actions' radius.
+        target_noise_clip: Its largest size, as a share of the same.
+        actor_period: The critics' updates for each of the actor's.
+    """
+
+    target_noise: NonNegative = 0.2
     target_noise_clip: NonNegative = 0.5
-    actor_period: PositiveCount = 2  # In updates of the critics.
+    actor_period: PositiveCount = 2
 
 
 class Td3Learner(ActorCriticLearner):
@@ -92,7 +98,11 @@ class Td3Learner(ActorCriticLearner):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Td3Bc(Td3):
-    """TD3, with an actor that also clones the data. A higher `alpha` trusts the critic more."""
+    """TD3, with an actor that also clones the data.
+
+    Args:
+        alpha: The critic's weight in the actor's loss. A higher one trusts the critic more.
+    """
 
     alpha: NonNegative = 2.5
 

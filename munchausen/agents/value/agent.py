@@ -36,6 +36,46 @@ class Agent(EpsilonSettings, AnyAgent):
     """Head × operator × replay × exploration, on a network. The defaults are Dopamine's DQN on Atari.
 
     Every period counts agent steps, summed over environments. Offline there are none, so periods count updates.
+
+    Args:
+        name: The agent's name in reports.
+        head: What the network predicts, and its loss: `Scalar`, `Categorical`, `Quantile` or `ImplicitQuantile`.
+        operator: How the target is made from the next state's values: `Greedy`, `Munchausen` or `AdvantageLearning`.
+        double: Whether the online network chooses the next action, as in double Q-learning.
+        sampler: How rows are drawn from the replay: `Uniform` or `Prioritized`.
+        update_horizon: The n of n-step returns. A schedule's values are rounded.
+        annealing: An `Annealing`, which leads n and γ to their values, from the start and from each reset.
+        cut_at_random_actions: Whether an n-step return ends before a random action, whose results say little of the
+            policy. With None it does if random actions are held.
+        rollout: A `Rollout`, which takes the place of the replay and of the target network, as in PQN.
+        exploration: How actions are chosen in training: `EpsilonGreedy`, `Softmax` or `NoisyLayers`.
+        augmentation: What changes the images of training batches, such as `RandomShift`.
+        extra_losses: Terms that are added to the loss, each with its own weight.
+        conservative_updates: The loss starts with CQL's term, which fades out over so many updates.
+        hooks: What changes the learner's state at a period, such as `ShrinkAndPerturb`.
+        torso: The module that turns an observation into features: `ConvNet`, `Impala`, `Mlp` or your own.
+        core: A recurrent module after the torso, such as `Gru`. It needs a `rollout`.
+        hidden: The layers between the torso and the outputs.
+        dueling: Whether Q is a state's value plus each action's advantage.
+        dueling_streams: Whether value and advantages each have their own hidden layers, as in the paper, or share them,
+            as in Dopamine.
+        initializer: How the weights after the torso are first drawn.
+        stack_size: How many consecutive observations the network sees.
+        compute_dtype: What the torso and the hidden layers multiply in. Weights, outputs and losses are float32 either
+            way.
+        normalize_observations: Whether vectors are standardised by running statistics, in place of their bounds.
+        normalize_rewards: Whether rewards are divided by their typical size. Scores and Q-values keep their units.
+        cap_values: Whether backed-up values are kept within what the rewards seen so far could add up to.
+        optimizer: `create_optimizer`, or any optax optimiser.
+        learning_rate_decay_period: The steps after the warm-up over which the rate falls linearly, or a share of the
+            run. With 0 it stays.
+        final_learning_rate_scale: The share of the rate at which that decay ends.
+        gamma: The discount γ.
+        min_replay_history: The steps of warm-up, before the first update.
+        update_period: The steps between two updates. A fraction gives several updates a step.
+        target_update_period: The steps between two updates of the target network. With 0, one follows every update.
+        target_update_rate: How far a target update moves towards the online weights: 1 copies them, and less averages.
+        acts_with_target: Whether the target network is the one that acts, is evaluated and is exported.
     """
 
     action_kind = "discrete"
@@ -46,45 +86,39 @@ class Agent(EpsilonSettings, AnyAgent):
     operator: Operator = field(default_factory=Greedy)
     double: bool = False
     sampler: Sampler = field(default_factory=Uniform)
-    update_horizon: PositiveCount | Schedule = 1  # The n of n-step returns. A schedule's values are rounded.
-    annealing: Annealing | None = None  # Leads n and γ to their values, from the start and from each reset.
-    # Whether an n-step return ends before a random action, whose results say little of the policy. With None it does
-    # if random actions are held.
+    update_horizon: PositiveCount | Schedule = 1
+    annealing: Annealing | None = None
     cut_at_random_actions: bool | None = None
-    rollout: Rollout | None = None  # Takes the place of the replay and of the target network, as in PQN.
+    rollout: Rollout | None = None
     exploration: Exploration = field(default_factory=EpsilonGreedy)
     augmentation: Augmentation | None = None
     extra_losses: tuple[ExtraLoss, ...] = ()
-    conservative_updates: Count = 0  # The loss starts with CQL's term, which fades out over so many updates.
+    conservative_updates: Count = 0
     hooks: tuple[Hook, ...] = ()
 
     torso: nn.Module = field(default_factory=ConvNet)
-    core: nn.Module | None = None  # A recurrent module after the torso, such as `Gru`. It needs a `rollout`.
+    core: nn.Module | None = None
     hidden: nn.Module = field(default_factory=Hidden)
     dueling: bool = False
-    # The paper's value and advantages each have their own hidden block. Dopamine's share one.
     dueling_streams: Literal["separate", "shared"] = "separate"
     initializer: Initializer = "xavier"
     stack_size: PositiveCount = 4
-    # What the torso and the hidden block multiply in. Weights, outputs and losses are float32 either way.
     compute_dtype: Literal["float32", "bfloat16"] = "float32"
 
-    normalize_observations: bool = False  # Standardises vectors by running statistics, in place of their bounds.
-    normalize_rewards: bool = False  # Divides rewards by their typical size. Scores and Q-values keep their units.
-    cap_values: bool = False  # Backs up no value beyond what the rewards seen so far could add up to.
+    normalize_observations: bool = False
+    normalize_rewards: bool = False
+    cap_values: bool = False
 
     optimizer: Optimizer = field(default_factory=create_optimizer)
-    # After warm-up the optimiser's steps shrink linearly to the final scale; a period of 0 keeps them.
     learning_rate_decay_period: Count = 0
     final_learning_rate_scale: Share = 0.02
 
     gamma: Share | Schedule = 0.99
     min_replay_history: Count = 20_000
     update_period: Annotated[float, Range(0.001, 1e6)] = 4
-    target_update_period: Count = 8_000  # With 0, the target is updated after every update.
-    # How far a target update moves towards the online weights: 1 copies them, and less averages.
+    target_update_period: Count = 8_000
     target_update_rate: Annotated[float, Range(0, 1, strict=True)] = 1.0
-    acts_with_target: bool = False  # Whether the target network is the one that acts, is evaluated and is exported.
+    acts_with_target: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

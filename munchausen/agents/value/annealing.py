@@ -15,6 +15,11 @@ class Annealing(Checked):
     """n and 1 − γ go exponentially from these first values to the agent's own, over so many `updates`.
 
     They start again at each reset by a hook that has `last_reset(updates)`, as `ShrinkAndPerturb` has.
+
+    Args:
+        first_horizon: The first n.
+        first_gamma: The first γ.
+        updates: How many updates it takes them to arrive.
     """
 
     first_horizon: PositiveCount = 10

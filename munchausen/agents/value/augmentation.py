@@ -23,6 +23,10 @@ class RandomShift(Checked):
     """Shifts each image by up to `padding` pixels, and varies its brightness. Kostrikov et al. 2021.
 
     Edges are repeated. The brightness is scaled by 1 + `intensity` · clip(z, −2, 2), with z standard normal.
+
+    Args:
+        padding: The largest shift, in pixels.
+        intensity: The deviation of the factor on the brightness.
     """
 
     padding: Count = 4

@@ -39,7 +39,11 @@ class EpsilonGreedy:
 
 @dataclasses.dataclass(frozen=True)
 class Softmax(Checked):
-    """An action drawn from softmax(Q / temperature)."""
+    """An action drawn from softmax(Q / temperature).
+
+    Args:
+        temperature: The higher it is, the more evenly actions are drawn. Unless bound, it follows `Munchausen.tau`.
+    """
 
     temperature: Positive = Munchausen.tau
 
@@ -49,26 +53,41 @@ class Softmax(Checked):
 
 @dataclasses.dataclass(frozen=True)
 class NoisyLayers(Checked, EpsilonGreedy):
-    """Makes the dense layers after the torso noisy, in place of ε unless `keep_epsilon`. Fortunato et al. 2018."""
+    """Makes the dense layers after the torso noisy, in place of ε unless `keep_epsilon`. Fortunato et al. 2018.
+
+    Args:
+        noise_scale: The paper's σ₀, which sets the noise's first size.
+        keep_epsilon: Whether training takes random actions as well. It does by default if you bind
+            `Agent.epsilon_train`.
+        random_warm_up: Whether the warm-up takes ε's random actions all the same. An untrained network may never try
+            some actions.
+    """
 
     noise_scale: Positive = 0.1
     keep_epsilon: bool = False
-    # Whether the warm-up takes ε's random actions all the same. An untrained network may never try some actions.
     random_warm_up: bool = dataclasses.field(default=True, metadata=NOT_STORED)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EpsilonSettings(Checked):
-    """The share ε of actions that are random, on top of any exploration rule. They are bound as `Agent`'s own."""
+    """The share ε of actions that are random, on top of any exploration rule. They are bound as `Agent`'s own.
 
-    epsilon_initial: Share = 1.0  # During the warm-up.
-    epsilon_train: Share | Schedule = 0.01  # Where ε ends after its decay. A schedule takes the decay's place.
+    Args:
+        epsilon_initial: ε during the warm-up, from which it falls.
+        epsilon_train: Where ε ends after its decay. A schedule takes the decay's place.
+        epsilon_eval: ε in evaluation.
+        epsilon_decay_period: The steps over which ε falls after the warm-up, or a share of the run such as '10%'.
+        epsilon_decay: 'linear' arrives in one period. 'exponential' shortens the distance by a factor of e in each.
+        epsilon_off_step: From this step on, training takes no random actions.
+        random_action_length: Until ε has finished falling, a random action is held for this many steps on average.
+    """
+
+    epsilon_initial: Share = 1.0
+    epsilon_train: Share | Schedule = 0.01
     epsilon_eval: Share = 0.001
     epsilon_decay_period: Count = 250_000
-    # Linear arrives in one period. Exponential shortens the distance by a factor of e in each.
     epsilon_decay: Literal["linear", "exponential"] = "linear"
-    epsilon_off_step: Count | None = None  # From then on, training takes no random actions.
-    # Until ε has finished falling, a random action is held for this many steps on average.
+    epsilon_off_step: Count | None = None
     random_action_length: Annotated[float, Range(1, 1e6)] = 1.0
 
     def epsilon_at(self, step: Any, warm_up: int) -> Any:

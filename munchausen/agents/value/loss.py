@@ -136,7 +136,11 @@ class ValueLoss:
 
 @dataclasses.dataclass(frozen=True)
 class Conservative(Checked):
-    """CQL's term for discrete actions, on any head: it lowers the values of actions that the data lacks."""
+    """CQL's term for discrete actions, on any head: it lowers the values of actions that the data lacks.
+
+    Args:
+        weight: The term's weight in the loss.
+    """
 
     weight: NonNegative | Schedule = 1.0
 

@@ -24,6 +24,10 @@ class SelfPrediction(CheckedModule):
 
     Both go through their network's first hidden layer, and the prediction through one more. The loss is their squared
     distance at unit length, averaged over the `trajectory_length` next states. It is 0 past the episode's end.
+
+    Args:
+        weight: The term's weight in the loss.
+        trajectory_length: How many next states are predicted.
     """
 
     weight: NonNegative | Schedule = 5.0

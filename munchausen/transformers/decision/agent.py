@@ -30,28 +30,48 @@ _Rate = Annotated[float, Range(0, 0.9)]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DecisionTransformer(Checked, AnyAgent):
-    """Predicts each action from the return-to-go, the state and the steps before. The defaults are for MuJoCo."""
+    """Predicts each action from the return-to-go, the state and the steps before. The defaults are for MuJoCo.
+
+    Args:
+        transformer: A `Transformer` from scratch, or a `Pretrained` one.
+        optimizer: `AdamW`, or any optax optimiser.
+        sampler: How windows are drawn. With `Prioritized`, a window's priority is its loss.
+        extra_losses: Terms that are added to the loss.
+        hooks: What changes the learner's state at a period.
+        encoder: The module that turns images into features. The default passes vectors through.
+        stack_size: How many consecutive observations make a state.
+        context: A window's length in steps, of three tokens each.
+        return_scale: What returns-to-go are divided by. None takes the data's largest.
+        embedding: The last step of each token's embedding: layer norm, or tanh.
+        positions: With 'timestep' there is a vector for each step's time in its episode. With 'window' there is one for
+            the window's time, and one for each slot.
+        tie_actions: Whether the output layer is the action embedding, transposed.
+        dropout: The dropout of the residual branches.
+        attention_dropout: The dropout of the attention weights.
+        embedding_dropout: The dropout of the tokens.
+        target_returns: The returns to ask for. Each is evaluated apart, and the first is the run's own. None aims at
+            the data's best.
+        sample_actions: Whether evaluation draws discrete actions from the policy, in place of taking the likeliest.
+    """
 
     transformer: Transformer | Pretrained = field(default_factory=Transformer)
     optimizer: Optimizer = field(default_factory=AdamW)
     sampler: Sampler = field(default_factory=Uniform)
     extra_losses: tuple[ExtraLoss, ...] = ()
     hooks: tuple[Hook, ...] = ()
-    encoder: nn.Module = field(default_factory=ConvNet)  # The default passes vectors through.
+    encoder: nn.Module = field(default_factory=ConvNet)
     stack_size: PositiveCount = 1
-    context: PositiveCount = 20  # In steps, of three tokens each.
-    return_scale: Positive | None = None  # None takes the data's largest return-to-go.
-    embedding: Literal["norm", "tanh"] = "norm"  # The last step of each token's embedding.
-    # A vector for each step's time in its episode; or one for the window's, and one for each slot.
+    context: PositiveCount = 20
+    return_scale: Positive | None = None
+    embedding: Literal["norm", "tanh"] = "norm"
     positions: Literal["timestep", "window"] = "timestep"
-    tie_actions: bool = False  # The head is the action embedding, transposed.
-    dropout: _Rate = 0.1  # Of the residual branches.
+    tie_actions: bool = False
+    dropout: _Rate = 0.1
     attention_dropout: _Rate = 0.1
     embedding_dropout: _Rate = 0.1
 
-    # Each is evaluated apart, and the first is the run's own. None aims at the data's best return.
     target_returns: float | tuple[float, ...] | None = None
-    sample_actions: bool = False  # Draws discrete actions from the policy, in place of taking the likeliest.
+    sample_actions: bool = False
 
     @property
     def targets(self) -> tuple[float, ...]:

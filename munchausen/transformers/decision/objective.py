@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from munchausen.agents.protocols import POLICY, LearnerState, Metrics
-from munchausen.losses.offline import similarity_loss, unit
+from munchausen.losses.offline import featurewise_similarity_loss, similarity_loss, unit
 from munchausen.networks.transformer import Dropout
 from munchausen.spec import Tree
 from munchausen.transformers.decision.pretrained import Pretrained
@@ -15,6 +15,7 @@ from munchausen.transformers.microbatches import Microbatches
 LANGUAGE = "language"  # Among the parameters: the tables that only the language loss uses.
 
 _KMEANS_ROUNDS = 15
+_SIMILARITY_LOSSES = {"cosine": similarity_loss, "authors": featurewise_similarity_loss}
 
 
 class ExtraTerms:
@@ -45,7 +46,8 @@ class ExtraTerms:
         terms = {}
         total = jnp.zeros(())
         if self._pretrained.uses_similarity:
-            by_step = similarity_loss(tokens, state.variables["centres"]).reshape(*windows.is_step.shape, 3).mean(-1)
+            by_token = _SIMILARITY_LOSSES[self._pretrained.similarity](tokens, state.variables["centres"])
+            by_step = by_token.reshape(*windows.is_step.shape, 3).mean(-1)
             terms["similarity_loss"] = windows.mean(by_step)
             total += self._pretrained.similarity_weight * terms["similarity_loss"]
         if text is not None:

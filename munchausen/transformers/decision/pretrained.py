@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Literal
 
 from munchausen.errors import InputError
 from munchausen.settings import Checked, NonNegative, PositiveCount
@@ -11,18 +12,33 @@ from munchausen.transformers.language.sources import PretrainedModel
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Pretrained(Checked):
-    """The loss is actions + λ₁ · similarity + λ₂ · language. Both weights fall to 0 in `decay_updates`."""
+    """The loss is actions + λ₁ · similarity + λ₂ · language. Both weights fall to 0 in `decay_updates`.
 
-    source: str  # A name on the hub, a model's folder, or a run of `munchausen pretrain`.
-    random_weights: bool = False  # Takes only its size. There are then no words to be similar to.
+    Args:
+        source: A name on the hub, a model's folder, or a run of `munchausen pretrain`.
+        random_weights: Whether only the model's size is taken. There are then no words to be similar to.
+        reuse_positions: Whether its table of positions is the time embedding.
+        frozen: Whether its transformer blocks are left untrained.
+        similarity: 'cosine' is the paper's formula. 'authors' is their code's, which never sums over features.
+        similarity_weight: λ₁, the weight of the tokens' similarity to the word embeddings.
+        num_centres: How many k-means centres stand for those embeddings.
+        language_weight: λ₂, the weight of the language loss.
+        text: What that loss goes on learning from: files, or 'wikitext-103'. Without text it is off.
+        text_batch_size: The windows of text in each update.
+        decay_updates: The updates over which both weights fall to 0.
+    """
+
+    source: str
+    random_weights: bool = False
     reuse_positions: bool = True
-    frozen: bool = False  # Whether its transformer blocks are left untrained.
+    frozen: bool = False
     similarity_weight: NonNegative = 0.1
     num_centres: PositiveCount = 1_000
     language_weight: NonNegative = 0.2
-    text: str | tuple[str, ...] | None = None  # To go on learning from: files, or 'wikitext-103'.
+    text: str | tuple[str, ...] | None = None
     text_batch_size: PositiveCount = 2
     decay_updates: PositiveCount = 5_000
+    similarity: Literal["cosine", "authors"] = "cosine"
 
     @functools.cached_property
     def model(self) -> PretrainedModel:

@@ -36,10 +36,15 @@ class Corpus(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Text(Checked):
-    """UTF-8 files, one after the other. 'wikitext-2' and 'wikitext-103' are downloaded."""
+    """Text files in UTF-8, one after the other.
+
+    Args:
+        files: Their paths. 'wikitext-2' and 'wikitext-103' are downloaded.
+        tokenizer: A model's name or folder, or 'bytes'.
+    """
 
     files: str | tuple[str, ...] = ()
-    tokenizer: str = "openai-community/gpt2"  # A model's name or folder, or 'bytes'.
+    tokenizer: str = "openai-community/gpt2"
 
     @functools.cached_property
     def corpus(self) -> Corpus:
@@ -60,10 +65,16 @@ class Text(Checked):
 
 @dataclasses.dataclass(frozen=True)
 class MarkovChain(Checked):
-    """A random first-order chain, on which pretraining helps as much as on text (Wang et al. 2024)."""
+    """A random first-order chain, on which pretraining helps as much as on text (Wang et al. 2024).
+
+    Args:
+        num_states: The size of its vocabulary.
+        temperature: Each state's successors have a softmax of standard normal logits over this.
+        num_tokens: The length of the walk that is learnt from.
+    """
 
     num_states: PositiveCount = 100
-    temperature: Positive = 1.0  # Each state's successors have a softmax of standard normal logits over this.
+    temperature: Positive = 1.0
     num_tokens: PositiveCount = 10_000_000
 
     @functools.cached_property

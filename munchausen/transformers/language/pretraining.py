@@ -25,7 +25,16 @@ from munchausen.transformers.language.network import LanguageNetwork, Model
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LanguageModel(Checked):
-    """Predicts each token from at most `context` before it."""
+    """Predicts each token from at most `context` before it.
+
+    Args:
+        source: What it learns from: `Text` or `MarkovChain`.
+        transformer: Its blocks.
+        optimizer: `AdamW`, or any optax optimiser.
+        hooks: What changes the learner's state at a period.
+        context: A window's length, in tokens.
+        dropout: The share of activations that is dropped.
+    """
 
     source: Text | MarkovChain
     transformer: Transformer = field(default_factory=Transformer)
