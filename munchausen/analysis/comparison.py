@@ -391,7 +391,7 @@ def _human_scale(envs: list[str]) -> Scale:
 def _reached(scale: str, games: Scores) -> list[tuple[float, int, int]]:
     """On the human scale: each share, how many games' mean scores reach it, and the number of games."""
     means = statistics.game_means(games)
-    return [(share, (means >= share).sum(), len(games)) for share in HUMAN_SHARES if scale == HUMAN]
+    return [(share, int((means >= share).sum()), len(games)) for share in HUMAN_SHARES if scale == HUMAN]
 
 
 def _has_returns(frame: pd.DataFrame, phase: str) -> pd.Series:

@@ -150,7 +150,7 @@ class Chart:
 
 def lines_of(arms: pd.DataFrame) -> dict[str, Line]:
     """Each arm's line. In a grid, arms that differ only in its last setting share a colour, if dashes suffice."""
-    *leading, _ = ["family", *arms.columns[3:]]
+    leading = ["family", *arms.columns[3:]][:-1]
     groups = arms.groupby(leading or "agent", dropna=False, sort=False)
     places = [*zip(groups.ngroup(), groups.cumcount(), strict=True)]
     if not 1 < groups.ngroups <= len(COLOURS) or groups.size().max() > len(_DASHES):
