@@ -36,6 +36,7 @@ def comparison_of(path: Path) -> analysis.Comparison:
     runs = frame["agent"] + "/" + frame["env"] + "/" + frame["seed"].astype(str)
     settings = pd.DataFrame([*map(settings_in, frame["agent"])], dtype=object)
     frame = frame.assign(run=runs, protocol="standard", finished=True).join(settings)
+    frame.attrs["settings"] = [*settings]
     return analysis.Comparison(frame, last=LAST_ITERATIONS)
 
 

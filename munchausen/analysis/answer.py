@@ -13,8 +13,8 @@ def headline(c: Comparison) -> str:
         return f"{_count(len(c.agents), 'agent')} on {_count(len(c.envs), 'environment')}"
     first = next(c.ranking.itertuples())
     leaders = [_name(c, agent) for agent in c.ranking.loc[c.ranking["value"] == first.value, "agent"]]
-    score = tables.ranking_form(c).format(first.value)
-    games = _count(len(c.scales.get(c.ranking_scale or "", c.games)), "environment")
+    score = tables.ranking_form(c, first.value).format(first.value)
+    games = _count(len(c.ranked_games), "environment")
     if c.ranking_scale == BEST:  # Its leader has about 100% by definition.
         return f"{listing(leaders, 3)} {'tie' if len(leaders) > 1 else 'ranks first'} over {games}"
     score += f" of the {c.ranking_scale} score (IQM over {games})" if c.ranking_scale else f" on {c.games[0]}"
@@ -29,16 +29,20 @@ def certainty(c: Comparison) -> str:
         return ""
     first, *others = c.ranking.fillna({"low": c.ranking["value"], "high": c.ranking["value"]}).itertuples()
     close = [c.labels[str(other.agent)] for other in others if other.high >= first.low]
-    if c.per_env.loc[c.per_env["env"].isin(c.games), "runs"].min() < LEAST_RUNS:
-        text = f"With fewer than {LEAST_RUNS} seeds of each, the order may be chance."
+    seeds = c.per_env[c.per_env["env"].isin(c.ranked_games)].groupby("agent")["runs"].min()
+    unsure = [c.labels[str(other.agent)] for other in others if seeds[other.agent] < LEAST_RUNS]
+    if seeds[first.agent] < LEAST_RUNS:
+        text = f"It has fewer than {LEAST_RUNS} seeds, so that may be chance."
     elif close:
         text = f"That is not settled: its 95% interval overlaps with that of {listing(close, 3)}."
-    elif math.isnan(c.ranking["low"].iloc[0]):
-        text = "All its runs score alike, and above the 95% interval of any other agent."
     else:
-        text = "Its 95% interval lies above that of any other agent."
-    if len(c.best_settings):
-        text += " Picking the best of many settings flatters it, so confirm it on new seeds."
+        has_interval = not math.isnan(c.ranking["low"].iloc[0])
+        text = "Its 95% interval lies above" if has_interval else "All its runs score alike, and above"
+        text += " those of the others" if has_interval else " the others' 95% intervals"
+        text += f", but there are too few seeds to say that of {listing(unsure, 3)}." if unsure else "."
+    families = c.arms.set_index("agent")["family"]
+    if (families == families[first.agent]).sum() > 1:
+        text += " Picking the best of several settings flatters it, so confirm it on new seeds."
     return text
 
 
@@ -51,7 +55,10 @@ def method(c: Comparison) -> str:
     steps = {*c.steps.values()}
     step = f"step {steps.pop():,}" if len(steps) == 1 else "the compared step"
     score = f"its best {phase} {window} up to {step}" if c.best else f"its {phase} {window} at {step}"
-    return f"{runs} of {agents} on {_count(len(c.envs), 'environment')}. A run's score is {score}."
+    text = f"{runs} of {agents} on {_count(len(c.envs), 'environment')}. A run's score is {score}."
+    if c.per_env["low"].notna().any():
+        text += " Intervals are 95%: Student's for a mean, and otherwise from a bootstrap over runs."
+    return text
 
 
 def _name(c: Comparison, agent: str) -> str:

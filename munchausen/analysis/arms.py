@@ -22,9 +22,10 @@ def arms_of(frame: pd.DataFrame, settings: Sequence[str]) -> pd.DataFrame:
     """A row for each arm, in the order of its values.
 
     The columns are `agent` (its whole name), `label` (a short one), `family` (its name without the settings), and
-    the `settings`, which are columns of `frame`.
+    the `settings`, which are columns of `frame`. One that differs between an arm's environments reads "varies".
     """
-    arms = frame.groupby("agent")[[*settings]].first().reset_index()
+    by_agent = frame[[*settings]].astype(object).groupby(frame["agent"])
+    arms = by_agent.first().mask(by_agent.nunique() > 1, "varies").reset_index()
     values = [row.dropna().to_dict() for _, row in arms[[*settings]].iterrows()]
     arms.insert(1, "family", [*map(_without_settings, arms["agent"], values)])
     keys = [(family, *map(value_order, row)) for _, family, *row in arms.itertuples(index=False)]

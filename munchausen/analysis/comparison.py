@@ -7,7 +7,6 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
 
 from munchausen.analysis import statistics
 from munchausen.analysis.arms import arms_of, value_order
@@ -70,7 +69,7 @@ class Comparison:
         self.frame = self._with_returns(frame)
         self._curves = Curves(self.frame, f"{self.returns}_average_return")
         self.agents, self.envs = (sorted(self.frame[name].unique()) for name in ("agent", "env"))
-        self.settings = [name for name in frame if name not in IDENTITY and not is_numeric_dtype(frame[name])]
+        self.settings = [name for name in frame.attrs.get("settings", []) if name in frame]
         self.arms = arms_of(self.frame, self.settings)
         self.labels: dict[str, str] = dict(zip(self.arms["agent"], self.arms["label"], strict=True))
         self._baseline = self._baseline_named(reference)
@@ -78,6 +77,7 @@ class Comparison:
         unbroken = sorted(self.frame.loc[~self.frame["broken"], "agent"].unique()) or self.agents
         # One broken run must not take steps or games from all other agents.
         required = {*unbroken, self._baseline or unbroken[0]}
+        self._ranked = sorted(required)
         self.steps = dict.fromkeys(self.envs, steps) if steps else self._curves.common_steps(required)
         scores = self._curves.scores(self.steps, self.last, self.best)
         if steps and scores["score"].isna().all():
@@ -98,9 +98,9 @@ class Comparison:
         self.notes += caveats(self)
 
     @property
-    def has_baseline(self) -> bool:
-        """Whether the reference is the user's choice or DQN, and so has a scale of its own."""
-        return self._baseline is not None
+    def relative_scale(self) -> str:
+        """The scale of gains over the reference: its own if it is the user's choice or DQN, and else the best's."""
+        return BASELINE if self._baseline else BEST
 
     @property
     def ranking_scale(self) -> str | None:
@@ -109,14 +109,20 @@ class Comparison:
         usable = [name for name in (*whole, BEST) if name in self.scales]
         return usable[0] if usable and len(self.games) > 1 else None
 
+    @property
+    def ranked_games(self) -> list[str]:
+        """The environments that the ranking is over."""
+        return [*self.scales[self.ranking_scale]] if self.ranking_scale else self.games
+
     @functools.cached_property
     def ranking(self) -> pd.DataFrame:
-        """The agents, the best first: by their mean score on a single environment, or else by their normalised IQM."""
+        """The unbroken agents, the best first: by mean score on a single environment, or else by normalised IQM."""
         if len(self.games) == 1:
             table = self.per_env[self.per_env["env"] == self.games[0]]
         else:
             table = self.aggregates[self.aggregates["scale"] == self.ranking_scale].query("statistic == 'iqm'")
-        return table[["agent", *_ESTIMATE]].sort_values("value", ascending=False, kind="stable", ignore_index=True)
+        table = table.loc[table["agent"].isin(self._ranked), ["agent", *_ESTIMATE]]
+        return table.sort_values("value", ascending=False, kind="stable", ignore_index=True)
 
     @functools.cached_property
     def sensitivity(self) -> pd.DataFrame:
@@ -212,8 +218,8 @@ class Comparison:
 
     @functools.cached_property
     def improvements(self) -> pd.DataFrame:
-        """Each game's gain over the reference, on the baseline's scale if there is one, or else on the best's."""
-        scale = self.scales.get(BASELINE if self.has_baseline else BEST, {})
+        """Each game's gain over the reference, on the `relative_scale`."""
+        scale = self.scales.get(self.relative_scale, {})
         rows = [
             (agent, self.reference, env, self._gain(agent, self.reference, env) / span)
             for agent in self.aggregated
@@ -253,8 +259,8 @@ class Comparison:
     def metrics(self) -> pd.DataFrame:
         """Every other metric against steps: the median over environments of the mean over runs."""
         frame = self.frame
-        others = {*_NO_METRICS, *self.settings}
-        names = [name for name in frame if name not in others and not name.startswith(("train_", "eval_"))]
+        numbers = frame.select_dtypes("number").columns.difference([*_NO_METRICS, *self.settings], sort=False)
+        names = [name for name in numbers if not name.startswith(("train_", "eval_"))]
         frame = frame[frame[names].notna().any(axis=1)]
         width = max(np.nan_to_num(frame["steps"].max()) // _METRIC_POINTS, 1)
         binned = frame.assign(bin=(frame["steps"] / width).round()).groupby(["agent", "bin", "env"])[["steps", *names]]
@@ -355,7 +361,7 @@ class Comparison:
         lowest = self.frame.groupby("env")[f"{self.returns}_average_return"].min()
         floors = {env: (human | expert).get(env, [lowest[env]])[0] for env in self.games}
 
-        def up_to_best_of(agents: list[str]) -> Scale:
+        def up_to_best_of(agents: list[str], floors: dict[str, float]) -> Scale:
             tops = {env: max(self._raw_scores[agent, env].mean() for agent in agents) for env in self.games}
             spans = {env: abs(tops[env] - floor) for env, floor in floors.items() if not np.isclose(tops[env], floor)}
             return {env: (floors[env], span) for env, span in spans.items()}
@@ -363,10 +369,10 @@ class Comparison:
         scales = {HUMAN: human, EXPERT: expert}
         # A baseline that barely learns would make the other scores huge, so this bounded scale ranks the agents.
         is_covered = len(self.games) in (len(human), len(expert))
-        if len(self.aggregated) > 1 and not (is_covered and self._baseline):
-            scales[BEST] = up_to_best_of(self.aggregated)
+        if len(self._ranked) > 1 and not (is_covered and self._baseline):
+            scales[BEST] = up_to_best_of(self._ranked, {env: min(floors[env], lowest[env]) for env in self.games})
         if self._baseline:
-            scales[BASELINE] = up_to_best_of([self._baseline])
+            scales[BASELINE] = up_to_best_of([self._baseline], floors)
         return {name: scale for name, scale in scales.items() if scale}
 
     def _normalised(self, raw: dict[tuple[str, str], np.ndarray]) -> Iterator[tuple[str, str, Scores]]:

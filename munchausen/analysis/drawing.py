@@ -162,22 +162,23 @@ def lines_of(arms: pd.DataFrame) -> dict[str, Line]:
 
 
 def draw_lines(lines: Mapping[str, Line], table: pd.DataFrame, x_column: str, panel: Axes) -> None:
-    """Draws each agent's `value` against `x_column`, and shades from `low` to `high` if `has_bands`."""
+    """Draws each agent's `value` against `x_column`, and shades from `low` to `high` if the agents are few."""
     for agent, rows in table.groupby("agent"):
         line = lines[str(agent)]
         x = rows[x_column].to_numpy()
         panel.plot(x, rows["value"].to_numpy(), linewidth=1.2, marker="." if len(rows) < 5 else "", **line.style)
-        if "low" in rows and has_bands(lines):
+        if "low" in rows and len(lines) <= _MOST_BANDS:
             low, high = (rows[end].fillna(rows["value"]).to_numpy() for end in ("low", "high"))
             panel.fill_between(x, low, high, color=line.colour, alpha=0.15, lw=0)
 
 
-def has_bands(lines: Mapping[str, Line]) -> bool:
-    return len(lines) <= _MOST_BANDS
-
-
 def short_number(value: float, _: Any = None) -> str:
-    return f"{value:,.6g}" if abs(value) < 10_000 else EngFormatter(sep="").format_eng(value).replace("−", "-")
+    """A tick's label, in few enough characters for the margin."""
+    if abs(value) >= 10_000:
+        return EngFormatter(sep="").format_eng(value).replace("−", "-")
+    if 1e-15 < abs(value) < 0.001:  # Below that, it is a tick at 0 with a rounding error.
+        return np.format_float_scientific(value, precision=2, trim="-", exp_digits=1)
+    return f"{round(value, 15):,.6g}"
 
 
 def wrapped(text: str, width: int = 48) -> str:

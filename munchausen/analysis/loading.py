@@ -42,7 +42,7 @@ def load_runs(sources: PathLike | Sequence[PathLike], *, baselines: PathLike | N
 
     Returns:
       One row for each iteration of each run. A setting that tells an agent's runs apart, such as a grid's, is a column
-      of text. The frame's `attrs["notes"]` say what was left out or set apart.
+      of text, which the frame's `attrs["settings"]` lists. Its `attrs["notes"]` say what was left out or set apart.
     """
     notes: list[str] = []
     given = [*sources] if isinstance(sources, list | tuple) else [sources]
@@ -70,7 +70,7 @@ def load_runs(sources: PathLike | Sequence[PathLike], *, baselines: PathLike | N
     varied = pd.DataFrame([history.varied for history in histories], dtype=object)
     for position, name in enumerate(varied, len(IDENTITY)):
         frame.insert(position, name, varied[name].repeat(lengths).array)
-    frame.attrs["notes"] = notes
+    frame.attrs = {"notes": notes, "settings": [*varied]}
     return frame
 
 

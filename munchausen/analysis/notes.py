@@ -51,8 +51,11 @@ def _on_runs(comparison: "Comparison") -> Iterator[str]:
     if cut := [f"{env} at {step:,}" for env, step in comparison.steps.items() if ends[env] > 1.05 * step]:
         yield f"Some runs go on beyond the step at which the agents are compared: {listing(cut)}."
     few = comparison.per_env[comparison.per_env["runs"] < LEAST_RUNS]
-    if len(few):
-        agents = listing([f"{agent} on {count} environment(s)" for agent, count in few.groupby("agent").size().items()])
+    if len(few) == len(comparison.per_env):
+        yield f"Too few seeds for any interval, which takes {LEAST_RUNS}."
+    elif len(few):
+        counts = few.groupby("agent").size().items()
+        agents = listing([f"{comparison.labels[str(agent)]} on {count} environment(s)" for agent, count in counts])
         yield f"Too few seeds for an interval, which takes {LEAST_RUNS}: {agents}."
 
 
@@ -64,9 +67,9 @@ def _on_cut_episodes(comparison: "Comparison") -> Iterator[str]:
     frame = frame[is_compared & frame["eval_average_return"].notna()]
 
     def in_each_score(column: str) -> pd.DataFrame:
-        """For each run, the mean of `column` over the same iterations as its score."""
+        """For each run, the mean of `column` over the iterations of its score, or its highest among the candidates."""
         filled = frame.assign(counted=frame.reindex(columns=[column])[column].fillna(0))
-        return Curves(filled, "counted").scores(comparison.steps, comparison.last)
+        return Curves(filled, "counted").scores(comparison.steps, comparison.last, comparison.best)
 
     scores = in_each_score("eval_cut_episodes").assign(length=in_each_score("eval_average_length")["score"])
     names = [
@@ -75,8 +78,8 @@ def _on_cut_episodes(comparison: "Comparison") -> Iterator[str]:
     ]
     if names:
         yield (
-            "These scores include evaluation episodes that were cut before their end, and count only the steps "
-            f"that were played: {listing(names)}."
+            f"These scores {'may ' if comparison.best else ''}include evaluation episodes that were cut before their end, "
+            f"and count only the steps that were played: {listing(names)}."
         )
 
 
@@ -107,8 +110,10 @@ def _on_games(comparison: "Comparison") -> Iterator[str]:
             f"No human score{', so not in the human-normalised figures' if 'human' in comparison.scales else ''}: "
             f"{listing(without)}. There, the lowest return of any iteration stands in for a random policy's."
         )
+    if "best" in comparison.scales and (level := [env for env in games if env not in comparison.scales["best"]]):
+        yield f"Not on the scale of the best agent, as none is above the lowest return there: {listing(level)}."
     scores = comparison.per_env.set_index(["agent", "env"])["value"]
     if worse := [env for env, (floor, _) in baseline_scale.items() if scores[reference, env] < floor]:
         yield f"{reference} is worse than random, and so counts as −100% in its own scale, on: {listing(worse)}."
-    if comparison.has_baseline and (flat := [env for env in games if env not in baseline_scale]):
+    if comparison.relative_scale == "baseline" and (flat := [env for env in games if env not in baseline_scale]):
         yield f"Not in the baseline-normalised figures, as {reference} scores only as the floor does: {listing(flat)}."

@@ -7,14 +7,12 @@ from matplotlib.figure import Figure
 
 from munchausen.analysis import attention, charts, playing, tables
 from munchausen.analysis.comparison import BASELINE, BEST, EXPERT, HUMAN, Comparison
-from munchausen.analysis.drawing import Chart, has_bands, lines_of
+from munchausen.analysis.drawing import Chart
 from munchausen.analysis.scores import CONVERGED_WITHIN
 from munchausen.analysis.tables import Table
 
 _MOST_FIGURES = 3  # The page has at most this many attention maps, and as many return distributions.
 _MOST_PAIRED = 12  # Beyond this many agents, what compares each with another is left to the JSON and the CSV.
-_BOOTSTRAP = "Intervals are 95%, from a bootstrap over runs within each environment."
-_STUDENT = "the mean over runs, with Student's 95% interval"
 
 
 class Section(NamedTuple):
@@ -47,37 +45,35 @@ def sections(c: Comparison, *, play: bool = False) -> Iterator[Section]:
 
 def _main_sections(c: Comparison) -> Iterator[Section]:
     curves = charts.curves(c)
-    shown = _STUDENT if has_bands(lines_of(c.arms)) else "the mean over runs. The tables have the intervals"
-    text = f"{curves.ylabel} against {curves.xlabel.lower()}: {shown}."
+    text = f"{curves.ylabel} against {curves.xlabel.lower()}: the mean over runs."
     parts = [Section("curves", "Learning curves", text, curves)]
     if len(c.ranking) > 1:
-        text = f"Each score is {_STUDENT}."
+        text = "Each score is the mean over runs."
         if c.ranking_scale:
-            text = f"The IQM is the mean of the middle half of all runs. {_scale_text(c, c.ranking_scale)} {_BOOTSTRAP}"
+            text = f"The IQM is the mean of the middle half of all runs. {_scale_text(c, c.ranking_scale)}"
         parts.append(Section("ranking", "Ranking", text, tables=(tables.ranking(c),)))
     yield from reversed(parts) if curves.is_dense else parts  # Dozens of curves would bury the ranking.
     if len(c.envs) > 1 or len(c.ranking) < max(len(c.agents), 2):
-        text = f"Each is {_STUDENT}. The number of runs is in brackets."
+        text = "Each is the mean over runs. The number of runs is in brackets."
         yield Section("scores", "Scores", text, tables=(tables.scores(c),))
 
 
 def _grid_sections(c: Comparison) -> Iterator[Section]:
     if len(c.sensitivity):
-        text = "Each dot is an arm. The line joins the best at each value, with their 95% intervals."
+        text = "Each dot is an arm. The line joins the best at each value."
         yield Section("sensitivity", "Sensitivity", text, charts.sensitivity(c))
     if len(c.best_settings):
-        text = "Each agent's arm with the highest mean score, on each environment."
+        text = "Each agent's arm with the highest mean score, on each environment. Its runs are in brackets."
         yield Section("best_settings", "Best settings", text, tables=(tables.best_settings(c),))
 
 
 def _aggregate_sections(c: Comparison) -> Iterator[Section]:
-    text = " ".join([*(_scale_text(c, scale) for scale in c.scales), _BOOTSTRAP])
+    text = " ".join([*(_scale_text(c, scale) for scale in c.scales)])
     numbers = tuple(tables.aggregates(c, scale) for scale in c.scales)
     yield Section("aggregates", "Aggregates", text, charts.aggregates(c), numbers)
-    bands = _BOOTSTRAP if has_bands(lines_of(c.arms)) else ""
-    text = f"The median and the mean are over environments, of the mean over runs. {bands}"
+    text = "The median and the mean are over environments, of the mean over runs."
     yield Section("aggregate_curves", "Aggregates during training", text, charts.aggregate_curves(c))
-    text = f"The share of all runs that end above each score. {bands}"
+    text = "The share of all runs that end above each score."
     yield Section("profiles", "Performance profiles", text, charts.profiles(c))
     if HUMAN in c.scales:
         text = f"How many of the {len(c.scales[HUMAN])} games reach each share of the human score, by mean score."
@@ -86,22 +82,24 @@ def _aggregate_sections(c: Comparison) -> Iterator[Section]:
 
 def _scale_text(c: Comparison, scale: str) -> str:
     top = {BASELINE: f"{c.labels[c.reference]}'s mean", BEST: "the best agent's mean"}.get(scale, f"the {scale} score")
-    return f"With {c.hundred(scale)} = 100%, a score is a share of the way from a random policy's to {top}."
+    lowest = "the lowest return seen"
+    floor = {BASELINE: f"a random policy's, or {lowest},", BEST: lowest}.get(scale, "a random policy's")
+    return f"With {c.hundred(scale)} = 100%, a score is a share of the way from {floor} to {top}."
 
 
 def _paired_sections(c: Comparison) -> Iterator[Section]:
     has_room = len(c.agents) <= _MOST_PAIRED
-    if len(c.probabilities):
+    if len(c.probabilities) and c.scores.duplicated(["agent", "env"]).any():  # Single runs only ever win or lose.
         cells = {(row.agent, row.against): tables.interval(row, "{:.0%}") for row in c.probabilities.itertuples()}
         every = (tables.pairs(c, cells, "Every pair: the row's agent against the column's"),) if has_room else ()
-        text = f"The chance that a run beats the other agent's on a random environment. Ties count half. {_BOOTSTRAP}"
+        text = "The chance that a run beats the other agent's on a random environment. Ties count half."
         yield Section("probabilities", "Probability of improvement", text, charts.probability_of_improvement(c), every)
     # In a grid without a baseline, the bars would only say that every arm is behind the best.
-    if len(c.improvements) and len(c.games) > 2 and has_room and (c.has_baseline or not c.settings):
+    if len(c.improvements) and len(c.games) > 2 and has_room and (c.relative_scale == BASELINE or not c.settings):
         cells = {(row.agent, row.against): f"{row.wins} of {row.games}" for row in c.wins.itertuples()}
         wins = tables.pairs(c, cells, "Every pair: the row's wins by mean score")
         text = f"Each bar is the gain over {c.labels[c.reference]}, on the scale with "
-        text += f"{c.hundred(BASELINE if BASELINE in c.scales else BEST)} = 100%."
+        text += f"{c.hundred(c.relative_scale)} = 100%."
         yield Section("improvements", "Improvement by game", text, charts.improvements(c), (wins,))
 
 
@@ -114,7 +112,7 @@ def _offline_sections(c: Comparison) -> Iterator[Section]:
         text += "Time is that of compiling and training. Each figure is the mean over runs, with their range."
         yield Section("convergence", "Convergence", text, tables=(tables.convergence(c),))
     if len(c.targets):
-        text = f"The last return at each target: {_STUDENT}."
+        text = "The last return at each target: the mean over runs."
         yield Section("targets", "Target returns", text, tables=(tables.targets(c),))
 
 

@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import pandas as pd
-
 from munchausen.analysis import attention
 from munchausen.analysis.arms import parameter_names, short_value
 from munchausen.analysis.charts import STATISTICS
@@ -26,21 +24,22 @@ def interval(row: Any, form: str) -> str:
     return value if math.isnan(row.low) or low == high else f"{value} ({low} to {high})"
 
 
-def score_form(values: pd.Series) -> str:
-    """A format that shows about three digits of the largest of these returns, whatever their units."""
-    largest = values.abs().max()
-    return f"{{:,.{max(2 - math.floor(math.log10(largest)), 0) if largest > 0 else 0}f}}"
+def score_form(value: float) -> str:
+    """A format that shows at least three digits of this return, whatever its units."""
+    return f"{{:,.{max(2 - math.floor(math.log10(abs(value))), 0) if abs(value) > 1e-12 else 0}f}}"
 
 
-def ranking_form(c: Comparison) -> str:
-    return "{:,.0%}" if c.ranking_scale else score_form(c.ranking["value"])
+def ranking_form(c: Comparison, value: float) -> str:
+    return "{:,.0%}" if c.ranking_scale else score_form(value)
 
 
 def ranking(c: Comparison) -> Table:
     header, names = _arm_columns(c)
-    runs = c.scores[c.scores["env"].isin(c.games)].groupby("agent").size()
-    form = ranking_form(c)
-    rows = [[*names[row.agent], interval(row, form), runs[row.agent]] for row in c.ranking.itertuples()]
+    runs = c.scores[c.scores["env"].isin(c.ranked_games)].groupby("agent").size()
+    rows = [
+        [*names[row.agent], interval(row, ranking_form(c, row.value)), runs[row.agent]]
+        for row in c.ranking.itertuples()
+    ]
     return Table([*header, "Normalised IQM" if c.ranking_scale else "Score", "Runs"], rows)
 
 
@@ -142,12 +141,11 @@ def attention_shares(maps: Mapping[str, Any]) -> Table:
 def _score_cells(c: Comparison) -> dict[tuple[Any, Any], str]:
     """Each mean score with its interval's radius and its number of runs, by (env, agent)."""
     cells = {}
-    for env, rows in c.per_env.groupby("env"):
-        form = score_form(rows["value"])
-        for row in rows.itertuples():
-            radius = form.format(row.high - row.value)
-            spread = "" if radius in ("nan", form.format(0)) else f" ± {radius}"
-            cells[env, row.agent] = f"{form.format(row.value)}{spread} ({row.runs})"
+    for row in c.per_env.itertuples():
+        form = score_form(row.value)
+        radius = form.format(row.high - row.value)
+        spread = "" if radius in ("nan", form.format(0)) else f" ± {radius}"
+        cells[row.env, row.agent] = f"{form.format(row.value)}{spread} ({row.runs})"
     return cells
 
 
@@ -157,6 +155,6 @@ def _arm_columns(c: Comparison) -> tuple[list[str], dict[Any, list[str]]]:
     values = c.arms[c.settings].map(short_value, na_action="ignore").fillna(_MISSING)
     values.columns = [name.replace("_", " ") for name in parameter_names(c.settings).values()]
     agents = c.arms["label"].where(is_numbered, c.arms["family"])
-    if agents.nunique() > 1 or not c.settings:
+    if agents.nunique() > 1 or (values == _MISSING).all(axis=1).any():
         values.insert(0, "Agent", agents)
     return [*values], dict(zip(c.arms["agent"], values.to_numpy().tolist(), strict=True))

@@ -22,6 +22,9 @@ _ENVIRONMENTS = {
     "gymnax/CartPole-v1": "any of gymnax's, with the whole run compiled (the gymnax extra)",
     "my_module:MyEnv-v0": "your own, registered by my_module.py in the working directory",
 }
+_ON_DEFAULTS = """\
+After a #, other defaults follow by domain: atari, minatar, grids (small images), pixels (larger ones), and classic
+(any other environment). An agent's gin file may set yet others. A run's config.gin has the values in effect."""
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -57,7 +60,7 @@ def _list_bindings(part: str) -> None:
         others = "; ".join(f"{value} on {', '.join(domains)}" for value, domains in entry.in_domains.items())
         meaning = textwrap.indent(textwrap.fill(entry.meaning, 100), "    ")
         paragraphs.append(f"{binding}  # {others}\n{meaning}" if others else f"{binding}\n{meaning}")
-    print("\n\n".join(paragraphs))
+    print("\n\n".join([*paragraphs, _ON_DEFAULTS]))
 
 
 def _list_choices() -> None:
@@ -77,7 +80,7 @@ def _list_choices() -> None:
         print(title)
         for name, summary in entries.items():
             print(f"  {name:<27}{summary}")
-    print("\n`munchausen list Agent` explains the bindings of Agent, or of any other part.")
+    print("\n`munchausen list Agent` explains the bindings of Agent, or of any part that a config.gin names.")
 
 
 def _collect(**arguments: Any) -> None:
@@ -131,7 +134,11 @@ def _sweep(**arguments: Any) -> None:
 
 
 def _report(out: str = "report.html", as_json: bool = False, **arguments: Any) -> None:
-    for note in munchausen.report(out=out, **arguments).notes:
+    comparison = munchausen.report(out=out, **arguments)
+    from munchausen.analysis import answer  # It needs an extra, which `report` has asked for by now.
+
+    print(f"{answer.headline(comparison)}. {answer.certainty(comparison)}".strip(), file=sys.stderr)
+    for note in comparison.notes:
         print(f"Note: {note}", file=sys.stderr)
     page = Path(out).expanduser()
     numbers = page.with_suffix(".json")

@@ -17,7 +17,7 @@ class BaseRunner(Checked):
 
     Args:
         seed: It fixes every random number of the run.
-        num_iterations: The run's length. Each iteration ends with an evaluation and a row of metrics.
+        num_iterations: The run's length. Each iteration ends with any evaluation, and a row of metrics.
         training_steps: An iteration's length: agent steps over all environments, or offline updates.
         evaluation_episodes: The episodes of each evaluation.
         max_steps_per_episode: A time limit, in place of the environment's own.
@@ -45,7 +45,7 @@ class BaseRunner(Checked):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Runner(BaseRunner):
-    """The length and shape of a run. The defaults are Dopamine's for Atari, on several environments.
+    """The length and shape of a run. The defaults are for Atari, and have no evaluation.
 
     Args:
         num_envs: How many environments are stepped side by side.
@@ -53,10 +53,11 @@ class Runner(BaseRunner):
         schedule_steps: The length that schedules such as '10%' are shares of. By default it is the run's own, when it
             first starts.
         evaluation_steps: Evaluation starts episodes for this many steps. If `evaluation_episodes` is set, that takes
-            its place.
-        interim_episodes: The most episodes of an evaluation that is not the run's last.
+            its place. With both at 0 there is no evaluation.
+        interim_episodes: With `evaluation_episodes`, the most episodes of an evaluation that is not the run's last.
         checkpoint_replay: Whether checkpoints hold the replay. Without it, a resume is not exact.
-        keep_replay: Whether the replay stays on the disk once the run has finished, so that the run can be made longer.
+        keep_replay: Whether the replay stays on the disk once the run has finished, so that the run can be made
+            longer. Unless it is bound, a sweep keeps only a replay of up to 200 MB.
         demonstrations: A data set that is mixed into the batches, of any kind that `Dataset.source` takes.
         demonstration_share: The share of each batch that it fills.
     """

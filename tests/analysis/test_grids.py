@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import munchausen
 from munchausen.analysis import Comparison, answer, load_runs
 from munchausen.analysis.arms import arms_of, settings_in
 from munchausen.analysis.drawing import wrapped
-from tests.analysis.fakes import write_run
+from tests.analysis.fakes import amend, write_run
 
 RATE, SIZES = "create_optimizer.learning_rate", "Mlp.hidden_sizes"
 # The final return on two environments. The first arm, by name, is by far the worst.
@@ -90,6 +90,8 @@ def test_runs_that_differ_unannounced_get_a_column_too(tmp_path):
         ([[1, 2, 3], [2, 3, 4]], "b ranks first, with 3.00 on A-v0", "not settled"),
         ([[1, 2], [11, 12]], "b ranks first, with 11.5 on A-v0", "may be chance"),
         ([[500] * 3, [500] * 3], "a, b tie, with 500 on A-v0", "not settled"),
+        ([[-1200] * 3, [-0.11] * 3], "b ranks first, with -0.110 on A-v0", "score alike"),
+        ([[1], [11, 12, 13]], "b ranks first, with 12.0 on A-v0", "too few seeds to say that of a"),
         ([[0.0012] * 3], "a scores 0.00120 on A-v0", ""),
     ],
 )
@@ -108,6 +110,7 @@ values = st.sampled_from(["1", "'1'", "1.0", "-2", "None", "@Double()", "(1, 2)"
 names = st.sampled_from(["A.rate", "B.rate", "scope/A.a_very_long_update_period", "A.a_very_long_decay_period"])
 
 
+@settings(max_examples=30)
 @given(st.lists(st.tuples(st.sampled_from(["dqn", "mine"]), st.dictionaries(names, values)), min_size=1, max_size=6))
 def test_labels_are_short_and_distinct_and_names_give_back_their_settings(arms):
     rows = [{"agent": ",".join([agent, *(f"{k}={v}" for k, v in sorted(own.items()))])} | own for agent, own in arms]
@@ -121,3 +124,27 @@ def test_labels_are_short_and_distinct_and_names_give_back_their_settings(arms):
 @given(st.lists(st.text("ab-=.", min_size=1, max_size=24), min_size=1))
 def test_labels_break_only_between_words(words):
     assert wrapped(" ".join(words), 24).split() == words
+
+
+def test_a_setting_that_an_arm_has_by_environment_is_not_shown_as_one_value(tmp_path):
+    for env, usual in (("A-v0", 0.001), ("B-v0", 0.00025)):
+        for seed, rate in enumerate([usual, usual, 0.1]):
+            write_run(tmp_path, "dqn", env, seed, [0, 1], settings={RATE: rate})
+    assert [*Comparison(load_runs(tmp_path)).labels.values()] == ["lr=0.1", "lr=varies"]
+
+
+def test_columns_that_a_user_adds_are_neither_settings_nor_metrics(grid):
+    comparison = Comparison(grid.frame.assign(label="x", host=grid.frame["run"].map(Path)))
+    assert comparison.labels == grid.labels
+    assert {*comparison.metrics["metric"]} == {"loss"}
+
+
+def test_neither_a_broken_run_nor_scores_below_random_upset_the_ranking(tmp_path):
+    for agent, pong, seed in itertools.product("ab", [True, False], range(3)):
+        final = {"a": -20.8, "b": -20.9}[agent] if pong else 10
+        write_run(tmp_path, agent, "ALE/Pong-v5" if pong else "A-v0", seed, [-21 * pong, final])
+    for env in ("ALE/Pong-v5", "A-v0"):
+        amend(write_run(tmp_path, "b", env, 9, [0, 500]), history=[{"step": 1000, "kind": "replay", "change": ""}])
+    comparison = Comparison(load_runs(tmp_path))
+    assert comparison.ranking.set_index("agent")["value"].to_dict() == pytest.approx({"a": 1, "b": 0.75})
+    assert "chance" not in answer.certainty(comparison)

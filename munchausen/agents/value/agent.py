@@ -65,7 +65,8 @@ class Agent(EpsilonSettings, AnyAgent):
             way.
         normalize_observations: Whether vectors are standardised by running statistics, in place of their bounds.
         normalize_rewards: Whether rewards are divided by their typical size. Scores and Q-values keep their units.
-        cap_values: Whether backed-up values are kept within what the rewards seen so far could add up to.
+        cap_values: Whether no value is backed up above what the rewards seen so far could add up to, and no quantile
+            below that either. It has no effect on a run with initial weights.
         optimizer: `create_optimizer`, or any optax optimiser.
         learning_rate_decay_period: The steps after the warm-up over which the rate falls linearly, or a share of the
             run. With 0 it stays.

@@ -58,7 +58,7 @@ class NoisyLayers(Checked, EpsilonGreedy):
     Args:
         noise_scale: The paper's σ₀, which sets the noise's first size.
         keep_epsilon: Whether training takes random actions as well. It does by default if you bind
-            `Agent.epsilon_train`.
+            `Agent.epsilon_train` for this agent, and not for a whole sweep.
         random_warm_up: Whether the warm-up takes ε's random actions all the same. An untrained network may never try
             some actions.
     """

@@ -51,9 +51,9 @@ class Cells:
             return
         texts = _read_csv(self._source, usecols=lambda name: name.strip() in numeric, dtype=str)
         for name, column in texts.items():
-            spellings = column.dropna().drop_duplicates().str.strip().drop_duplicates()
-            spellings = spellings[spellings.str.isdecimal()]
-            same = spellings[spellings.str.lstrip("0").duplicated(keep=False)].sort_values(key=pd.to_numeric)
+            spellings = column.dropna().drop_duplicates().str.strip().str.removesuffix(".0").drop_duplicates()
+            numbers = pd.to_numeric(spellings, errors="coerce").dropna().sort_values(kind="stable")
+            same = spellings[numbers.index[numbers.duplicated(keep=False)]]
             if len(same):
                 raise InputError(
                     f"Its column {str(name).strip()!r} has both {same.iloc[0]} and {same.iloc[1]}. If those are one "

@@ -66,7 +66,8 @@ def read_table(source: Any, table: Table, options: ReadOptions) -> Episodes:
     categories = table.named("categories", [*cells.frame])
     ignored = [name for name in cells.frame if {name, name.rpartition("[")[0]} & {*options.ignored_keys}]
     roles = table.roles([*cells.frame], ignored)
-    cells.check_codes([*categories, *roles.get(IDS, []), *roles[ACTIONS]])
+    whole_actions = [name for name in roles[ACTIONS] if cells.frame[name].dtype.kind == "i"]
+    cells.check_codes([*categories, *roles.get(IDS, []), *whole_actions])
     cells.read_as_categories(categories)
     named = NamedArrays(keys={role: names[0] for role, names in roles.items()})
     named.arrays = {role: cells.flags(roles[role][0]) for role in _END_FLAGS if role in roles}
