@@ -78,8 +78,8 @@ def _on_cut_episodes(comparison: "Comparison") -> Iterator[str]:
     ]
     if names:
         yield (
-            f"These scores {'may ' if comparison.best else ''}include evaluation episodes that were cut before their end, "
-            f"and count only the steps that were played: {listing(names)}."
+            f"These scores {'may ' if comparison.best else ''}include evaluation episodes that were cut before their "
+            f"end, and count only the steps that were played: {listing(names)}."
         )
 
 
