@@ -3,8 +3,9 @@
 import math
 
 from munchausen.analysis import tables
-from munchausen.analysis.comparison import BEST, Comparison
+from munchausen.analysis.comparison import Comparison
 from munchausen.analysis.history import listing
+from munchausen.analysis.scales import BEST
 from munchausen.analysis.statistics import LEAST_RUNS
 
 

@@ -13,13 +13,12 @@ from munchausen.analysis.arms import arms_of, value_order
 from munchausen.analysis.history import listing
 from munchausen.analysis.loading import ESTIMATE_COLUMNS, IDENTITY, REFERENCE_COLUMNS
 from munchausen.analysis.notes import caveats
+from munchausen.analysis.scales import BASELINE, BEST, EXPERT, HUMAN, Scale, human_scale, scales_of
 from munchausen.analysis.scores import Curves, convergence, returns_by_target
 from munchausen.analysis.statistics import Sample, Scores, estimate, resample
 from munchausen.errors import InputError, unknown
 from munchausen.settings import PositiveCount, checked
-from munchausen.suites import atari_scores
 
-HUMAN, EXPERT, BEST, BASELINE = "human", "expert", "best", "baseline"
 HUMAN_SHARES = (0.2, 0.5, 1.0, 2.0, 5.0)
 TABLES = (
     "arms", "ranking", "sensitivity", "best_settings", "aggregates", "aggregate_curves", "median_curves", "mean_curves",
@@ -33,9 +32,6 @@ _CURVE_REPLICATES = 500
 _PROFILE_POINTS = 41
 _METRIC_POINTS = 200
 _NO_METRICS = (*IDENTITY, "iteration", "steps", "updates")
-
-# For each environment: the return that normalises to 0, and the distance from it that normalises to 1.
-Scale = dict[str, tuple[float, float]]
 
 
 class Comparison:
@@ -93,7 +89,9 @@ class Comparison:
             agent for agent in self.agents if all((agent, env) in self._raw_scores for env in self.games)
         ]
         self._references = self._reference_scale()
-        self.scales = self._scales()
+        means = self.scores.pivot_table("score", "env", "agent").reindex(index=self.games, columns=self._ranked)
+        lowest = self.frame.groupby("env")[f"{self.returns}_average_return"].min()
+        self.scales = scales_of(means, lowest, self._references, self._baseline)
         self.reference: str = self._baseline or [*self.ranking["agent"], *unbroken][0]
         self.notes += caveats(self)
 
@@ -141,9 +139,8 @@ class Comparison:
         """For each agent that has several arms, the rows of `per_env` with its best arm on each environment."""
         table = self.per_env.merge(self.arms[["agent", "family"]], on="agent")
         table = table[table.duplicated(["env", "family"], keep=False)]
-        return table.loc[table.groupby(["env", "family"])["value"].idxmax(), self.per_env.columns].reset_index(
-            drop=True
-        )
+        best = table.groupby(["env", "family"])["value"].idxmax()
+        return table.loc[best, self.per_env.columns].reset_index(drop=True)
 
     @functools.cached_property
     def curves(self) -> pd.DataFrame:
@@ -169,7 +166,7 @@ class Comparison:
     def normalised(self) -> pd.DataFrame:
         """The mean over runs on the human or the expert scale, with their standard deviation as the `spread`."""
         rows = []
-        for name, scale in ((HUMAN, _human_scale(self.envs)), (EXPERT, self._references)):
+        for name, scale in ((HUMAN, human_scale(self.envs)), (EXPERT, self._references)):
             for (agent, env), scores in self._raw_scores.items():
                 if env in scale:
                     shares = pd.Series((scores - scale[env][0]) / scale[env][1])
@@ -354,27 +351,6 @@ class Comparison:
             self.notes.append(f"The runs on {env} differ in their reference scores. The first run's are used for all.")
         return {env: (low, high - low) for env, low, high in stated.drop_duplicates("env").itertuples(index=False)}
 
-    def _scales(self) -> dict[str, Scale]:
-        """Those of the four scales that apply to any of the games."""
-        human = _human_scale(self.games)
-        expert = {env: ends for env, ends in self._references.items() if env in self.games}
-        lowest = self.frame.groupby("env")[f"{self.returns}_average_return"].min()
-        floors = {env: (human | expert).get(env, [lowest[env]])[0] for env in self.games}
-
-        def up_to_best_of(agents: list[str], floors: dict[str, float]) -> Scale:
-            tops = {env: max(self._raw_scores[agent, env].mean() for agent in agents) for env in self.games}
-            spans = {env: abs(tops[env] - floor) for env, floor in floors.items() if not np.isclose(tops[env], floor)}
-            return {env: (floors[env], span) for env, span in spans.items()}
-
-        scales = {HUMAN: human, EXPERT: expert}
-        # A baseline that barely learns would make the other scores huge, so this bounded scale ranks the agents.
-        is_covered = len(self.games) in (len(human), len(expert))
-        if len(self._ranked) > 1 and not (is_covered and self._baseline):
-            scales[BEST] = up_to_best_of(self._ranked, {env: min(floors[env], lowest[env]) for env in self.games})
-        if self._baseline:
-            scales[BASELINE] = up_to_best_of([self._baseline], floors)
-        return {name: scale for name, scale in scales.items() if scale}
-
     def _normalised(self, raw: dict[tuple[str, str], np.ndarray]) -> Iterator[tuple[str, str, Scores]]:
         """Yields (scale, agent, normalised scores) for each agent that has a score on all of a scale's games."""
         for (name, scale), agent in itertools.product(self.scales.items(), self.aggregated):
@@ -387,11 +363,6 @@ class Comparison:
         return {
             (scale, agent): (games, resample(games, rng)) for scale, agent, games in self._normalised(self._raw_scores)
         }
-
-
-def _human_scale(envs: list[str]) -> Scale:
-    published = {env: atari_scores(env) for env in envs}
-    return {env: (scores[0], scores[1] - scores[0]) for env, scores in published.items() if scores}
 
 
 def _reached(scale: str, games: Scores) -> list[tuple[float, int, int]]:

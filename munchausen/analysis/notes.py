@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from munchausen.analysis.history import STANDARD, listing
+from munchausen.analysis.scales import BASELINE, BEST, EXPERT, HUMAN
 from munchausen.analysis.scores import Curves
 from munchausen.analysis.statistics import LEAST_RUNS
 from munchausen.errors import MunchausenError
@@ -99,21 +100,21 @@ def _on_offline_runs(comparison: "Comparison") -> Iterator[str]:
 def _on_games(comparison: "Comparison") -> Iterator[str]:
     games = comparison.games
     reference = comparison.reference
-    baseline_scale = comparison.scales.get("baseline", {})
+    baseline_scale = comparison.scales.get(BASELINE, {})
     if partial := [env for env in comparison.envs if env not in games]:
         yield f"Not in the aggregates, as not every agent has a score there: {listing(partial)}."
     if apart := [agent for agent in comparison.agents if agent not in comparison.aggregated]:
         yield f"Not in the aggregates, as these broken runs do not cover their environments: {listing(apart)}."
-    without = [env for env in games if not atari_scores(env) and env not in comparison.scales.get("expert", {})]
+    without = [env for env in games if not atari_scores(env) and env not in comparison.scales.get(EXPERT, {})]
     if without and len(games) > 1 and len(comparison.agents) > 1:
         yield (
-            f"No human score{', so not in the human-normalised figures' if 'human' in comparison.scales else ''}: "
+            f"No human score{', so not in the human-normalised figures' if HUMAN in comparison.scales else ''}: "
             f"{listing(without)}. There, the lowest return of any iteration stands in for a random policy's."
         )
-    if "best" in comparison.scales and (level := [env for env in games if env not in comparison.scales["best"]]):
+    if BEST in comparison.scales and (level := [env for env in games if env not in comparison.scales[BEST]]):
         yield f"Not on the scale of the best agent, as none is above the lowest return there: {listing(level)}."
     scores = comparison.per_env.set_index(["agent", "env"])["value"]
     if worse := [env for env, (floor, _) in baseline_scale.items() if scores[reference, env] < floor]:
         yield f"{reference} is worse than random, and so counts as −100% in its own scale, on: {listing(worse)}."
-    if comparison.relative_scale == "baseline" and (flat := [env for env in games if env not in baseline_scale]):
+    if comparison.relative_scale == BASELINE and (flat := [env for env in games if env not in baseline_scale]):
         yield f"Not in the baseline-normalised figures, as {reference} scores only as the floor does: {listing(flat)}."

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 
 from munchausen.analysis import attention, charts, playing, tables
-from munchausen.analysis.comparison import BASELINE, BEST, EXPERT, HUMAN, Comparison
+from munchausen.analysis.comparison import Comparison
 from munchausen.analysis.drawing import Chart
+from munchausen.analysis.scales import BASELINE, BEST, EXPERT, HUMAN
 from munchausen.analysis.scores import CONVERGED_WITHIN
 from munchausen.analysis.tables import Table
 
@@ -68,7 +69,7 @@ def _grid_sections(c: Comparison) -> Iterator[Section]:
 
 
 def _aggregate_sections(c: Comparison) -> Iterator[Section]:
-    text = " ".join([*(_scale_text(c, scale) for scale in c.scales)])
+    text = " ".join(_scale_text(c, scale) for scale in c.scales)
     numbers = tuple(tables.aggregates(c, scale) for scale in c.scales)
     yield Section("aggregates", "Aggregates", text, charts.aggregates(c), numbers)
     text = "The median and the mean are over environments, of the mean over runs."

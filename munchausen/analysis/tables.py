@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from munchausen.analysis import attention
 from munchausen.analysis.arms import parameter_names, short_value
 from munchausen.analysis.charts import STATISTICS
-from munchausen.analysis.comparison import EXPERT, Comparison
+from munchausen.analysis.comparison import Comparison
+from munchausen.analysis.scales import EXPERT
 
 _MISSING = "–"
 

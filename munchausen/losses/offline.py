@@ -188,12 +188,7 @@ def lambda_returns(reward: Array, discount: Array, next_value: Array, goes_on: A
 def featurewise_similarity_loss(embeddings: Array, centres: Array) -> Array:
     """−meanᵢ maxⱼ xᵢ cⱼᵢ for unit x and c: what the code of Reid et al. 2022 computes in place of a cosine.
 
-    Args:
-        embeddings: The embedded returns, states and actions [..., d].
-        centres: The centres of clusters of token embeddings [k, d].
-
-    Returns:
-        The loss [...].
+    It takes and returns what `similarity_loss` does.
     """
     chex.assert_shape(centres, (None, embeddings.shape[-1]))
     embeddings, centres = unit(embeddings), unit(centres)
