@@ -64,7 +64,8 @@ def test_shell_examples_name_only_options_extras_and_modules_that_exist():
 
 # These commands need a download, a cluster, hours, or files that are not ours to ship. They are only parsed.
 CANNOT_RUN = re.compile(r"--slurm|dt_gpt2|medium-v2|offline_mujoco|dopamine/|atari5|data/Hopper|starts_small")
-ONLINE = ["Runner.num_iterations = 1", "Runner.training_steps = 64", "Runner.max_steps_per_episode = 50"]
+ONLINE = ["Runner.num_iterations = 1", "Runner.training_steps = 320", "Runner.max_steps_per_episode = 10"]
+ONLINE += ["Runner.evaluation_steps = 10"]
 OFFLINE = ["OfflineRunner.num_iterations = 1", "OfflineRunner.training_steps = 5"]
 SHORTER = {"train": ONLINE, "sweep": ONLINE, "offline": OFFLINE, "pretrain": OFFLINE}
 # Where a page goes on from the results of another.

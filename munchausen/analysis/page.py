@@ -24,7 +24,8 @@ h2 { font-size: 1.2rem; margin: min(2.2rem, 5vw) 0 .2rem; }
 p { margin: .3rem 0; max-width: 52rem; }
 section > p, .method { color: #555; }
 nav { display: flex; flex-wrap: wrap; gap: 0 1rem; margin-top: .6rem; font-size: 13px; white-space: nowrap; }
-@media (max-width: 40rem) { nav { flex-wrap: nowrap; overflow-x: auto; } }
+@media (max-width: 40rem) { body { font-size: 14px; line-height: 1.4; margin-top: 1rem; }
+  nav { flex-wrap: nowrap; overflow-x: auto; } }
 a, summary { color: #0072b2; } summary { cursor: pointer; font-size: 13px; }
 ul { background: #fff8e6; border-left: 4px solid #e69f00; margin: .6rem 0; padding: .4rem 1rem .4rem 1.6rem;
   font-size: 13px; max-height: 8rem; overflow-y: auto; }

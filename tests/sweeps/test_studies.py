@@ -22,12 +22,12 @@ ONLINE = [name for name in catalog.files("sweep") if not name.startswith(("offli
 @pytest.mark.parametrize("name", ONLINE)
 def test_its_agents_are_all_different(name, tmp_path):
     path, study = read_study(name)
-    env = "MinAtar/Breakout-v1" if name.endswith("small") else "ALE/Pong-v5"
+    env = "MinAtar/Breakout-v1" if name.endswith(("small", "minatar")) else "ALE/Pong-v5"
     shared = {"env": env, "gin_files": [path], "gin_bindings": []}
     summaries = [summarise(shared | {"agent": agent}, None) for agent in study.agents]
     assert len({summary.digest for summary in summaries}) == len(study.agents) > 1
     (steps,) = {summary.runner.num_iterations * summary.runner.training_steps for summary in summaries}
-    assert steps <= 100_000 if name.endswith("small") else steps == 50_000_000
+    assert steps <= 100_000 if name.endswith("small") else steps == {"minatar": 2_000_000}.get(name, 50_000_000)
 
 
 @pytest.mark.parametrize("name", sorted(catalog.files("sweep").keys() - {*ONLINE}))
@@ -37,10 +37,15 @@ def test_an_offline_study_plans_on_any_data(name, workdir):
     np.savez("own.npz", **tasks.flat(tasks.episodes([4, 4])))
     agents = [stem for agent in study.agents if (stem := Path(agent).stem) not in ("dt_gpt2", "dt_clip", "dt_igpt")]
     start = {"Pretrained.source": helpers.ROOT / "tests/formats/2/offline/language.safetensors"}
+    if name.startswith("starts_losses"):  # It needs a model of text, and its own text is a download.
+        text = str(helpers.ROOT / "LICENSE")
+        brief = {"OfflineRunner.num_iterations": 1, "OfflineRunner.training_steps": 1, "Transformer.width": 8}
+        model = munchausen.pretrain("small", text, base_dir="model", gin_bindings=brief)
+        start = {"Pretrained.source": str(model.directory), "Pretrained.text": text}
     planned = munchausen.sweep(
         agents, study=name, datasets="own.npz", base_dir="runs", gin_bindings=start, dry_run=True
     )
-    assert {state.partition("/")[0] for state in planned.states} == {*agents}
+    assert {state.partition("/")[0].partition(",")[0] for state in planned.states} == {*agents}
 
 
 def test_a_shipped_study_can_be_narrowed_and_takes_no_file_of_the_working_directory(workdir):
