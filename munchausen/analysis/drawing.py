@@ -168,8 +168,7 @@ def draw_lines(lines: Mapping[str, Line], table: pd.DataFrame, x_column: str, pa
         x = rows[x_column].to_numpy()
         panel.plot(x, rows["value"].to_numpy(), linewidth=1.2, marker="." if len(rows) < 5 else "", **line.style)
         if "low" in rows and len(lines) <= _MOST_BANDS:
-            low, high = (rows[end].fillna(rows["value"]).to_numpy() for end in ("low", "high"))
-            panel.fill_between(x, low, high, color=line.colour, alpha=0.15, lw=0)
+            panel.fill_between(x, *rows[["low", "high"]].to_numpy().T, color=line.colour, alpha=0.15, lw=0)
 
 
 def short_number(value: float, _: Any = None) -> str:
