@@ -26,6 +26,7 @@ import optax
 import munchausen.api  # noqa: F401  Loads every module that `replaced` has to search.
 from benchmarks import offline_subjects, subjects
 from benchmarks.subjects import Subject
+from munchausen.losses import categorical, quantile
 from munchausen.networks.convolution import Conv
 from munchausen.networks.transformer import Dropout
 from munchausen.replay import sum_tree
@@ -55,10 +56,12 @@ def tuned_training(work: str) -> Rate:
 
 
 def training(work: str) -> Subject:
+    """`work` is "dt", an environment for dqn, or AGENT:ENV."""
     if work == "dt":
         return offline_subjects.munchausen("dt", offline_subjects.arrays(17, 6), batch_size=64)
     # With an update at every step, the environment takes little of the time.
-    return subjects.munchausen("dqn", work, "Agent.update_period = 1", "ReplayBuffer.max_capacity = 20_000")
+    agent, _, env = work.rpartition(":")
+    return subjects.munchausen(agent or "dqn", env, "Agent.update_period = 1", "ReplayBuffer.max_capacity = 20_000")
 
 
 def training_with(work: str, name: str, plain: Callable, owner: type | None = None) -> Rate:
@@ -69,6 +72,7 @@ def training_with(work: str, name: str, plain: Callable, owner: type | None = No
         calls.append(name)
         return plain(*arguments, **keywords)
 
+    jax.clear_caches()  # A jitted loss would keep the function that it was first traced with.
     with replaced(name, stand_in, owner):
         subject = training(work)
 
@@ -106,6 +110,20 @@ def target_update() -> Iterator[Contest]:
     for work in ("ALE/Pong-v5", "CartPole-v1"):
         plain = training_with(work, UPDATE_TARGET_IF, periodic_update)
         yield Contest(work, tuned_training(work), {"optax.periodic_update": plain})
+
+
+def projection() -> Iterator[Contest]:
+    for work in ("c51:CartPole-v1", "c51:MinAtar/Breakout-v1"):
+        tuned = tuned_training(work)
+        plain = training_with(work, "scattered", categorical.weighed_against_every_atom)
+        yield Contest(work, tuned, {"every atom": plain})
+
+
+def quantile_loss() -> Iterator[Contest]:
+    for work in ("qr_dqn:CartPole-v1", "qr_dqn:ALE/Pong-v5"):
+        tuned = tuned_training(work)
+        plain = training_with(work, "target_by_target", quantile.all_pairs_at_once)
+        yield Contest(work, tuned, {"all pairs at once": plain})
 
 
 def dropout() -> Iterator[Contest]:
@@ -234,6 +252,8 @@ PIECES = {
     "convolution": convolution,
     "global_norm": global_norm,
     "target_update": target_update,
+    "projection": projection,
+    "quantile_loss": quantile_loss,
     "dropout": dropout,
     "compiler_options": compiler_options,
     "events": events,

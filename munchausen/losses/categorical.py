@@ -1,6 +1,7 @@
 """The head that predicts probabilities on a fixed grid of returns."""
 
 import dataclasses
+import functools
 import math
 from typing import Annotated, Literal
 
@@ -16,6 +17,7 @@ from munchausen.settings import Checked, Range
 OUTSIDE_SUPPORT = "outside_support"
 
 
+@jax.jit
 def project(values: Array, probabilities: Array, atoms: Array) -> Array:
     """Projects a distribution onto a grid, splitting each value's mass between the two nearest atoms.
 
@@ -26,10 +28,29 @@ def project(values: Array, probabilities: Array, atoms: Array) -> Array:
     Returns:
         The probability of each atom [..., atoms].
     """
-    position = (values - atoms[0]) / (atoms[-1] - atoms[0]) * (len(atoms) - 1)
+    count = len(atoms)
     # In units of the grid, the two shares sum to 1 even for a value that lands on an atom.
-    distance = jnp.abs(jnp.clip(position, 0, len(atoms) - 1)[..., None] - jnp.arange(len(atoms)))
+    position = jnp.clip((values - atoms[0]) / (atoms[-1] - atoms[0]) * (count - 1), 0, count - 1)
+    # A GPU would add the scattered shares in no fixed order.
+    on_cpu, elsewhere = (functools.partial(way, count=count) for way in (scattered, weighed_against_every_atom))
+    return jax.lax.platform_dependent(*jnp.broadcast_arrays(position, probabilities), cpu=on_cpu, default=elsewhere)
+
+
+def weighed_against_every_atom(position: Array, probabilities: Array, count: int) -> Array:
+    distance = jnp.abs(position[..., None] - jnp.arange(count))
     return (probabilities[..., None] * jnp.maximum(1 - distance, 0)).sum(-2)
+
+
+def scattered(position: Array, probabilities: Array, count: int) -> Array:
+    """The same projection, in a time that grows with the atoms and not with their square."""
+
+    def of_one(position: Array, probabilities: Array) -> Array:
+        below = jnp.clip(position.astype(int), 0, count - 2)
+        upper_share = probabilities * (position - below)
+        masses = jnp.zeros(count, upper_share.dtype)
+        return masses.at[below].add(probabilities - upper_share).at[below + 1].add(upper_share)
+
+    return jnp.vectorize(of_one, signature="(n),(n)->(atoms)")(position, probabilities)
 
 
 @dataclasses.dataclass(frozen=True)

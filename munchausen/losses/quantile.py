@@ -1,8 +1,10 @@
 """The heads that predict quantiles of the return, at fixed or at sampled fractions."""
 
 import dataclasses
+import functools
 
 import chex
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
@@ -11,6 +13,7 @@ from munchausen.losses.head import ItemLoss, Prediction, Target
 from munchausen.settings import Checked, NonNegative, PositiveCount
 
 
+@jax.jit
 def quantile_regression(quantiles: Array, fractions: Array, targets: Array, kappa: float) -> Array:
     """The quantile Huber loss: Σᵢ meanⱼ |σᵢ − 1[uᵢⱼ < 0]| H_κ(uᵢⱼ) / κ, with uᵢⱼ = targetⱼ − quantileᵢ.
 
@@ -22,10 +25,32 @@ def quantile_regression(quantiles: Array, fractions: Array, targets: Array, kapp
     Returns:
         The loss [...].
     """
-    error = targets[..., None, :] - quantiles[..., :, None]
+    arrays = quantiles, fractions, targets, kappa
+    return jax.lax.platform_dependent(*arrays, cpu=target_by_target, default=all_pairs_at_once)
+
+
+def _pair_loss(error: Array, fractions: Array, kappa: float) -> Array:
     width = jnp.where(kappa > 0, kappa, 1.0)
     distance = jnp.where(kappa > 0, optax.huber_loss(error, delta=width) / width, jnp.abs(error))
-    return (jnp.abs(fractions[..., :, None] - (error < 0)) * distance).mean(-1).sum(-1)
+    return jnp.abs(fractions - (error < 0)) * distance
+
+
+def all_pairs_at_once(quantiles: Array, fractions: Array, targets: Array, kappa: float) -> Array:
+    error = targets[..., None, :] - quantiles[..., :, None]
+    return _pair_loss(error, fractions[..., :, None], kappa).mean(-1).sum(-1)
+
+
+def target_by_target(quantiles: Array, fractions: Array, targets: Array, kappa: float) -> Array:
+    """The same loss, without the arrays [..., N, N′] that a CPU would write out and read again."""
+
+    @functools.partial(jax.checkpoint, prevent_cse=False)  # The gradient would otherwise keep those arrays.
+    def loss_against(target: Array) -> Array:
+        return _pair_loss(target[..., None] - quantiles, fractions, kappa)
+
+    by_target = jnp.moveaxis(targets, -1, 0)
+    zeros = jnp.zeros_like(jax.eval_shape(loss_against, by_target[0]))
+    total, _ = jax.lax.scan(lambda total, target: (total + loss_against(target), None), zeros, by_target)
+    return total.sum(-1) / len(by_target)
 
 
 def _equally_likely(quantiles: Array) -> tuple[Array, Array]:
