@@ -118,6 +118,8 @@ def test_every_binding_has_a_meaning_and_a_place_in_the_reference():
 def test_list_explains_a_parts_bindings(capsys):
     main(["list", "ReplayBuffer"])
     assert "ReplayBuffer.batch_size = 32  # 128 on classic\n    The rows of each update." in capsys.readouterr().out
+    main(["list", "parts"])
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == sorted(SHIPPED, key=str.lower)
     with pytest.raises(SystemExit):
         main(["list", "Runer"])
     assert "Did you mean 'Runner'" in capsys.readouterr().err

@@ -101,15 +101,15 @@ def _told_apart(histories: list[History], notes: list[str]) -> list[History]:
     for _, history in sorted(zip(keys, histories, strict=True), key=lambda pair: (-counts[pair[0]], pair[0])):
         usual.setdefault((history.agent, history.env), history)
 
+    differences = [_differing(history, usual[history.agent, history.env]) for history in histories]
     varied = collections.defaultdict(set)
-    for history in histories:
-        varied[history.agent].update(_differing(history, usual[history.agent, history.env]))
+    for history, names in zip(histories, differences, strict=True):
+        varied[history.agent].update(names)
 
     result = []
     renamed = set()
-    for history in histories:
+    for history, names in zip(histories, differences, strict=True):
         first = usual[history.agent, history.env]
-        names = _differing(history, first)
         label = ",".join([history.agent, *_values(history, names)])
         if names:
             renamed.add(f"{label} is set apart from {history.agent}, which has {', '.join(_values(first, names))}.")

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from munchausen import runs
 from munchausen.api.arguments import Bindings, PathLike, as_list
+from munchausen.config import catalog
 from munchausen.config import trust as trusting
 from munchausen.config.isolation import isolated
 from munchausen.config.offline import resolve_offline, resolve_pretraining
@@ -203,7 +204,7 @@ def prepare(request: Request, stack: contextlib.ExitStack, make_loop: Callable =
         raise InputError("Its gin files or code have been edited since the sweep began.")
     if request.wandb is not None:
         callbacks.append(stack.enter_context(WandbTracker(request.wandb, directory)))
-    greeting = _greeting(request, resolved.title, directory, configuration, notes)
+    greeting = _greeting(request, resolved, directory, configuration, notes)
     trusting.remember(configuration)
     options: dict[str, Any] = {"force": request.force, "greeting": greeting, "callbacks": callbacks}
     return Prepared(loop, configuration, functools.partial(runs.train, loop, directory, configuration, **options))
@@ -251,7 +252,9 @@ def _build(
     return resolved, OfflineLoop(experiment, resolved.episodes, resolved.probe)
 
 
-def _greeting(request: Request, title: str, directory: Path, configuration: Configuration, notes: list[str]) -> str:
+def _greeting(
+    request: Request, resolved: ResolvedConfig, directory: Path, configuration: Configuration, notes: list[str]
+) -> str:
     has_arrays = request.kind == "offline" and request.dataset is not None and not names_of(request.dataset)
     if not isinstance(request.env, str | None) or has_arrays or OBJECT_NOTE in str(configuration.gin_text):
         again = f"the same call with base_dir={str(directory)!r}"  # No command can pass Python objects.
@@ -262,7 +265,10 @@ def _greeting(request: Request, title: str, directory: Path, configuration: Conf
         if request.wandb:
             again += f" --wandb {shlex.quote(request.wandb)}"
     lines = ["These bindings have no effect:", *(f"  {note}" for note in notes)] if notes else []
-    lines.append(f"Training {title}. To continue it: {again}")
+    lines.append(f"Training {resolved.title}. To continue it: {again}")
+    if resolved.domain:
+        use = catalog.DOMAIN_USES[resolved.domain]
+        lines.append(f"Domain: {resolved.domain}, whose defaults are for {use}. config.gin has the settings in effect.")
     withheld = [name for name, value in configuration.settings.items() if WITHHELD in str(value)]
     if withheld:
         lines.append(f"Secrets in {', '.join(withheld)} are withheld from all files, so no resume compares them.")

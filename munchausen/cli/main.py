@@ -22,9 +22,11 @@ _ENVIRONMENTS = {
     "gymnax/CartPole-v1": "any of gymnax's, with the whole run compiled (the gymnax extra)",
     "my_module:MyEnv-v0": "your own, registered by my_module.py in the working directory",
 }
-_ON_DEFAULTS = """\
-After a #, other defaults follow by domain: atari, minatar, grids (small images), pixels (larger ones), and classic
-(any other environment). An agent's gin file may set yet others. A run's config.gin has the values in effect."""
+_ON_DEFAULTS = (
+    "After a #, other defaults follow by domain: "
+    + ", ".join(f"{domain} ({use})" for domain, use in catalog.DOMAIN_USES.items())
+    + ". An agent's gin file may set yet others. A run's config.gin has the values in effect."
+)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -54,13 +56,17 @@ def _list(part: str | None = None) -> None:
 def _list_bindings(part: str) -> None:
     from munchausen.config import reference  # It imports JAX, for which a plain `list` should not wait.
 
+    if part == "parts":
+        for name, summary in reference.parts().items():
+            print(f"  {name:<27}{summary}")
+        return
     paragraphs = [reference.summary(part)]
     for entry in reference.entries(part):
         binding = f"{entry.name} = {entry.default}" if entry.default else entry.name
         others = "; ".join(f"{value} on {', '.join(domains)}" for value, domains in entry.in_domains.items())
         meaning = textwrap.indent(textwrap.fill(entry.meaning, 100), "    ")
         paragraphs.append(f"{binding}  # {others}\n{meaning}" if others else f"{binding}\n{meaning}")
-    print("\n\n".join([*paragraphs, _ON_DEFAULTS]))
+    print("\n\n".join([*paragraphs, textwrap.fill(_ON_DEFAULTS, 100)]))
 
 
 def _list_choices() -> None:
@@ -80,7 +86,7 @@ def _list_choices() -> None:
         print(title)
         for name, summary in entries.items():
             print(f"  {name:<27}{summary}")
-    print("\n`munchausen list Agent` explains the bindings of Agent, or of any part that a config.gin names.")
+    print("\n`munchausen list parts` lists what can be bound, and `munchausen list Agent` explains one part.")
 
 
 def _collect(**arguments: Any) -> None:

@@ -128,7 +128,9 @@ def _report(parser: Parser) -> None:
 
 
 def _list(parser: Parser) -> None:
-    parser.add_argument("part", nargs="?", metavar="PART", help="such as Agent or Runner: say what each binding means")
+    parser.add_argument(
+        "part", nargs="?", metavar="PART", help="such as Agent: say what each binding means. `parts` names them all"
+    )
 
 
 def _evaluate(parser: Parser) -> None:

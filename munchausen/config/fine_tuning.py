@@ -15,8 +15,8 @@ from munchausen.storage.weights import Weights
 _CONSERVATIVE_UPDATES = 5_000
 
 
-def fine_tuning_layer(given: Given) -> Layer:
-    """A run that is continued has these among its stored settings, and no longer needs the weights."""
+def fine_tuning_layer(given: Given, defaults: Layer) -> Layer:
+    """What changes in the `defaults`. A run that is continued has stored it, and no longer needs the weights."""
     source = given.value("Runner.initial_weights")
     if not isinstance(source, str) or not source or given.continued:
         return []
@@ -30,7 +30,11 @@ def fine_tuning_layer(given: Given) -> Layer:
     owner = agent.configurable if isinstance(agent, gin.config.ConfigurableReference) else None
     if critic and owner and hasattr(owner.wrapped, "critic_torso"):
         values |= critic | {f"{owner.selector}.critic_torso": Reference("critic/Mlp")}
-    return layers.shipped_files(given, catalog.FINE_TUNING) + layers.layer_of(given, values, "the initial weights")
+    changes = layers.shipped_files(given, catalog.FINE_TUNING)
+    first_epsilon = layers.last_value(changes, "Agent.epsilon_initial")
+    if (layers.last_value(defaults, "Agent.epsilon_train") or 0) > first_epsilon:
+        values["Agent.epsilon_train"] = first_epsilon  # ε would otherwise rise, and the returns fall with it.
+    return changes + layers.layer_of(given, values, "the initial weights")
 
 
 def _sizes_of(described: Any, scope: str = "") -> dict[str, Any]:

@@ -100,11 +100,12 @@ def resolve_offline(
     if recorded and not named and data.use_environment:
         probe = _probe_recorded(recorded)
     spec = probe.backend.spec if probe else infer_spec(episodes, data.actions, _needed_kind(given))[0]
+    domain = layers.domain_of(named or recorded, lambda: spec)
 
     order = [
         layers.default_parts(given),
         _value_based_by_default(given),
-        layers.with_absolute_paths(_shipped_layers(given, named or recorded, spec)),
+        layers.with_absolute_paths(_shipped_layers(given, domain, named or recorded, spec)),
         stored,
         _recorded_layer(given, recorded if probe else None, episodes, spec),
         user,
@@ -129,6 +130,7 @@ def resolve_offline(
         title=f"{experiment.name} on {episodes.origin.name}",
         experiment=experiment,
         environment=environment,
+        domain=domain,
         episodes=episodes,
         probe=probe.backend if probe else None,
         given=_with_refusals(given, experiment.agent, _ineffective_settings(experiment.agent, spec)),
@@ -194,9 +196,8 @@ def _value_based_by_default(given: Given) -> Layer:
     return layers.layer_of(given, values | {"OfflineRunner.name": name} if name else values, layers.DEFAULT)
 
 
-def _shipped_layers(given: Given, environment: Environment | None, spec: Spec) -> Layer:
+def _shipped_layers(given: Given, domain: str, environment: Environment | None, spec: Spec) -> Layer:
     """An online agent and its domain, the offline domains, an offline agent, and that agent in each of them."""
-    domain = layers.domain_of(environment, lambda: spec)
     actions = "continuous" if spec.continuous else "discrete"
     folders = [catalog.OFFLINE / "domains" / name for name in (actions, domain)]
     layer = [each for each in given.shipped if not each.is_from(catalog.OFFLINE)]

@@ -64,10 +64,11 @@ def resolve_online(
     implied = _implied(given, in_sweep)
     # On a resume, only a line that has changed implies anything. For the others, the run's stored settings hold.
     changed = [each for each, line in implied if not continued or continued.settings.get(line.name) != line.value]
+    fine_tuning = fine_tuning_layer(given, _shipped_layers(given, domain, stored=[]))
     order = [
         layers.default_parts(given),
         layers.layer_of(given, {"Runner.keep_replay": False} if in_sweep else {}, layers.DEFAULT),
-        _shipped_layers(given, domain, stored=[*fine_tuning_layer(given), *(each for each, _ in implied), *stored]),
+        _shipped_layers(given, domain, stored=[*fine_tuning, *(each for each, _ in implied), *stored]),
         changed,
         shares.stored_length(given),
         layers.with_absolute_paths(given.user),
@@ -92,6 +93,7 @@ def resolve_online(
         title=f"{name} on {experiment.environment.name}",
         experiment=experiment,
         environment=experiment.environment,
+        domain=None if given.dopamine_defaults is not None else domain,
         given=given,
         bound=bound,
         ignored=ignored | _FOR_REPLAY if getattr(built, "rollout", None) else ignored,
@@ -168,6 +170,10 @@ def _implied(given: Given, in_sweep: bool) -> list[tuple[Binding, Binding]]:
         if line.key[1:] == ("munchausen.Environment", "observation_bounds") and line.value is not None:
             for name in ("Agent.normalize_observations", "Sac.normalize_observations"):
                 implied.append((given.reader.binding(name, False, line.place, catalog.GIN_CONFIGS), line))
+        if line.key == ("", "munchausen.Runner", "evaluation_steps"):
+            # The length that the user asks for is that of every evaluation.
+            binding = given.reader.binding("Runner.last_evaluation_steps", 0, line.place, catalog.GIN_CONFIGS)
+            implied.append((binding, line))
         if line.key == ("", "munchausen.Munchausen", "tau") and line.value != 0:
             # Stochastic Munchausen agents act by the policy that they learn, whose temperature is τ.
             implied.append((given.reader.binding("Softmax.temperature", line.value, line.place, line.file), line))

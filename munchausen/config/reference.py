@@ -15,8 +15,6 @@ from munchausen.config.reader import Reader
 from munchausen.config.statements import literal
 from munchausen.errors import unknown
 
-DOMAINS = ("atari", "minatar", "grids", "pixels", "classic")
-
 _NOT_BOUND = ("Dataset.table", "Environment.atari")  # The bindings of `Table` and `Atari` make these.
 
 
@@ -27,6 +25,11 @@ class Entry(NamedTuple):
     meaning: str
     default: str  # The class's own, or "" if it has none.
     in_domains: dict[str, list[str]]  # The domains that set another value, by that value.
+
+
+def parts() -> dict[str, str]:
+    """The first line about each shipped part."""
+    return {part: summary(part).partition("\n")[0] for part in sorted(SHIPPED, key=str.lower)}
 
 
 def summary(part: str) -> str:
@@ -85,7 +88,7 @@ def _choices(annotation: Any) -> str:
 @functools.cache
 def _domain_values() -> dict[str, dict[str, list[str]]]:
     values: dict[str, dict[str, list[str]]] = collections.defaultdict(dict)
-    for domain in DOMAINS:
+    for domain in catalog.DOMAIN_USES:
         last = {binding.name: binding.value for binding in Reader().file(catalog.DOMAINS / f"{domain}.gin")}
         for name, value in last.items():
             values[name].setdefault(literal(value, lambda full: full.rpartition(".")[2]), []).append(domain)

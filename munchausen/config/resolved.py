@@ -41,6 +41,7 @@ class ResolvedConfig[ExperimentT]:
     title: str  # What trains on what.
     experiment: ExperimentT
     environment: Environment | None
+    domain: str | None = None  # Whose defaults apply, if any domain's do.
     episodes: Episodes | None = None  # An offline agent's data.
     probe: Backend | None = None  # For an offline agent, a closed copy of the environment that it is evaluated in.
 

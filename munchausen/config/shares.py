@@ -19,6 +19,7 @@ _PERIODS = (
     "Agent.learning_rate_decay_period",
     "Iql.actor_decay_period",
     "Prioritized.beta_steps",
+    "Runner.last_evaluation_steps",
 )
 _SHARE = re.compile(r"\s*([0-9]+(?:\.[0-9]*)?)\s*%\s*")
 

@@ -19,7 +19,7 @@ from munchausen.envs import EnvBatch, Environment, Step
 from munchausen.envs.gymnasium_backend import CannotCopyError, cannot_copy
 from munchausen.envs.jax_backend import numbers_of
 from munchausen.envs.jax_env import JaxEnv
-from munchausen.runs.experiment import BaseRunner
+from munchausen.runs.experiment import BaseRunner, Runner
 from munchausen.runs.loops.state import EVALUATION, MOST_METRICS, RunState
 from munchausen.schedules import Clock
 from munchausen.spec import Tree
@@ -205,27 +205,23 @@ def evaluate(
 
 
 class Evaluator:
-    """A run's evaluation after each iteration: the runner's episodes, or else `steps` on `count` environments."""
+    """A run's evaluation after each iteration: the runner's episodes, or else an online runner's steps."""
 
     def __init__(
-        self,
-        environment: Environment | None,
-        runner: BaseRunner,
-        steps: int = 0,
-        count: int = 1,
-        least_patience: int = PATIENCE_STEPS,
-        workers: int = 0,
+        self, environment: Environment | None, runner: BaseRunner, least_patience: int = PATIENCE_STEPS
     ) -> None:
-        episodes = runner.evaluation_episodes
+        online = runner if isinstance(runner, Runner) else Runner(num_envs=1)
+        self._episodes = runner.evaluation_episodes
+        self._interim_episodes = min(self._episodes, online.interim_episodes or self._episodes)
+        self._interim_steps = online.evaluation_steps
+        self._steps = max(online.evaluation_steps, online.last_evaluation_steps)
         self.environment_name = environment.name if environment else None
+        self._environment = environment if self._episodes or self._interim_steps else None
         self._max_steps = runner.max_steps_per_episode
-        self._environment = environment if episodes or steps else None
-        self._quota = {"episodes": episodes} if episodes else {"steps": steps}
-        self._count = min(episodes, MOST_ENVS) or count
-        self._least_patience = least_patience if episodes else steps
+        self._count = min(self._episodes, MOST_ENVS) or online.num_envs
+        self._least_patience = least_patience if self._episodes else self._interim_steps
         self._iterations = runner.num_iterations
-        self._interim_episodes = getattr(runner, "interim_episodes", None)
-        self._workers = workers
+        self._workers = online.num_workers
         self._batches: dict[int, EnvBatch] = {}
 
     def open(self, training_envs: int) -> None:
@@ -242,14 +238,16 @@ class Evaluator:
     ) -> Evaluation | None:
         if not self._environment:
             return None
-        quota, count = self._quota, self._count
-        if "episodes" in quota and iteration + 1 < self._iterations:
-            quota = {"episodes": min(quota["episodes"], self._interim_episodes or quota["episodes"])}
-            count = min(count, quota["episodes"])
-        envs = self._batch(count)
-        # While no episode has ended, one environment plays all the steps, and so gets beyond its start.
-        if "steps" in self._quota and not (envs.time_limit or state.longest_episode):
-            envs = self._batch(1)
+        is_last = iteration + 1 >= self._iterations
+        if self._episodes:
+            quota = {"episodes": self._episodes if is_last else self._interim_episodes}
+            envs = self._batch(min(self._count, quota["episodes"]))
+        else:
+            quota = {"steps": self._steps if is_last else self._interim_steps}
+            envs = self._batch(self._count)
+            # While no episode has ended, one environment plays all the steps, and so gets beyond its start.
+            if not (envs.time_limit or state.longest_episode):
+                envs = self._batch(1)
         cut_at = patience(state.longest_episode, self._least_patience)
         rng = np.random.default_rng([state.seed, EVALUATION, iteration])
         return evaluate(actor, params, envs, rng, cut_at=cut_at, between_steps=safe_point, **quota)

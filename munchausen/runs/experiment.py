@@ -54,6 +54,8 @@ class Runner(BaseRunner):
             first starts.
         evaluation_steps: Evaluation starts episodes for this many steps. If `evaluation_episodes` is set, that takes
             its place. With both at 0 there is no evaluation.
+        last_evaluation_steps: The steps of the run's last evaluation, if they are more than `evaluation_steps`. To bind
+            `evaluation_steps` yourself sets this to 0.
         interim_episodes: With `evaluation_episodes`, the most episodes of an evaluation that is not the run's last.
         checkpoint_replay: Whether checkpoints hold the replay. Without it, a resume is not exact.
         keep_replay: Whether the replay stays on the disk once the run has finished, so that the run can be made
@@ -66,6 +68,7 @@ class Runner(BaseRunner):
     num_workers: Annotated[int, Range(0, 1024)] = 0
     schedule_steps: PositiveCount | None = None
     evaluation_steps: Count = 0
+    last_evaluation_steps: Count = 0
     interim_episodes: PositiveCount | None = None
     checkpoint_replay: bool = True
     keep_replay: bool = True

@@ -97,6 +97,7 @@ def test_a_value_based_agent_takes_the_network_s_shape_and_hardly_explores(cartp
     loop, state = started("qr_dqn", "CartPole-v1", run)
     (fading,) = loop.agent.loss_terms()
     assert [fading.weight(step) for step in (1_024, 11_024, 21_024)] == [1, 0.5, 0]
+    assert [loop.agent.epsilon(step) for step in (0, 20_000, 400_000)] == pytest.approx([0.01] * 3)
     observation = np.float32([0.1, 0, -0.1, 0])
     assert (first_actions(loop, state, observation) == munchausen.load(run).act(observation)).mean() > 0.98
 

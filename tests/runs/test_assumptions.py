@@ -20,12 +20,13 @@ UNTRAINED = {"Runner.num_iterations": 1, "Runner.training_steps": 8}
 def test_the_first_lines_give_the_device_spaces_masks_scaling_and_support(tmp_path, capsys):
     train("c51", "Taxi-v4", tmp_path, NARROW, {"Runner.num_iterations": 1})
     lines = capsys.readouterr().out.splitlines()
-    assert lines[1].startswith("Device: CPU")
-    assert lines[2] == "Spaces: observations () from 0 to 499 and 6 discrete actions under masks. Inputs: one-hot."
-    assert lines[3].startswith("Episodes: at most 200 steps")
+    assert lines[1].startswith("Domain: classic")
+    assert lines[2].startswith("Device: CPU")
+    assert lines[3] == "Spaces: observations () from 0 to 499 and 6 discrete actions under masks. Inputs: one-hot."
+    assert lines[4].startswith("Episodes: at most 200 steps")
     head = munchausen.load(tmp_path).actor.head
     assert f"from {head.vmin:.4g} to {head.vmax:.4g}, fitted" in "".join(lines)
-    assert lines[5].startswith("Rewards: divided by their typical size")
+    assert lines[6].startswith("Rewards: divided by their typical size")
 
 
 def test_an_accelerator_that_is_present_and_unused_is_said(tmp_path, monkeypatch):

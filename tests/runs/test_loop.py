@@ -230,6 +230,22 @@ def test_only_the_last_evaluation_plays_all_its_episodes(tmp_path):
     assert [row["eval_episodes"] for row in train("dqn", probes.Chain, tmp_path, settings).metrics] == [2, 9]
 
 
+@pytest.mark.parametrize(
+    ("given", "episodes"),
+    [
+        ({}, [100, 250]),
+        ({"Runner.evaluation_steps": 400}, [2, 2]),
+        ({"Runner.evaluation_steps": 400, "Runner.last_evaluation_steps": 800}, [2, 4]),
+        ({"Runner.evaluation_steps": 0, "Runner.last_evaluation_steps": 800}, [None, None]),
+    ],
+)
+def test_the_last_evaluation_is_longer_unless_its_steps_are_bound(given, episodes, tmp_path):
+    """An untrained car never arrives, so each episode has 200 steps."""
+    settings = {"Runner.evaluation_steps": ..., "Runner.num_envs": 2, "Runner.training_steps": 4}
+    rows = train("dqn", "gymnax/MountainCar-v0", tmp_path, settings, given).metrics
+    assert [row.get("eval_episodes") for row in rows] == episodes
+
+
 def test_iterations_end_with_the_first_round_that_reaches_them(tmp_path):
     settings = {"Runner.num_envs": 7, "Runner.training_steps": 50, "Runner.num_iterations": 3}
     rows = train("dqn", "MountainCar-v0", tmp_path, settings, {"Agent.min_replay_history": 60}).metrics
