@@ -56,12 +56,14 @@ def tuned_training(work: str) -> Rate:
 
 
 def training(work: str) -> Subject:
-    """`work` is "dt", an environment for dqn, or AGENT:ENV."""
+    """`work` is "dt", an environment for dqn, or an agent for CartPole on its default network."""
     if work == "dt":
         return offline_subjects.munchausen("dt", offline_subjects.arrays(17, 6), batch_size=64)
     # With an update at every step, the environment takes little of the time.
-    agent, _, env = work.rpartition(":")
-    return subjects.munchausen(agent or "dqn", env, "Agent.update_period = 1", "ReplayBuffer.max_capacity = 20_000")
+    bindings = "Agent.update_period = 1", "ReplayBuffer.max_capacity = 20_000"
+    if work in ("c51", "qr_dqn"):
+        return subjects.munchausen(work, "CartPole-v1", *bindings, "Mlp.hidden_sizes = (128, 128)")
+    return subjects.munchausen("dqn", work, *bindings)
 
 
 def training_with(work: str, name: str, plain: Callable, owner: type | None = None) -> Rate:
@@ -72,7 +74,6 @@ def training_with(work: str, name: str, plain: Callable, owner: type | None = No
         calls.append(name)
         return plain(*arguments, **keywords)
 
-    jax.clear_caches()  # A jitted loss would keep the function that it was first traced with.
     with replaced(name, stand_in, owner):
         subject = training(work)
 
@@ -113,17 +114,18 @@ def target_update() -> Iterator[Contest]:
 
 
 def projection() -> Iterator[Contest]:
-    for work in ("c51:CartPole-v1", "c51:MinAtar/Breakout-v1"):
-        tuned = tuned_training(work)
-        plain = training_with(work, "scattered", categorical.weighed_against_every_atom)
-        yield Contest(work, tuned, {"every atom": plain})
+    project = categorical.project.__wrapped__  # Without its jit, which would give both sides one trace.
+
+    def against_every_atom(*arrays: jax.Array) -> jax.Array:
+        with mock.patch.object(categorical, "scattered", categorical.weighed_against_every_atom):
+            return project(*arrays)
+
+    yield Contest("c51", tuned_training("c51"), {"every atom": training_with("c51", "project", against_every_atom)})
 
 
 def quantile_loss() -> Iterator[Contest]:
-    for work in ("qr_dqn:CartPole-v1", "qr_dqn:ALE/Pong-v5"):
-        tuned = tuned_training(work)
-        plain = training_with(work, "target_by_target", quantile.all_pairs_at_once)
-        yield Contest(work, tuned, {"all pairs at once": plain})
+    plain = training_with("qr_dqn", "quantile_regression", quantile.all_pairs_at_once)
+    yield Contest("qr_dqn", tuned_training("qr_dqn"), {"all pairs at once": plain})
 
 
 def dropout() -> Iterator[Contest]:

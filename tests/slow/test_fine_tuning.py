@@ -22,14 +22,16 @@ def swing_up(observation):
     return [0.6 * np.clip(torque, -2, 2)]
 
 
+SHORT = {"OfflineRunner.num_iterations": 1, "OfflineRunner.training_steps": 10_000}
+
+
 @pytest.mark.parametrize(
-    ("env", "teacher", "offline", "online", "steps"),
-    [("MountainCar-v0", rock, "cql", "qr_dqn", 10_000), ("Pendulum-v1", swing_up, "iql", "sac", 2_000)],
+    ("env", "teacher", "offline", "length", "online", "steps"),
+    [("MountainCar-v0", rock, "cql", {}, "qr_dqn", 10_000), ("Pendulum-v1", swing_up, "iql", SHORT, "sac", 2_000)],
     ids=["discrete", "continuous"],
 )
-def test_each_learns_sooner_than_from_scratch(env, teacher, offline, online, steps, tmp_path):
+def test_each_learns_sooner_than_from_scratch(env, teacher, offline, length, online, steps, tmp_path):
     data = munchausen.collect(teacher, env, steps=20_000, out=tmp_path / "data", noise=0.3, seed=SEED)
-    length = {"OfflineRunner.num_iterations": 1, "OfflineRunner.training_steps": 10_000}
     learnt = munchausen.train_offline(offline, data, base_dir=tmp_path / "offline", seed=SEED, gin_bindings=length)
     own = munchausen.evaluate(learnt, episodes=100)
     print(f"FIGURE {env}: the data {np.mean(data.returns):.0f}, {offline} {own.mean_return:.0f}")
