@@ -85,6 +85,14 @@ def test_later_layers_win_and_a_users_agent_file_beats_the_domain(workdir):
     assert experiment("mine.gin", "CartPole-v1", "ReplayBuffer.batch_size = 6").replay.batch_size == 6
 
 
+@pytest.mark.parametrize(
+    ("binding", "steps"),
+    [("Runner.seed = 1", 100_000), ("Runner.schedule_steps = 40_000_000", 100_000), ("Runner.evaluation_steps = 5", 0)],
+)
+def test_the_last_evaluation_is_a_quarter_of_the_run_unless_evaluations_are_bound(binding, steps):
+    assert experiment("dqn", "CartPole-v1", binding).runner.last_evaluation_steps == steps
+
+
 def test_an_included_domain_beats_the_automatic_one():
     included = "include 'munchausen/gin_configs/domains/grids.gin'"
     assert experiment("dqn", "CartPole-v1", included).runner.training_steps == 100_000

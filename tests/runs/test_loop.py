@@ -233,7 +233,7 @@ def test_only_the_last_evaluation_plays_all_its_episodes(tmp_path):
 @pytest.mark.parametrize(
     ("given", "episodes"),
     [
-        ({}, [100, 250]),
+        ({"Runner.last_evaluation_steps": 50_000}, [100, 250]),
         ({"Runner.evaluation_steps": 400}, [2, 2]),
         ({"Runner.evaluation_steps": 400, "Runner.last_evaluation_steps": 800}, [2, 4]),
         ({"Runner.evaluation_steps": 0, "Runner.last_evaluation_steps": 800}, [None, None]),
