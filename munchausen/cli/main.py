@@ -47,19 +47,28 @@ def _train(dopamine_agent: str | None = None, **arguments: Any) -> None:
 
 
 def _list(part: str | None = None) -> None:
-    if part:
+    if part == "parts":
+        _list_parts()
+    elif part:
         _list_bindings(part)
     else:
         _list_choices()
 
 
+def _print_summaries(summaries: dict[str, str]) -> None:
+    for name, summary in summaries.items():
+        print(f"  {name:<27}{summary}")
+
+
+def _list_parts() -> None:
+    from munchausen.config import reference
+
+    _print_summaries(reference.parts())
+
+
 def _list_bindings(part: str) -> None:
     from munchausen.config import reference  # It imports JAX, for which a plain `list` should not wait.
 
-    if part == "parts":
-        for name, summary in reference.parts().items():
-            print(f"  {name:<27}{summary}")
-        return
     paragraphs = [reference.summary(part)]
     for entry in reference.entries(part):
         binding = f"{entry.name} = {entry.default}" if entry.default else entry.name
@@ -84,8 +93,7 @@ def _list_choices() -> None:
     }
     for title, entries in sections.items():
         print(title)
-        for name, summary in entries.items():
-            print(f"  {name:<27}{summary}")
+        _print_summaries(entries)
     print("\n`munchausen list parts` lists what can be bound, and `munchausen list Agent` explains one part.")
 
 

@@ -1,5 +1,6 @@
 """The defaults of an online run that starts from trained weights: their network's shape, and little exploration."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from munchausen.storage.weights import Weights
 _CONSERVATIVE_UPDATES = 5_000
 
 
-def fine_tuning_layer(given: Given, defaults: Layer) -> Layer:
+def fine_tuning_layer(given: Given, defaults: Callable[[], Layer]) -> Layer:
     """What changes in the `defaults`. A run that is continued has stored it, and no longer needs the weights."""
     source = given.value("Runner.initial_weights")
     if not isinstance(source, str) or not source or given.continued:
@@ -32,7 +33,7 @@ def fine_tuning_layer(given: Given, defaults: Layer) -> Layer:
         values |= critic | {f"{owner.selector}.critic_torso": Reference("critic/Mlp")}
     changes = layers.shipped_files(given, catalog.FINE_TUNING)
     first_epsilon = layers.last_value(changes, "Agent.epsilon_initial")
-    if (layers.last_value(defaults, "Agent.epsilon_train") or 0) > first_epsilon:
+    if (layers.last_value(defaults(), "Agent.epsilon_train") or 0) > first_epsilon:
         values["Agent.epsilon_train"] = first_epsilon  # ε would otherwise rise, and the returns fall with it.
     return changes + layers.layer_of(given, values, "the initial weights")
 

@@ -64,7 +64,7 @@ def resolve_online(
     implied = _implied(given, in_sweep)
     # On a resume, only a line that has changed implies anything. For the others, the run's stored settings hold.
     changed = [each for each, line in implied if not continued or continued.settings.get(line.name) != line.value]
-    fine_tuning = fine_tuning_layer(given, _shipped_layers(given, domain, stored=[]))
+    fine_tuning = fine_tuning_layer(given, lambda: _shipped_layers(given, domain, stored=[]))
     order = [
         layers.default_parts(given),
         layers.layer_of(given, {"Runner.keep_replay": False} if in_sweep else {}, layers.DEFAULT),
