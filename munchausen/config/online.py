@@ -172,7 +172,7 @@ def _implied(given: Given, in_sweep: bool) -> list[tuple[Binding, Binding]]:
                 implied.append((given.reader.binding(name, False, line.place, catalog.GIN_CONFIGS), line))
         if line.key == ("", "munchausen.Runner", "evaluation_steps"):
             # The length that the user asks for is that of every evaluation.
-            binding = given.reader.binding("Runner.last_evaluation_steps", 0, line.place, catalog.GIN_CONFIGS)
+            binding = given.reader.binding("Runner.last_evaluation_share", 0.0, line.place, catalog.GIN_CONFIGS)
             implied.append((binding, line))
         if line.key == ("", "munchausen.Munchausen", "tau") and line.value != 0:
             # Stochastic Munchausen agents act by the policy that they learn, whose temperature is τ.

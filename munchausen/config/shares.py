@@ -13,14 +13,12 @@ from munchausen.config.statements import Binding, Key
 from munchausen.errors import InputError
 
 LENGTH = "Runner.schedule_steps"
-_LAST_EVALUATION = "Runner.last_evaluation_steps"
 _PERIODS = (
     "Agent.epsilon_decay_period",
     "Agent.epsilon_off_step",
     "Agent.learning_rate_decay_period",
     "Iql.actor_decay_period",
     "Prioritized.beta_steps",
-    _LAST_EVALUATION,
 )
 _SHARE = re.compile(r"\s*([0-9]+(?:\.[0-9]*)?)\s*%\s*")
 
@@ -44,13 +42,8 @@ def bind_in_steps(given: Given, lines: Layer, already_bound: dict[Key, Binding])
         runner = build("Runner")
     else:
         runner = build("OfflineRunner")
-    own_length = runner.num_iterations * runner.training_steps
-    planned_length = getattr(runner, "schedule_steps", own_length)
-    layer = []
-    for each, percent in shares:
-        # A short trial of a long plan should not end with the long plan's evaluation.
-        length = min(own_length, planned_length) if each.name == _LAST_EVALUATION else planned_length
-        layer.append(dataclasses.replace(each, value=round(percent * length / 100)))
+    length = getattr(runner, "schedule_steps", runner.num_iterations * runner.training_steps)
+    layer = [dataclasses.replace(each, value=round(percent * length / 100)) for each, percent in shares]
     return bind([*bound.values(), *layer], bound)
 
 

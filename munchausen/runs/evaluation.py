@@ -19,7 +19,7 @@ from munchausen.envs import EnvBatch, Environment, Step
 from munchausen.envs.gymnasium_backend import CannotCopyError, cannot_copy
 from munchausen.envs.jax_backend import numbers_of
 from munchausen.envs.jax_env import JaxEnv
-from munchausen.runs.experiment import BaseRunner, Runner
+from munchausen.runs.experiment import BaseRunner
 from munchausen.runs.loops.state import EVALUATION, MOST_METRICS, RunState
 from munchausen.schedules import Clock
 from munchausen.spec import Tree
@@ -208,20 +208,21 @@ class Evaluator:
     """A run's evaluation after each iteration: the runner's episodes, or else an online runner's steps."""
 
     def __init__(
-        self, environment: Environment | None, runner: BaseRunner, least_patience: int = PATIENCE_STEPS
+        self,
+        environment: Environment | None,
+        runner: BaseRunner,
+        *,
+        num_envs: int = 1,
+        workers: int = 0,
+        least_patience: int = PATIENCE_STEPS,
     ) -> None:
-        online = runner if isinstance(runner, Runner) else Runner(num_envs=1)
-        self._episodes = runner.evaluation_episodes
-        self._interim_episodes = min(self._episodes, online.interim_episodes or self._episodes)
-        self._interim_steps = online.evaluation_steps
-        self._steps = max(online.evaluation_steps, online.last_evaluation_steps)
+        interim, last = runner.evaluation_length(is_last=False), runner.evaluation_length(is_last=True)
         self.environment_name = environment.name if environment else None
-        self._environment = environment if self._episodes or self._interim_steps else None
-        self._max_steps = runner.max_steps_per_episode
-        self._count = min(self._episodes, MOST_ENVS) or online.num_envs
-        self._least_patience = least_patience if self._episodes else self._interim_steps
-        self._iterations = runner.num_iterations
-        self._workers = online.num_workers
+        self._environment = environment if any(last) else None
+        self._runner = runner
+        self._count = min(last.episodes, MOST_ENVS) or num_envs
+        self._least_patience = interim.steps or least_patience
+        self._workers = workers
         self._batches: dict[int, EnvBatch] = {}
 
     def open(self, training_envs: int) -> None:
@@ -238,12 +239,12 @@ class Evaluator:
     ) -> Evaluation | None:
         if not self._environment:
             return None
-        is_last = iteration + 1 >= self._iterations
-        if self._episodes:
-            quota = {"episodes": self._episodes if is_last else self._interim_episodes}
-            envs = self._batch(min(self._count, quota["episodes"]))
+        length = self._runner.evaluation_length(is_last=iteration + 1 >= self._runner.num_iterations)
+        if length.episodes:
+            quota = {"episodes": length.episodes}
+            envs = self._batch(min(self._count, length.episodes))
         else:
-            quota = {"steps": self._steps if is_last else self._interim_steps}
+            quota = {"steps": length.steps}
             envs = self._batch(self._count)
             # While no episode has ended, one environment plays all the steps, and so gets beyond its start.
             if not (envs.time_limit or state.longest_episode):
@@ -266,7 +267,8 @@ class Evaluator:
     def _batch(self, count: int) -> EnvBatch:
         assert self._environment
         if count not in self._batches:
-            self._batches[count] = open_batch(self._environment, count, self._max_steps, workers=self._workers)
+            max_steps = self._runner.max_steps_per_episode
+            self._batches[count] = open_batch(self._environment, count, max_steps, workers=self._workers)
         return self._batches[count]
 
 

@@ -2,13 +2,20 @@
 
 import dataclasses
 from dataclasses import field
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from munchausen.agents import AnyAgent
 from munchausen.datasets import Dataset
 from munchausen.envs import Environment
 from munchausen.replay import ReplayBuffer
 from munchausen.settings import Checked, Count, Positive, PositiveCount, Range, Share
+
+
+class EvaluationLength(NamedTuple):
+    """How many episodes an evaluation plays, or else for how many steps it starts new ones."""
+
+    episodes: int = 0
+    steps: int = 0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,6 +49,9 @@ class BaseRunner(Checked):
     tensorboard: bool = True
     copy_code: bool = False
 
+    def evaluation_length(self, is_last: bool) -> EvaluationLength:
+        return EvaluationLength(episodes=self.evaluation_episodes)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Runner(BaseRunner):
@@ -54,8 +64,8 @@ class Runner(BaseRunner):
             first starts.
         evaluation_steps: Evaluation starts episodes for this many steps. If `evaluation_episodes` is set, that takes
             its place. With both at 0 there is no evaluation.
-        last_evaluation_steps: The steps of the run's last evaluation, if they are more than `evaluation_steps`. To bind
-            `evaluation_steps` yourself sets this to 0.
+        last_evaluation_share: The run's last evaluation is at least this share of the run's length. To bind
+            `evaluation_steps` yourself sets it to 0.
         interim_episodes: With `evaluation_episodes`, the most episodes of an evaluation that is not the run's last.
         checkpoint_replay: Whether checkpoints hold the replay. Without it, a resume is not exact.
         keep_replay: Whether the replay stays on the disk once the run has finished, so that the run can be made
@@ -68,12 +78,23 @@ class Runner(BaseRunner):
     num_workers: Annotated[int, Range(0, 1024)] = 0
     schedule_steps: PositiveCount | None = None
     evaluation_steps: Count = 0
-    last_evaluation_steps: Count = 0
+    last_evaluation_share: Share = 0.0
     interim_episodes: PositiveCount | None = None
     checkpoint_replay: bool = True
     keep_replay: bool = True
     demonstrations: Any = field(default=None, repr=False)
     demonstration_share: Share = 0.5
+
+    def evaluation_length(self, is_last: bool) -> EvaluationLength:
+        """The last evaluation is the run's score, so it may be longer than the others."""
+        if self.evaluation_episodes:
+            most = self.evaluation_episodes if is_last else self.interim_episodes or self.evaluation_episodes
+            return EvaluationLength(episodes=min(self.evaluation_episodes, most))
+        if not (is_last and self.evaluation_steps):
+            return EvaluationLength(steps=self.evaluation_steps)
+        length = self.num_iterations * self.training_steps
+        first_length = min(length, self.schedule_steps or length)  # To make a run longer leaves its evaluation alone.
+        return EvaluationLength(steps=max(self.evaluation_steps, round(self.last_evaluation_share * first_length)))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -47,7 +47,7 @@ FREE_SETTINGS = {
     "Runner.checkpoint_replay",
     "Runner.demonstrations",
     "Runner.evaluation_steps",
-    "Runner.last_evaluation_steps",
+    "Runner.last_evaluation_share",
     "Runner.interim_episodes",
     "Runner.keep_replay",
     "Runner.num_workers",

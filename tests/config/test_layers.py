@@ -87,10 +87,15 @@ def test_later_layers_win_and_a_users_agent_file_beats_the_domain(workdir):
 
 @pytest.mark.parametrize(
     ("binding", "steps"),
-    [("Runner.seed = 1", 100_000), ("Runner.schedule_steps = 40_000_000", 100_000), ("Runner.evaluation_steps = 5", 0)],
+    [
+        ("Runner.seed = 1", 100_000),
+        ("Runner.schedule_steps = 40_000_000", 100_000),
+        ("Runner.num_iterations = 2", 20_000),
+        ("Runner.evaluation_steps = 5", 5),
+    ],
 )
 def test_the_last_evaluation_is_a_quarter_of_the_run_unless_evaluations_are_bound(binding, steps):
-    assert experiment("dqn", "CartPole-v1", binding).runner.last_evaluation_steps == steps
+    assert experiment("dqn", "CartPole-v1", binding).runner.evaluation_length(is_last=True).steps == steps
 
 
 def test_an_included_domain_beats_the_automatic_one():

@@ -57,7 +57,7 @@ class OnlineLoop(AnyLoop):
         self.runner = runner = experiment.runner
         self.recent_returns = collections.deque(maxlen=100)
         self.envs = envs or open_envs(experiment)
-        self.evaluator = Evaluator(experiment.environment, runner)
+        self.evaluator = Evaluator(experiment.environment, runner, num_envs=runner.num_envs, workers=runner.num_workers)
         self._is_fitted = False
         try:
             self.evaluator.open(training_envs=runner.num_envs)

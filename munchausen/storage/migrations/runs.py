@@ -51,7 +51,7 @@ _ABSENT_IN_FORMAT: dict[int, Settings] = {
         "Dataset.deviation_offset": 1e-3,
         "NoisyLayers.random_warm_up": False,
         "Runner.interim_episodes": None,
-        "Runner.last_evaluation_steps": 0,
+        "Runner.last_evaluation_share": 0.0,
     },
 }
 # A run records these only if they are bound, so their absence says nothing of its release.
