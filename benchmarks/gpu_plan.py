@@ -5,12 +5,16 @@ It needs JAX's CUDA plugin, at the version of the installed JAX, in a folder of 
     pip install --no-deps --target DIR jax-cuda12-pjrt==VERSION jax-cuda12-plugin==VERSION nvidia-cuda-nvcc-cu12
     JAX_PLATFORMS=cpu PYTHONPATH=DIR python -m benchmarks.gpu_plan [AGENT:ENV ...]
 
-Nothing is run or autotuned, so it shows counts and memory, and no time.
+Nothing is run or autotuned, so it shows counts and memory, and no time. Offline agents get a little random data
+from ENV, and the pretrained ones download their models.
 """
 
 import argparse
+import contextlib
 import dataclasses
+import functools
 import re
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,16 +24,20 @@ from unittest import mock
 import jax
 from jax.experimental import topologies
 
+from benchmarks.transformer_memory import offline_loop
 from munchausen.config import catalog
 from munchausen.config.isolation import isolated
 from munchausen.config.online import resolve_online
 from munchausen.config.study import read_study
+from munchausen.errors import MunchausenError
+from munchausen.offline import OfflineLoop
 from munchausen.replay.ring import row_bytes
 from munchausen.runs import loop_for
 from munchausen.runs.memory import tree_bytes
 from munchausen.suites import SUITES
 
 PONG = "ALE/Pong-v5"
+HOPPER = "Hopper-v5"
 H100 = {
     "core_count": 132,
     "fpus_per_core": 128,
@@ -58,6 +66,16 @@ COLUMNS = [
     *("GB of state", "GB of temporaries", "GB of replay"),
 ]
 GRAPH, LOOP = "kCommandBuffer", "kWhile"
+
+
+@dataclasses.dataclass
+class Work:
+    """An agent, and the environment that it acts in or that its data comes from. `files` are a study's."""
+
+    agent: str
+    env: str
+    files: list[Path] = dataclasses.field(default_factory=list)
+    is_offline: bool = False
 
 
 @dataclasses.dataclass
@@ -103,50 +121,68 @@ def compile_for_h100(loop: Any, folder: str) -> Any:
     arguments, _ = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=on_card), traced.args_info
     )
-    program = jax.jit(lambda *given: loop.compiled.__wrapped__(loop.learner.phase(0), *given), donate_argnums=0)
+    static = [loop.learner.phase(0), loop.per_call] if isinstance(loop, OfflineLoop) else [loop.learner.phase(0)]
+    program = jax.jit(functools.partial(loop.compiled.__wrapped__, *static), donate_argnums=0)
     return program.lower(*arguments).compile({"xla_dump_to": folder, "xla_dump_hlo_as_text": True})
 
 
-def describe(agent: str, env: str, files: list[Path], keep: str | None) -> str:
-    with isolated(), tempfile.TemporaryDirectory() as temporary:
+def online_loop(agent: str, env: str, files: list[Path]) -> tuple[Any, int]:
+    """The loop, and the bytes of its full replay."""
+    with isolated():
         experiment = resolve_online(agent, env, files, in_sweep=bool(files)).experiment
         # The ring's own size changes no operation, and it would have to fit in this machine.
         small = dataclasses.replace(experiment.replay, max_capacity=20_000, placement="device")
-        with mock.patch("jax.default_backend", return_value="gpu"):
-            loop = loop_for(dataclasses.replace(experiment, replay=small))
-        loop.close()
-        compiled = compile_for_h100(loop, keep or temporary)
-        program = read_thunks(max(Path(keep or temporary).glob("*thunk_sequence*.txt")).read_text())
-    update = max(program.loops(), key=lambda each: each.operations, default=program)
+        loop = loop_for(dataclasses.replace(experiment, replay=small))
     rows = experiment.replay.for_window(loop.learner.window, loop.envs.count).max_capacity
-    memory = [tree_bytes(loop.state_shapes), compiled.memory_analysis().temp_size_in_bytes, rows * row_bytes(loop.spec)]
+    return loop, rows * row_bytes(loop.spec)
+
+
+def describe(work: Work, keep: str | None) -> list[str]:
+    with tempfile.TemporaryDirectory() as folder, mock.patch("jax.default_backend", return_value="gpu"):
+        if work.is_offline:
+            with contextlib.redirect_stdout(sys.stderr):
+                loop, replay_bytes = offline_loop(work.agent, work.env, Path(folder), work.files), None
+        else:
+            loop, replay_bytes = online_loop(work.agent, work.env, work.files)
+        loop.close()
+        compiled = compile_for_h100(loop, keep or folder)
+        program = read_thunks(max(Path(keep or folder).glob("*thunk_sequence*.txt")).read_text())
+    update = max(program.loops(), key=lambda each: each.operations, default=program)
     around = [program.operations - update.operations, program.launches - update.launches]
-    counts = [update.operations, update.launches, *around]
-    return " | ".join(
-        ["", Path(agent).stem, env, *map(str, counts), *(f"{each / 1e9:.2f}" for each in memory), ""]
-    ).strip()
+    memory = [tree_bytes(loop.state_shapes), compiled.memory_analysis().temp_size_in_bytes, replay_bytes]
+    gigabytes = ["" if each is None else f"{each / 1e9:.2f}" for each in memory]
+    return [*map(str, [update.operations, update.launches, *around]), *gigabytes]
 
 
-def shipped() -> Iterator[tuple[str, str, list[Path]]]:
-    """Each agent on Pong or Pendulum, and each online study's agents on its first environment."""
+def shipped() -> Iterator[Work]:
+    """Each agent on Pong or Hopper, and each study's agents on its first environment, or on one like its data's."""
     for agent in catalog.files("train"):
-        yield agent, "Pendulum-v1" if agent == "sac" else PONG, []
+        yield Work(agent, HOPPER if agent == "sac" else PONG)
+    for agent in catalog.files("offline"):
+        yield Work(agent, HOPPER, is_offline=True)
     for name in catalog.files("sweep"):
         file, study = read_study(name)
-        if not study.datasets:
-            first = study.envs[0]
-            yield from ((agent, SUITES.get(first, [first])[0], [file]) for agent in study.agents)
+        like_its_data = PONG if "atari" in name else HOPPER
+        first = study.envs[0] if study.envs else like_its_data
+        env = SUITES.get(first, [first])[0]
+        yield from (Work(agent, env, [file], is_offline=not study.envs) for agent in study.agents)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("work", nargs="*", metavar="AGENT:ENV", help="by default every shipped agent and online study")
+    parser.add_argument("work", nargs="*", metavar="AGENT:ENV", help="by default every shipped agent and study")
     parser.add_argument("--keep", metavar="DIR", help="a new folder for XLA's own listings")
     arguments = parser.parse_args()
     jax.devices()  # This finds the plugin.
     print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
-    for agent, env, files in [(*each.split(":", 1), []) for each in arguments.work] or shipped():
-        print(describe(agent, env, files, arguments.keep), files[0].stem if files else "", flush=True)
+    named = [each.split(":", 1) for each in arguments.work]
+    for work in [Work(agent, env, is_offline=agent in catalog.files("offline")) for agent, env in named] or shipped():
+        try:
+            cells = describe(work, arguments.keep)
+        except MunchausenError as error:  # A transformer may start from a run that has not been made here.
+            cells = [error.message]
+        name = " in ".join(Path(each).stem for each in [work.agent, *work.files])
+        print(f"| {' | '.join([name, work.env, *cells])} |", flush=True)
 
 
 if __name__ == "__main__":

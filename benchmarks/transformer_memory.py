@@ -5,6 +5,7 @@ It only compiles, for JAX's default device. It downloads GPT-2.
 
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -26,25 +27,24 @@ CASES = {
 }
 
 
-def build(case: str, folder: Path) -> OfflineLoop:
-    """The shipped recipe on a little random data, with the language loss if it has one."""
-    agent, env = CASES[case]
+def offline_loop(agent: str, env: str | None, folder: Path, files: Sequence[Path] = ()) -> OfflineLoop:
+    """The shipped recipe on a little random data, with the language loss if it has one. `files` are a study's."""
     text = folder / "text.txt"
     text.write_text("\n".join(topics.values()), "utf-8")
     if env is None:
         with isolated():
             return OfflineLoop(resolve_pretraining(agent, [text], (), ()).experiment)
     data = munchausen.collect("random", env, steps=1_000, out=folder / "data")
-    bindings = [{"Pretrained.text": str(text)}] if agent == "dt_gpt2" else []
     with isolated():
-        layers = resolve_offline(agent, data, None, bindings=bindings)
+        # As in a sweep, an agent ignores the bindings that are not for it.
+        layers = resolve_offline(agent, data, None, files, [{"Pretrained.text": str(text)}], in_sweep=True)
         return OfflineLoop(layers.experiment, layers.episodes)
 
 
 def main() -> None:
     for case in sys.argv[1:] or CASES:
         with tempfile.TemporaryDirectory() as folder:
-            loop = build(case, Path(folder))
+            loop = offline_loop(*CASES[case], Path(folder))
         program = loop.trace().lower().compile()
         state = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(loop.state_shapes))
         temporaries = program.memory_analysis().temp_size_in_bytes
