@@ -9,12 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from pydoc_data.topics import topics
 
-import jax
-
 import munchausen
 from munchausen.config.isolation import isolated
 from munchausen.config.offline import resolve_offline, resolve_pretraining
 from munchausen.offline import OfflineLoop
+from munchausen.runs.memory import tree_bytes
 
 CASES = {
     "dt/Hopper": ("dt", "Hopper-v5"),
@@ -46,7 +45,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             loop = offline_loop(*CASES[case], Path(folder))
         program = loop.trace().lower().compile()
-        state = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(loop.state_shapes))
+        state = tree_bytes(loop.state_shapes)
         temporaries = program.memory_analysis().temp_size_in_bytes
         print(f"{case}: {state / 1e9:.2f} GB of state, {temporaries / 1e9:.2f} GB of temporaries", flush=True)
 

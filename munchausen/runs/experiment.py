@@ -88,8 +88,9 @@ class Runner(BaseRunner):
     def evaluation_length(self, is_last: bool) -> EvaluationLength:
         """The last evaluation is the run's score, so it may be longer than the others."""
         if self.evaluation_episodes:
-            most = self.evaluation_episodes if is_last else self.interim_episodes or self.evaluation_episodes
-            return EvaluationLength(episodes=min(self.evaluation_episodes, most))
+            if is_last or self.interim_episodes is None:
+                return EvaluationLength(episodes=self.evaluation_episodes)
+            return EvaluationLength(episodes=min(self.evaluation_episodes, self.interim_episodes))
         if not (is_last and self.evaluation_steps):
             return EvaluationLength(steps=self.evaluation_steps)
         length = self.num_iterations * self.training_steps

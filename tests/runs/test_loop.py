@@ -233,6 +233,7 @@ def test_only_the_last_evaluation_plays_all_its_episodes(tmp_path):
 @pytest.mark.parametrize(
     ("given", "episodes"),
     [
+        ({"Runner.training_steps": 25_000, "Runner.last_evaluation_share": 1.0}, [100, 250]),
         ({"Runner.evaluation_steps": 400}, [2, 2]),
         ({"Runner.evaluation_steps": 400, "Runner.last_evaluation_share": 1.0}, [2, 4]),
         ({"Runner.evaluation_steps": 0, "Runner.last_evaluation_share": 1.0}, [None, None]),
@@ -240,7 +241,8 @@ def test_only_the_last_evaluation_plays_all_its_episodes(tmp_path):
 )
 def test_the_last_evaluation_is_longer_unless_its_steps_are_bound(given, episodes, tmp_path):
     """An untrained car never arrives, so each episode has 200 steps."""
-    settings = {"Runner.num_envs": 2, "Runner.training_steps": 400, "Agent.min_replay_history": 1_000}
+    settings = {"Runner.evaluation_steps": ..., "Runner.num_envs": 2, "Runner.training_steps": 400}
+    settings |= {"Agent.min_replay_history": 60_000, "ReplayBuffer.max_capacity": 100_000}
     rows = train("dqn", "gymnax/MountainCar-v0", tmp_path, settings, given).metrics
     assert [row.get("eval_episodes") for row in rows] == episodes
 
